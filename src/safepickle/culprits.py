@@ -1,0 +1,199 @@
+"""The paths to what cannot be dumped, in the user's own names."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import pickle
+import reprlib
+import sys
+from collections.abc import Iterator, Sequence
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate, type_name
+from safepickle.rebuild.bytecode import closure_variables, facts_of
+from safepickle.rebuild.definition import ATOMS, is_constant
+from safepickle.reducers.instances import raw_attributes
+
+_GENERAL_FIX = "create it inside the task, or give it a reducer with safepickle.register"
+_TOO_DEEP = "pickling it needs endlessly deep recursion; check its __reduce__ and __getattribute__"
+_LONGEST_PATH = 40  # steps; the middle of a longer one is counted, not spelled out
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 80
+
+
+def children(obj: Any) -> Iterator[tuple[str, Any]]:
+    """What an object refers to, each with the text that leads to it. Runs no code of its class."""
+    cls = type(obj)
+    if issubclass(cls, dict):
+        for key, value in list(dict.items(obj)):
+            yield f"[{key_text(key)}]", value
+            if type(key) not in ATOMS:
+                yield ".<key>", key
+    elif issubclass(cls, (set, frozenset)):
+        yield from ((".<item>", item) for item in list(obj))
+    elif issubclass(cls, (list, tuple, collections.deque)):
+        base: Any = next(b for b in (list, tuple, collections.deque) if issubclass(cls, b))
+        fields = (f".{name}" for name in getattr(cls, "_fields", ()))
+        labels = itertools.chain(fields, map("[{}]".format, itertools.count()))
+        yield from zip(labels, list(base.__iter__(obj)), strict=False)
+    elif cls is FunctionType:
+        yield from _function_children(obj)
+    elif cls in (MethodType, BuiltinFunctionType):
+        yield ".__self__", obj.__self__
+        if cls is MethodType:
+            yield ".__func__", obj.__func__
+    elif issubclass(cls, functools.partial):
+        yield from ((f".{name}", getattr(obj, name)) for name in ("func", "args", "keywords"))
+    elif issubclass(cls, BaseException):
+        names = "args", "__cause__", "__context__"
+        yield from ((f".{name}", vars(BaseException)[name].__get__(obj)) for name in names)
+    elif issubclass(cls, property):
+        yield from ((f".{name}", getattr(obj, name)) for name in ("fget", "fset", "fdel"))
+    if issubclass(cls, (type, ModuleType)):
+        yield from ((f".{name}", value) for name, value in list(vars(obj).items()))
+    elif cls.__dictoffset__ or hasattr(cls, "__slots__"):
+        for attributes in raw_attributes(obj):
+            yield from ((f".{name}", value) for name, value in list(attributes.items()))
+        if cls is not FunctionType:
+            yield ".__class__", cls
+
+
+def _function_children(func: FunctionType) -> Iterator[tuple[str, Any]]:
+    code = func.__code__
+    for name, value in closure_variables(func).items():
+        yield f".<closure>.{name}", value
+    for name in facts_of(code).global_names:
+        if name in func.__globals__:
+            yield f".<globals>.{name}", func.__globals__[name]
+    parameters = reversed(code.co_varnames[: code.co_argcount])
+    defaults = dict(zip(parameters, reversed(func.__defaults__ or ()), strict=False))
+    for name, value in {**defaults, **(func.__kwdefaults__ or {})}.items():
+        yield f".<defaults>.{name}", value
+
+
+def key_text(key: Any) -> str:
+    return _short.repr(key) if is_constant(key) else f"<{type(key).__name__}>"
+
+
+def root_name(obj: Any) -> str:
+    """The name that the calling code has for `obj`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "safepickle":
+        frame = frame.f_back
+    for variables in (frame.f_locals, frame.f_globals) if frame else ():
+        for name, value in list(variables.items()):
+            if value is obj and str(name).isidentifier() and not name.startswith("_"):
+                return str(name)
+    return obj.__name__ if type(obj) is FunctionType or type(obj) is type else "obj"
+
+
+class Trail:
+    """One object on the pickler's way down. Many are made by reducers, and get no name."""
+
+    __slots__ = ("_labels", "_path", "obj", "parent")
+
+    def __init__(self, obj: Any, parent: Trail | None) -> None:
+        self.obj = obj
+        self.parent = parent
+        self._path: _Path | None = None
+        self._labels: dict[int, str] | None = None
+
+    def path(self) -> str:
+        """The way from the root, without the root's name. Shared beginnings are named once."""
+        unnamed = []
+        trail: Trail | None = self
+        while trail is not None and trail._path is None:
+            unnamed.append(trail)
+            trail = trail.parent
+        for trail in reversed(unnamed):
+            trail._path = trail._extend()
+        assert self._path is not None
+        return self._path.text()
+
+    def _extend(self) -> _Path:
+        parent = self.parent
+        if parent is None:
+            return _Path(self, (), (), 0)
+        path = parent._path
+        assert path is not None
+        label = path.last._label_of(self.obj)
+        if label is None and path.last is not parent and type(parent.obj) is dict:
+            # A state that __getstate__ built: its keys are the best names there are.
+            key = (parent._label_of(self.obj) or "")[2:-2]
+            label = f".{key}" if key.isidentifier() and key != "cell_contents" else None
+        return path if label is None else path.then(label, self)
+
+    def _label_of(self, child: Any) -> str | None:
+        if self._labels is None:
+            self._labels = {}
+            for label, value in children(self.obj):
+                self._labels.setdefault(id(value), label)
+        return self._labels.get(id(child))
+
+
+class _Path(NamedTuple):
+    last: Trail
+    head: tuple[str, ...]
+    tail: tuple[str, ...]
+    skipped: int
+
+    def then(self, label: str, trail: Trail) -> _Path:
+        half = _LONGEST_PATH // 2
+        if len(self.head) < half:
+            return _Path(trail, (*self.head, label), (), 0)
+        tail = (*self.tail, label)
+        return _Path(trail, self.head, tail[-half:], self.skipped + (len(tail) > half))
+
+    def text(self) -> str:
+        gap = f".<{self.skipped:,} more steps>" if self.skipped else ""
+        return "".join((*self.head, gap, *self.tail))
+
+
+class Failure(NamedTuple):
+    trail: Trail
+    error: Exception
+
+
+def culprits_of(failures: Sequence[Failure], root: str) -> list[Culprit]:
+    return [
+        Culprit(root + trail.path(), type_name(type(trail.obj)), _reason(error))
+        for trail, error in failures
+    ]
+
+
+def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") -> Exception:
+    """Our refusal, or the error of an object's own hook with the paths added to it."""
+    culprits = culprits_of(failures, root)
+    message = f"cannot {action} {root}:\n{tabulate(culprits)}"
+    for _, error in failures:
+        if not _is_refusal(error):
+            add_note(error, message)
+            return error
+    refusal = UnpicklableError(message, culprits)
+    first = failures[0].error
+    if type(first) is not UnpicklableError and type(first) is not RecursionError:
+        refusal.__cause__ = first
+    return refusal
+
+
+def _is_refusal(error: Exception) -> bool:
+    if type(error) is ValueError:  # from C, as for a ctypes pointer, it is no hook of the user's
+        innermost = error.__traceback__
+        while innermost and innermost.tb_next:
+            innermost = innermost.tb_next
+        return bool(innermost and innermost.tb_frame.f_globals.get("__package__") == "safepickle")
+    return type(error) in (UnpicklableError, TypeError, pickle.PicklingError, RecursionError)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnpicklableError):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return _TOO_DEEP
+    if _is_refusal(error):
+        return f"{error}; {_GENERAL_FIX}"
+    return f"pickling it raised {type(error).__name__}: {error}"

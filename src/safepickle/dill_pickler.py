@@ -1,0 +1,105 @@
+"""safepickle's reducers on dill's pure-Python pickler."""
+
+from __future__ import annotations
+
+import copyreg
+import pickle
+from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
+from typing import IO, Any
+
+from safepickle.pickler import DEFAULT_PROTOCOL, buffer_log, checked_protocol, walk
+from safepickle.quiet_import import import_quietly
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.session import ByValue, Session
+from safepickle.registry import Registry
+from safepickle.walker import may_hash_in_a_cycle
+
+dill = import_quietly("dill")
+
+_Stock: Any = pickle._Pickler
+# dill would take a dict that looks like a module's for that module's own.
+_WRITERS = {
+    type(None): _Stock.save_none,
+    bool: _Stock.save_bool,
+    int: _Stock.save_long,
+    float: _Stock.save_float,
+    str: _Stock.save_str,
+    bytes: _Stock.save_bytes,
+    bytearray: _Stock.save_bytearray,
+    tuple: _Stock.save_tuple,
+    list: _Stock.save_list,
+    dict: _Stock.save_dict,
+    set: _Stock.save_set,
+    frozenset: _Stock.save_frozenset,
+    pickle.PickleBuffer: _Stock.save_picklebuffer,
+    FunctionType: _Stock.save_global,
+    type: _Stock.save_type,
+}
+
+
+class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
+    """A `dill.Pickler` that is right or refuses. dill's own settings are accepted, and ignored."""
+
+    dispatch = _WRITERS  # what users register with dill reaches us through the session
+    session_class: Callable[..., Session] = Session
+    save = _Stock.save
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        protocol: int | None = None,
+        *,
+        fix_imports: bool = True,
+        buffer_callback: Any = None,
+        registry: Registry | None = None,
+        by_value: ByValue = None,
+        portable: bool = False,
+        **settings: Any,
+    ) -> None:
+        if not hasattr(file, "write"):
+            raise TypeError("file must have a 'write' attribute")
+        protocol = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
+        self.session = self.session_class(protocol, registry, by_value, portable)
+        self._write = file.write
+        self._chunks: list[Any] = []
+        self._buffers = buffer_log(None if type(buffer_callback) is bool else buffer_callback)
+        sink = SimpleNamespace(write=self._chunks.append)
+        super().__init__(
+            sink, protocol, fix_imports=fix_imports, buffer_callback=self._buffers, **settings
+        )
+
+    def reducer_override(self, obj: Any) -> Reduction:
+        cls = type(obj)
+        if cls in _WRITERS and cls not in (FunctionType, type):
+            return NotImplemented
+        if self.dispatch is not _WRITERS and self.dispatch.get(cls) not in (
+            None,
+            _WRITERS.get(cls),
+        ):
+            return NotImplemented  # a subclass has its own way
+        return self.session.reduce(obj)
+
+    def dump(self, obj: Any) -> None:
+        session, chunks, earlier = self.session, self._chunks, len(self.memo)
+        session.begin()
+        session.table = getattr(self, "dispatch_table", copyreg.dispatch_table)
+        if self._buffers:
+            self._buffers.restart()
+        try:
+            _Stock.dump(self, obj)
+            trusted = not may_hash_in_a_cycle(session)
+        except Exception:  # the walker meets the same fault, and finds its path
+            trusted = False
+        try:
+            if not trusted:
+                self.framer.current_frame = None
+                while len(self.memo) > earlier:
+                    self.memo.popitem()
+                walker = walk(obj, session, self, self.memo, self._buffers)
+                self.memo.update(walker.memo)
+                chunks[:] = walker.chunks
+            for chunk in chunks:
+                self._write(chunk)
+        finally:
+            chunks.clear()

@@ -1,0 +1,65 @@
+"""The errors that safepickle raises."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# A message lists this many culprits; `UnpicklableError.culprits` has the rest.
+CULPRITS_SHOWN = 50
+
+
+class Culprit(NamedTuple):
+    """An object that has no faithful copy: where it is, what it is, and what to do."""
+
+    path: str
+    type: str
+    reason: str
+
+
+class UnpicklableError(pickle.PicklingError, TypeError):
+    """A refusal. A reducer raises it with a reason; `dumps` raises it with the culprits."""
+
+    def __init__(self, message: str = "", culprits: Sequence[Culprit] = ()) -> None:
+        super().__init__(message)
+        self.culprits = list(culprits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), [Culprit(*culprit) for culprit in self.culprits])
+
+
+class LoadError(pickle.UnpicklingError):
+    """A payload that cannot be loaded faithfully in this process."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that users' text cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def tabulate(culprits: Sequence[Culprit]) -> str:
+    """One aligned line for each culprit."""
+    rows = [[printable(text) for text in culprit] for culprit in culprits[:CULPRITS_SHOWN]]
+    path_width, type_width = (min(60, max(len(row[i]) for row in rows)) for i in (0, 1))
+    lines = [f"    {path:{path_width}}   {kind:{type_width}}   {why}" for path, kind, why in rows]
+    if len(culprits) > len(rows):
+        lines.append(f"    and {len(culprits) - len(rows):,} more")
+    return "\n".join(lines)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add a line to what the traceback shows, keeping the error's type."""
+    if sys.version_info >= (3, 11):
+        BaseException.add_note(error, note)
+    else:
+        vars(error).setdefault("__notes__", []).append(note)
+        if len(error.args) == 1 and isinstance(error.args[0], str):  # 3.10 prints no notes
+            error.args = (f"{error.args[0]}\n{note}",)
+
+
+def type_name(cls: type) -> str:
+    module = getattr(cls, "__module__", None)
+    plain = module in ("builtins", "__main__") or not isinstance(module, str)
+    return cls.__qualname__ if plain else f"{module}.{cls.__qualname__}"

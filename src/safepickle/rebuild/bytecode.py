@@ -1,0 +1,128 @@
+"""What a code object uses, read once and remembered for as long as the code lives."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import hashlib
+import marshal
+import weakref
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+__all__: list[str] = []
+
+_GLOBAL_OPCODES = frozenset(
+    {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+)
+_LOOK_UP_BY_STRING = frozenset({"globals", "eval", "exec"})
+_HAS_DOCSTRING = 0x4000000  # a flag since 3.14
+# The last marshal format without back references, which vary with reference counts.
+_STABLE_MARSHAL = 2
+
+
+class Import(NamedTuple):
+    """An import statement: `from ..name import names` has the level 2."""
+
+    name: str
+    level: int
+    names: tuple[str, ...]
+
+
+class Facts:
+    """Facts about one code object and the code nested in it. They hold no reference to it."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._code = weakref.ref(code, functools.partial(_FACTS.pop, id(code)))
+        inner = [facts_of(c) for c in code.co_consts if type(c) is CodeType]
+        instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+        used = [i.argval for i in instructions if i.opname in _GLOBAL_OPCODES]
+        if not _LOOK_UP_BY_STRING.isdisjoint(used):
+            used += [word for text in code.co_consts if type(text) is str for word in _words(text)]
+        used += [name for facts in inner for name in facts.global_names]
+        self.global_names: tuple[str, ...] = tuple(
+            name for name in dict.fromkeys(used) if name != "__builtins__"
+        )
+        self.names: tuple[str, ...] = tuple(
+            dict.fromkeys([*code.co_names, *(name for facts in inner for name in facts.names)])
+        )
+        self.imports: tuple[Import, ...] = (
+            *(
+                Import(i.argval, instructions[at - 2].argval, instructions[at - 1].argval or ())
+                for at, i in enumerate(instructions)
+                if i.opname == "IMPORT_NAME"
+            ),
+            *(statement for facts in inner for statement in facts.imports),
+        )
+        self.doc = _docstring(code)
+
+    @property
+    def code(self) -> CodeType:
+        code = self._code()
+        assert code is not None, "facts are used only beside their code"
+        return code
+
+    @functools.cached_property
+    def marshalled(self) -> bytes | None:
+        """The code as bytes, or None if marshal cannot hold one of its constants."""
+        code = self.code
+        return marshal_code(code) if all(map(_marshals, code.co_consts)) else None
+
+    @functools.cached_property
+    def behaviour(self) -> str:
+        """A digest that ignores the code's file and line numbers."""
+        code = self.code
+        constants = [_describe(constant) for constant in code.co_consts]
+        signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+        names = code.co_names, code.co_varnames, code.co_freevars
+        handlers = getattr(code, "co_exceptiontable", b"")
+        text = ascii((code.co_code, handlers, code.co_flags, signature, names, constants))
+        return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+_FACTS: dict[int, Facts] = {}
+
+
+def facts_of(code: CodeType) -> Facts:
+    return _FACTS.get(id(code)) or _FACTS.setdefault(id(code), Facts(code))
+
+
+def marshal_code(code: CodeType) -> bytes:
+    return marshal.dumps(code, _STABLE_MARSHAL)
+
+
+def closure_variables(func: FunctionType) -> dict[str, Any]:
+    """The function's free variables that have a value."""
+    variables = {}
+    for name, cell in zip(func.__code__.co_freevars, func.__closure__ or (), strict=True):
+        try:
+            variables[name] = cell.cell_contents
+        except ValueError:  # an empty cell
+            continue
+    return variables
+
+
+def _words(text: str) -> list[str]:
+    return "".join(c if c.isalnum() or c == "_" else " " for c in text).split()
+
+
+def _docstring(code: CodeType) -> str | None:
+    first = code.co_consts[0] if code.co_consts else None
+    flagged = code.co_flags & _HAS_DOCSTRING or _HAS_DOCSTRING not in dis.COMPILER_FLAG_NAMES
+    return first if flagged and type(first) is str else None
+
+
+def _marshals(constant: Any) -> bool:
+    if type(constant) in (tuple, frozenset):
+        return all(map(_marshals, constant))
+    if type(constant) is CodeType:
+        return all(map(_marshals, constant.co_consts))
+    return constant is ... or type(constant) in (type(None), bool, int, float, complex, str, bytes)
+
+
+def _describe(constant: Any) -> Any:
+    if type(constant) is CodeType:
+        return facts_of(constant).behaviour
+    if type(constant) is frozenset:
+        return sorted(map(ascii, constant))
+    return hex(constant) if type(constant) is int else constant

@@ -1,0 +1,165 @@
+"""Digests of a class's body, which the dumper and the loader must compute alike."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import hashlib
+import os
+import pickle
+from types import (
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+from safepickle.rebuild.bytecode import closure_variables, facts_of
+
+__all__: list[str] = []
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
+_CACHE = type(functools.lru_cache(len))
+_WRAPPED = {
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    functools.cached_property: ("func",),
+    _CACHE: ("__wrapped__",),
+}
+_LAYOUT = (GetSetDescriptorType, MemberDescriptorType)
+
+
+def is_constant(value: Any) -> bool:
+    kind = type(value)
+    return kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, value)))
+
+
+def is_dunder(name: Any) -> bool:
+    return type(name) is str and name[:2] == "__" == name[-2:]
+
+
+def is_behaviour(value: Any) -> bool:
+    """Methods, descriptors and inner classes, as opposed to a class's data."""
+    return isinstance(value, type) or hasattr(type(value), "__get__")
+
+
+def stamp(value: Any) -> bytes | None:
+    """A digest that changes when `value` does, or None where that cannot be told."""
+    digest = _Digest()
+    result = digest.of_data(value)
+    return None if digest.met_code else result
+
+
+def definition(cls: type) -> bytes:
+    """Equal for classes with the same methods and data, wherever they stand in their scripts."""
+    return hashlib.blake2b(ascii(_Digest().of_class(cls)).encode(), digest_size=16).digest()
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.met_code = False
+        self._seen: set[int] = set()
+
+    def of_class(self, cls: type) -> Any:
+        if cls.__module__ != "__main__" or id(cls) in self._seen:
+            return cls.__module__, cls.__qualname__
+        self._seen.add(id(cls))
+        members = vars(cls).get("_member_map_")
+        body = [
+            (name, self.of_value(value))
+            for name, value in list(vars(cls).items())
+            if not isinstance(value, _LAYOUT) and _defines(name, value, members)
+        ]
+        if members:
+            body += [(name, self.of_value(member._value_)) for name, member in members.items()]
+        fields = list(getattr(cls, "__dataclass_fields__", None) or ())
+        return cls.__qualname__, [self.of_class(base) for base in cls.__bases__], body, fields
+
+    def of_value(self, value: Any) -> Any:
+        kind = type(value)
+        if is_constant(value):
+            return hex(value) if kind is int else value  # a huge int has no decimal form
+        if kind is FunctionType:
+            return self._of_function(value)
+        if kind in _WRAPPED:
+            return kind.__name__, [self.of_value(getattr(value, part)) for part in _WRAPPED[kind]]
+        if isinstance(value, type):
+            return self.of_class(value)
+        return self.of_data(value)
+
+    def _of_function(self, func: FunctionType) -> Any:
+        self.met_code = True
+        if id(func) in self._seen:
+            return func.__qualname__
+        self._seen.add(id(func))
+        facts = facts_of(func.__code__)
+        used: list[Any] = []
+        if func.__globals__.get("__name__") == "__main__":
+            used += [func.__globals__.get(name, _Digest) for name in facts.global_names]
+        used += closure_variables(func).values()
+        # Of the world outside the class, only constants and functions are part of its definition.
+        outside = [
+            self.of_value(value)
+            if type(value) is FunctionType or is_constant(value)
+            else type(value).__name__
+            for value in used
+        ]
+        defaults = [*(func.__defaults__ or ()), *(func.__kwdefaults__ or {}).values()]
+        return facts.behaviour, outside, [self.of_value(value) for value in defaults]
+
+    def of_data(self, value: Any) -> bytes:
+        if type(value) in (set, frozenset) and all(map(is_constant, value)):
+            value = type(value).__name__, sorted(map(ascii, value))
+        digest = hashlib.blake2b(digest_size=16)
+        pickler = _DataPickler(
+            SimpleNamespace(write=digest.update),
+            5,
+            buffer_callback=lambda buffer: digest.update(buffer.raw()),
+        )
+        pickler.digest = self
+        try:
+            pickler.dump(value)
+        except Exception:  # what cannot be read counts as changed; the real dump reports faults
+            self.met_code = True
+            return os.urandom(16)
+        return digest.digest()
+
+
+class _DataPickler(pickle.Pickler):
+    digest: _Digest
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if obj is str:
+            return NotImplemented
+        if isinstance(obj, type):
+            return str, (obj.__qualname__,)
+        if kind is FunctionType or kind in _WRAPPED:
+            return str, (ascii(self.digest.of_value(obj)),)
+        if kind is CodeType:
+            return str, (facts_of(obj).behaviour,)
+        if isinstance(obj, ModuleType):
+            return str, (obj.__name__,)
+        if kind in _LOCKS:
+            return str, ("lock",)
+        if kind.__reduce_ex__ is object.__reduce_ex__:
+            # pickle insists that __newobj__ gets the object's own class, which is a string here.
+            reduction = obj.__reduce_ex__(5)
+            if isinstance(reduction, tuple):
+                return str, ((kind, *reduction[1]),), *reduction[2:5]
+        return NotImplemented
+
+
+def _defines(name: Any, value: Any, members: Any) -> bool:
+    if members is not None and (name in members or str(name)[:1] == "_" == str(name)[-1:]):
+        return type(value) in (FunctionType, classmethod) and name not in members
+    if is_dunder(name):  # the rest is the bookkeeping of Python and of libraries
+        return name in ("__slots__", "__doc__") or (
+            is_behaviour(value) and not name.startswith("__annotate")
+        )
+    return bool(name != "_abc_impl")

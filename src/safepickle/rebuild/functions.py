@@ -1,0 +1,138 @@
+"""Code, cells, functions and modules sent by value."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import marshal
+import sys
+from importlib.util import MAGIC_NUMBER
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from safepickle.errors import LoadError
+
+__all__ = [
+    "blank_module",
+    "cached",
+    "cell",
+    "code",
+    "fill_function",
+    "fill_module",
+    "fill_single_dispatch",
+    "function",
+    "importer",
+    "method",
+    "same",
+    "single_dispatch",
+]
+
+# Such as "cpython 3.11 (bytecode 3495)".
+PYTHON = "{} {}.{} (bytecode {})".format(
+    sys.implementation.name, *sys.version_info[:2], int.from_bytes(MAGIC_NUMBER[:2], "little")
+)
+_BUILTINS = vars(builtins)
+
+
+def code(python: str, data: bytes, constants: tuple[Any, ...] | None = None) -> CodeType:
+    """Marshalled code. `constants` travel beside it where marshal cannot hold them."""
+    if python != PYTHON:
+        raise LoadError(
+            f"this payload carries code for {python}, and this is {PYTHON}. "
+            "Load it with that Python, or dump it with portable=True"
+        )
+    loaded: CodeType = marshal.loads(data)
+    return loaded if constants is None else loaded.replace(co_consts=constants)
+
+
+def cell(*contents: Any) -> CellType:
+    return CellType(*contents)
+
+
+def function(
+    code: CodeType, namespace: dict[str, Any], closure: tuple[CellType, ...] | None
+) -> FunctionType:
+    namespace.setdefault("__builtins__", _BUILTINS)
+    return FunctionType(code, namespace, None, None, closure)
+
+
+def fill_function(
+    func: FunctionType, state: tuple[dict[str, Any], dict[str, Any], tuple[Any, ...]]
+) -> None:
+    """The state's last part is what the function needs loaded, such as submodules."""
+    variables, attributes, _ = state
+    func.__globals__.update(variables)
+    for name in attributes:
+        # Before 3.12 a function has no type parameters, and this lands in its __dict__.
+        setattr(func, name, attributes[name])
+
+
+def method(func: Any, instance: Any) -> MethodType:
+    return MethodType(func, instance)
+
+
+def same(obj: Any) -> Any:
+    return obj
+
+
+class Importer:
+    """The `__import__` of code whose modules came with it. `sys.modules` is left alone."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleType] = {}
+
+    def __call__(
+        self,
+        name: str,
+        globals: dict[str, Any] | None = None,
+        locals: dict[str, Any] | None = None,
+        fromlist: tuple[str, ...] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        full_name = absolute_name(name, level, globals or {})
+        if full_name not in self.modules:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        return self.modules[full_name if fromlist else full_name.partition(".")[0]]
+
+
+def absolute_name(name: str, level: int, namespace: dict[str, Any]) -> str:
+    if not level:
+        return name
+    package = (namespace.get("__package__") or "").rsplit(".", level - 1)[0]
+    return f"{package}.{name}" if name else package
+
+
+def importer(namespace: dict[str, Any]) -> dict[str, ModuleType]:
+    """Give functions made next in `namespace` an Importer, and return its table of modules."""
+    own = namespace.get("__builtins__", _BUILTINS)
+    if not isinstance(own, dict) or not isinstance(own.get("__import__"), Importer):
+        own = namespace["__builtins__"] = {**_BUILTINS, "__import__": Importer()}
+    modules: dict[str, ModuleType] = own["__import__"].modules
+    return modules
+
+
+def blank_module(cls: type[ModuleType], identity: dict[str, Any]) -> ModuleType:
+    module = ModuleType.__new__(cls)
+    ModuleType.__init__(module, identity["__name__"])
+    vars(module).update(identity, __builtins__=_BUILTINS)
+    return module
+
+
+def fill_module(module: ModuleType, variables: dict[str, Any]) -> None:
+    vars(module).update(variables)
+
+
+def cached(func: Any, maxsize: int | None, typed: bool) -> Any:
+    return functools.lru_cache(maxsize, typed)(func)
+
+
+def single_dispatch(default: Any) -> Any:
+    return functools.singledispatch(default)
+
+
+def fill_single_dispatch(func: Any, state: tuple[dict[type, Any], dict[str, Any]]) -> None:
+    implementations, attributes = state
+    for cls, implementation in implementations.items():
+        func.register(cls, implementation)
+    for name, value in attributes.items():
+        setattr(func, name, value)

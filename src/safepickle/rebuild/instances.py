@@ -1,0 +1,72 @@
+"""Instances restored without running their class's constructor or item hooks."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from types import MemberDescriptorType
+from typing import Any
+
+__all__ = ["blank", "derived", "fill", "fill_container"]
+
+
+def native_base(cls: type) -> Any:
+    """The nearest base whose `__new__` is written in C."""
+    base: Any = cls
+    while isinstance(vars(base).get("__new__", staticmethod(len)), staticmethod):
+        base = base.__base__
+    return base
+
+
+def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
+    """The slots that classes written in Python declare."""
+    return {
+        name: member
+        for base in reversed(cls.__mro__)
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType
+    }
+
+
+def blank(cls: type, *arguments: Any) -> Any:
+    return native_base(cls).__new__(cls, *arguments)
+
+
+def derived(cls: type, base: Any, arguments: tuple[Any, ...]) -> Any:
+    """An instance of `cls`, made as its base makes its own."""
+    obj = base.__new__(cls, *arguments)
+    if base.__init__ is not object.__init__:
+        base.__init__(obj, *arguments)
+    return obj
+
+
+def fill(obj: Any, state: Any) -> None:
+    """What pickle does with a state, but with no attribute looked up on the empty instance."""
+    hook = _python_setstate(type(obj))
+    if hook is not None:
+        if state is not None:
+            hook(obj, state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if attributes is obj:  # a dict that is its own __dict__
+        object.__setattr__(obj, "__dict__", obj)
+    elif attributes:
+        object.__getattribute__(obj, "__dict__").update(attributes)
+    for name, value in (slots or {}).items():
+        object.__setattr__(obj, name, value)
+
+
+def fill_container(obj: Any, state: tuple[Any, Any, Any]) -> None:
+    """Put items straight into a subclass of a container: they have been through its hooks once."""
+    base, items, attributes = state
+    if base in (dict, OrderedDict, defaultdict):
+        for key, value in items:
+            base.__setitem__(obj, key, value)
+    else:
+        (base.update if base is set else base.extend)(obj, items)
+    fill(obj, attributes)
+
+
+def _python_setstate(cls: type) -> Any:
+    hook = getattr(cls, "__setstate__", None)
+    return hook if hasattr(hook, "__code__") else None

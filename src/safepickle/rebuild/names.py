@@ -1,0 +1,73 @@
+"""Objects that the loader finds by name. Only this module imports what a payload says."""
+
+from __future__ import annotations
+
+import collections
+import importlib
+import sys
+import threading
+import types
+from typing import Any
+
+from safepickle.errors import LoadError, type_name
+
+__all__ = ["interpreter_type", "module", "placed", "script_sentinel", "sentinel"]
+
+# Types that no module offers under their own name.
+INTERPRETER_TYPES: dict[str, type] = {
+    **{
+        type(sample).__name__: type(sample)
+        for mapping in ({}, collections.OrderedDict[str, str]())
+        for view in (mapping.keys(), mapping.values(), mapping.items())
+        for sample in (view, iter(view))
+    },
+    **{type(iter(x)).__name__: type(iter(x)) for x in ([], (), set[str](), range(0), "", b"")},
+    "lock": type(threading.Lock()),
+    **{
+        name: value
+        for name, value in vars(types).items()
+        if isinstance(value, type) and value.__module__ == "builtins"
+    },
+}
+
+# Sentinels of scripts, in either direction. An `object` takes no weak reference, so they stay.
+SENTINEL_BY_KEY: dict[str, object] = {}
+KEY_BY_SENTINEL: dict[object, str] = {}
+
+
+def interpreter_type(name: str) -> type:
+    return INTERPRETER_TYPES[name]
+
+
+def module(name: str) -> types.ModuleType:
+    __import__(name)  # unlike import_module, this stays in C when the module is loaded
+    return sys.modules[name]
+
+
+def placed(module_name: str, path: str, kind: str) -> Any:
+    """This process's own object at a place in a module, which must be of the type `kind`."""
+    found: Any = importlib.import_module(module_name)
+    for name in path.split("."):
+        found = getattr(found, name)
+    if type(found).__qualname__ != kind:
+        raise LoadError(
+            f"{module_name}.{path} was a {kind} at the dump, and is a {type_name(type(found))} "
+            "here. It cannot be copied, so it goes by name: set it when its module is imported"
+        )
+    return found
+
+
+def sentinel(module_name: str, path: str, cls: type) -> Any:
+    """A stateless object at a place in a module."""
+    try:
+        return placed(module_name, path, cls.__qualname__)
+    except (ModuleNotFoundError, AttributeError, LoadError):
+        # With no original here to compare it with, a new one is a faithful copy.
+        return object.__new__(cls)
+
+
+def script_sentinel(key: str) -> object:
+    """The one `object()` in this process that stands for a global of some script."""
+    found = SENTINEL_BY_KEY.setdefault(key, object())
+    KEY_BY_SENTINEL.setdefault(found, key)
+    return found

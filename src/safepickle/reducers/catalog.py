@@ -1,0 +1,184 @@
+"""Which built-in reducer serves which type. A family's file is imported when it is first needed."""
+
+from __future__ import annotations
+
+import _thread
+import collections
+import functools
+import importlib
+import io
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from safepickle.reducers import classes, functions, instances
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.registry import Registry, Target
+
+_CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
+
+# Unlike users' reducers, these take the session as their second argument.
+builtin_registry = Registry(None)
+
+
+class _Lazy:
+    """A reducer named "file.function"."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @functools.cached_property
+    def function(self) -> Callable[[Any, Any], Reduction]:
+        file, _, function = self.name.rpartition(".")
+        module = importlib.import_module(f"{__package__}.{file}")
+        return getattr(module, function)  # type: ignore[no-any-return]
+
+    def __call__(self, obj: Any, session: Any) -> Reduction:
+        return self.function(obj, session)
+
+    def __repr__(self) -> str:
+        return f"<reducer {self.name}>"
+
+
+def _add(name: str, *targets: Target, subclasses: bool = True, over_hooks: bool = False) -> None:
+    reducer = _Lazy(name)
+    for target in targets:
+        builtin_registry.register(target, reducer, subclasses=subclasses, over_hooks=over_hooks)
+
+
+def plan_for(cls: type) -> Callable[[Any, Any], Reduction] | None:
+    """The built-in reducer for a type, then cloudpickle's, then a check of pickle's default."""
+    if cls in _CORE:
+        return _CORE[cls]
+    if issubclass(cls, type):  # a metaclass's hooks are for its classes' instances
+        return classes.reduce_class
+    reducer: Any = builtin_registry.lookup(cls)
+    if reducer is not None:
+        return reducer.function  # type: ignore[no-any-return]
+    if cls in _CLOUDPICKLE_TABLE:
+        return lambda obj, _: _CLOUDPICKLE_TABLE[cls](obj)
+    return instances.plan_for_plain(cls)
+
+
+def registered_with_dill(cls: type, protocol: int) -> Callable[[Any], Reduction] | None:
+    """What a user registered with `dill.register`, as a reducer."""
+    pickler = getattr(sys.modules["dill"], "Pickler", None)  # None while dill is being imported
+    save = pickler and dict.get(pickler.dispatch, cls)
+    if save is None or str(save.__module__).partition(".")[0] in ("dill", "pickle"):
+        return None
+    from safepickle.reducers.dill_entries import reduce_with_dill
+
+    return functools.partial(reduce_with_dill, save, protocol)
+
+
+_CORE: dict[type, Callable[[Any, Any], Reduction] | None] = {
+    Call: None,
+    types.FunctionType: functions.reduce_function,
+    types.CodeType: functions.reduce_code,
+    types.CellType: functions.reduce_cell,
+    types.MethodType: functions.reduce_method,
+    types.ModuleType: functions.reduce_module,
+    types.BuiltinFunctionType: None,
+}
+
+_add("functions.reduce_module", types.ModuleType)
+_add("functions.reduce_cached", type(functools.lru_cache(len)))
+_add("functions.reduce_wrapper", classmethod, staticmethod)
+_add("classes.reduce_property", property)
+_add("classes.reduce_cached_property", functools.cached_property)
+_add("classes.reduce_member", "enum.Enum")
+_add("instances.reduce_container", "builtins.dict", "builtins.list", "builtins.set")
+_add("instances.reduce_container", collections.OrderedDict, collections.defaultdict)
+_add("instances.reduce_container", collections.Counter, collections.deque)
+_add("instances.reduce_value", "builtins.frozenset", "builtins.bytearray", "decimal.Decimal")
+_add(
+    "instances.reduce_value", *(f"datetime.{n}" for n in ("date", "datetime", "time", "timedelta"))
+)
+_add("instances.reduce_value", "fractions.Fraction")
+_add("exceptions.reduce_exception", BaseException, over_hooks=True)
+_add("exceptions.reduce_traceback", types.TracebackType)
+
+_add("loggers.reduce_logger", "logging.Logger", "logging.RootLogger")
+_add("loggers.reduce_handler", "logging.Handler")
+_add("loggers.reduce_file_handler", "logging.FileHandler")
+_add("loggers.reduce_socket_handler", "logging.handlers.SocketHandler")
+_add("loggers.reduce_socket_handler", "logging.handlers.SysLogHandler")
+
+_add("threads.reduce_lock", _thread.LockType)
+_add("threads.reduce_reentrant_lock", "_thread.RLock", "threading._RLock")
+_add("threads.reduce_condition", "threading.Condition")
+_add("threads.reduce_bounded_semaphore", "threading.BoundedSemaphore")
+_add("threads.reduce_barrier", "threading.Barrier")
+_add("threads.reduce_simple_queue", "_queue.SimpleQueue")
+_add("threads.reduce_local", "_thread._local")
+_add("threads.reduce_context_variable", "_contextvars.ContextVar")
+_add("threads.reduce_context", "_contextvars.Context")
+_add("threads.reduce_future", "concurrent.futures._base.Future")
+_add("threads.reduce_loop_bound", "asyncio.mixins._LoopBoundMixin")
+
+_add("files.reduce_text", io.TextIOWrapper)
+_add("files.reduce_binary", io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+_add("files.reduce_content", "safepickle.rebuild.files.Content")
+_add("files.reduce_stream", "_io._IOBase")
+_add("files.reduce_compressed", "gzip.GzipFile", "bz2.BZ2File")
+_add("files.reduce_temporary", "tempfile._TemporaryFileWrapper")
+
+_add("weak.reduce_reference", "weakref.ReferenceType", "builtins.weakref")
+_add("weak.reduce_weak_method", "weakref.WeakMethod")
+_add("weak.reduce_proxy", "weakref.ProxyType", "weakref.CallableProxyType")
+_add("weak.reduce_proxy", "builtins.weakproxy", "builtins.weakcallableproxy")
+_add("weak.reduce_mapping", "weakref.WeakValueDictionary", "weakref.WeakKeyDictionary")
+_add("weak.reduce_set", "_weakrefset.WeakSet")
+
+_add("views.reduce_mapping_proxy", types.MappingProxyType)
+_add("views.reduce_dict_view", *(type(view) for view in ({}.keys(), {}.values(), {}.items())))
+_add("views.reduce_memoryview", memoryview)
+
+_add("standard.reduce_struct", "_struct.Struct")
+_add("standard.reduce_match", "re.Match")
+_add("standard.reduce_random", "random.Random", over_hooks=True)
+_add("standard.reduce_environment", "os._Environ")
+_add("standard.reduce_key", "functools.KeyWrapper")
+_add("standard.reduce_super", super)
+if sys.version_info >= (3, 14):  # itertools lost its own reducers
+    _add("iterators.reduce_count", "itertools.count", subclasses=False)
+    _add("iterators.reduce_repeat", "itertools.repeat", subclasses=False)
+    _add("iterators.reduce_cycle", "itertools.cycle", subclasses=False)
+    _add("iterators.reduce_chain", "itertools.chain", subclasses=False)
+    _add("iterators.reduce_stateless", "itertools.starmap", "itertools.filterfalse")
+    _add("iterators.reduce_stateless", "itertools.compress")
+
+_add("hints.reduce_variable", "typing.TypeVar", "typing.ParamSpec", "typing.TypeVarTuple")
+_add("hints.reduce_new_type", "typing.NewType")
+_add("hints.reduce_alias", "typing.TypeAliasType")
+_add("hints.reduce_forward_reference", "typing.ForwardRef", "annotationlib.ForwardRef")
+
+_add("refusals.refuse_connection", "_socket.socket", "socket.socket", "ssl.SSLSocket")
+_add("refusals.refuse_database", "sqlite3.Connection", "sqlite3.Cursor")
+_add("refusals.refuse_generator", types.GeneratorType, types.AsyncGeneratorType)
+_add("refusals.refuse_generator", types.CoroutineType, types.FrameType)
+_add("refusals.refuse_worker", "threading.Thread", "subprocess.Popen")
+_add("refusals.refuse_worker", "concurrent.futures._base.Executor")
+_add("refusals.refuse_worker", "multiprocessing.pool.Pool", "multiprocess.pool.Pool")
+_add("refusals.refuse_started", "multiprocessing.process.BaseProcess")
+_add("refusals.refuse_started", "multiprocess.process.BaseProcess")
+_add("refusals.refuse_pending", "multiprocessing.pool.ApplyResult", "multiprocess.pool.ApplyResult")
+_add("refusals.refuse_pending", "multiprocessing.pool.IMapIterator")
+_add("refusals.refuse_pending", "multiprocess.pool.IMapIterator")
+_add("refusals.refuse_loop", "asyncio.events.AbstractEventLoop", "_asyncio.Future")
+_add("refusals.refuse_hash", "_hashlib.HASH", "_hashlib.HMAC", "_blake2.blake2b", "_blake2.blake2s")
+_add("refusals.refuse_descriptor", "multiprocessing.connection._ConnectionBase")
+_add("refusals.refuse_descriptor", "multiprocess.connection._ConnectionBase")
+
+_add("libraries.numpy.reduce_array", "numpy.ndarray", "numpy.ma.MaskedArray")
+_add("libraries.numpy.reduce_array", "numpy.ma.core.MaskedArray")
+_add("libraries.numpy.reduce_memmap", "numpy.memmap")
+_add("libraries.numpy.reduce_scalar", "numpy.generic")
+_add("libraries.numpy.reduce_float", "numpy.float64", "numpy.float32", subclasses=False)
+_add("libraries.numpy.reduce_integer", "numpy.int64", "numpy.int32", subclasses=False)
+_add("libraries.numpy.reduce_dtype", "numpy.dtypes.LongLongDType", "numpy.dtypes.ULongLongDType")
+_add("libraries.numpy.reduce_ufunc", "numpy.ufunc")
+_add("libraries.numpy.reduce_random_state", "numpy.random.mtrand.RandomState")

@@ -1,0 +1,218 @@
+"""Classes, enums and the descriptors in their bodies."""
+
+from __future__ import annotations
+
+import abc
+import enum
+import functools
+import sys
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import classes as rebuild
+from safepickle.rebuild import enums, instances, names, tracking
+from safepickle.rebuild.definition import definition, is_behaviour, is_constant, is_dunder, stamp
+from safepickle.reducers import origins, places
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.functions import lazy_annotations
+from safepickle.reducers.instances import attributes_of
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_INTERPRETER_TYPES = {cls: name for name, cls in names.INTERPRETER_TYPES.items()}
+# Made again with the class, or caches.
+_REMADE = frozenset(
+    {"_abc_impl", "__slotnames__", "__annotate_func__", "__annotations_cache__", "__annotate__"}
+)
+# Only the class statement can set these.
+_CREATION_ONLY = frozenset(
+    {"__slots__", "__dict__", "__class__", "__name__", "__bases__", "__mro__", "__weakref__"}
+)
+# An instance in the class's own body needs these while the class is still loading.
+_LOAD_HOOKS = ("__new__", "__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
+_ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
+_MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
+
+
+def reduce_class(cls: type, session: Session) -> Reduction:
+    if session.by_name(cls):
+        return NotImplemented
+    if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
+        return _reduce_native_class(cls, session)
+    if (elsewhere := _reduce_by_other_name(cls, session)) is not None:
+        return elsewhere
+    if isinstance(cls, enum.EnumMeta):
+        return _reduce_enum(cls, session)
+    attributes, fill = _attributes(cls, session), rebuild.fill_class
+    body = _body(cls, attributes)
+    arguments = type(cls), cls.__name__, cls.__bases__, body, *_identity(cls, session)
+    if session.portable:
+        from safepickle.reducers.generated import reduce_portable_class
+
+        return reduce_portable_class(cls, arguments, attributes, session)
+    return filled(rebuild.bare_class, arguments, fill, class_state(cls, attributes, session))
+
+
+def _reduce_native_class(cls: type, session: Session) -> Reduction:
+    if cls in (type(None), type(...), type(NotImplemented)):
+        return NotImplemented
+    if cls in _INTERPRETER_TYPES:
+        return names.interpreter_type, (_INTERPRETER_TYPES[cls],)
+    if place := places.place_of(cls, session):
+        return places.by_place(cls, place)
+    if cls.__module__ not in sys.modules:
+        return NotImplemented  # pickle imports the module that the class names, and looks there
+    raise UnpicklableError("a class written in C, which no module offers; make it inside the task")
+
+
+def _reduce_by_other_name(cls: type, session: Session) -> Reduction:
+    """A class that is importable after all: bound to another name, or older than a reload."""
+    module_name = cls.__module__
+    if module_name == "__main__" or "<" in cls.__qualname__ or module_name not in sys.modules:
+        return None
+    if session.module_by_value(module_name) or tracking.copy_record(cls):
+        return None
+    current = origins.resolve(module_name, cls.__qualname__)
+    if isinstance(current, type) and origins.is_standard(module_name):
+        return places.by_place(cls, places.Place(module_name, cls.__qualname__))
+    variables = list(getattr(sys.modules[module_name], "__dict__", {}).items())
+    name = next((name for name, value in variables if value is cls), None)
+    return places.by_place(cls, places.Place(module_name, name)) if name else None
+
+
+def _identity(cls: type, session: Session) -> tuple[str, bytes | None]:
+    in_script = cls.__module__ == "__main__" and "<" not in cls.__qualname__
+    return tracking.key_of(cls), definition(cls) if in_script else None
+
+
+def _attributes(cls: type, session: Session) -> dict[str, Any]:
+    attributes = {}
+    for name, value in list(vars(cls).items()):
+        kind = type(value)
+        if name in _REMADE or (name == "__annotations__" and kind is dict and not value):
+            continue
+        if kind in (GetSetDescriptorType, MemberDescriptorType):
+            if value.__objclass__ is cls or name in _CREATION_ONLY:
+                continue
+        elif kind.__name__ == "CField":  # ctypes makes these from _fields_
+            continue
+        # A fresh string, since whether names are interned would change the payload's bytes.
+        attributes["".join(name)] = value
+    if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
+        attributes.update(lazy_annotations(cls, session.portable))
+    return attributes
+
+
+def _body(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
+    """What the class is created with: what must be, and the constants that hooks may read."""
+    body: dict[str, Any] = {"__qualname__": "".join(cls.__qualname__)}
+    for name, value in list(attributes.items()):
+        if name in _CREATION_ONLY:
+            body[name] = attributes.pop(name)
+        elif name == "__orig_bases__" or (is_constant(value) and name != "__hash__"):
+            body[name] = value
+    if "__slots__" in body:
+        slots = body["__slots__"]
+        body = {k: v for k, v in body.items() if type(slots) is str or k not in slots}
+        if not isinstance(slots, (str, tuple, list, dict, set, frozenset)):  # a used iterator
+            body["__slots__"] = tuple(instances.slots_of(cls).keys() & vars(cls).keys())
+    return body
+
+
+def class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any:
+    stamps = {
+        name: digest
+        for name, value in attributes.items()
+        if not (is_dunder(name) or is_constant(value) or is_behaviour(value))
+        and (digest := stamp(value))
+    }
+    virtual: tuple[type, ...] = ()
+    if isinstance(cls, abc.ABCMeta):
+        references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
+        virtual = tuple(sorted(filter(None, (ref() for ref in references)), key=repr))
+    state = attributes, stamps, virtual
+    session.references[id(cls)] = state
+    hooks = [name for name in _LOAD_HOOKS if attributes.get(name) is not None]
+    if hooks in ([], ["__eq__"]):
+        return state
+    methods = {name: value for name, value in attributes.items() if type(value) is FunctionType}
+    early = [Call(rebuild.attach, cls, {name: attributes[name]}) for name in hooks]
+    return after([*early, Call(rebuild.attach, cls, methods)], state)
+
+
+def after(steps: list[Call], value: Any) -> Call:
+    """`value`, loaded once the steps have run."""
+    return Call(list.pop, [*steps, value])
+
+
+def _reduce_enum(cls: Any, session: Session) -> Reduction:
+    members = cls._member_map_
+    attributes = _attributes(cls, session)
+    for name, value in list(attributes.items()):
+        sunder = name[0] == "_" == name[-1] and not is_dunder(name)
+        inherited = name in ("__new__", *_ENUM_HOOKS) or is_dunder(name)
+        if name in members or (sunder and name not in _ENUM_HOOKS):
+            del attributes[name]
+        elif inherited and _is_enums_own(value):
+            del attributes[name]  # the loader's metaclass puts its own there
+    body = {"__qualname__": "".join(cls.__qualname__), "__module__": cls.__module__}
+    if getattr(cls, "_boundary_", None) is not None:
+        body["_boundary_"] = cls._boundary_.value
+    made = [(name, m._value_, _member_arguments(m)) for name, m in members.items()]
+    arguments = type(cls), cls.__name__, cls.__bases__, body, *_identity(cls, session)
+    own = {
+        name: {k: v for k, v in vars(member).items() if k not in _MEMBER_BOOKKEEPING}
+        for name, member in members.items()
+    }
+    aliases = [
+        (value, member._name_)
+        for value, member in cls._value2member_map_.items()
+        if members.get(member._name_) is member and value != member._value_
+    ]
+    state = class_state(cls, attributes, session), own, aliases
+    return filled(enums.bare_enum, (*arguments, cls._member_type_, made), enums.fill_enum, state)
+
+
+def _is_enums_own(value: Any) -> bool:
+    return getattr(getattr(value, "__func__", value), "__module__", None) == "enum"
+
+
+def _member_arguments(member: Any) -> tuple[Any, ...]:
+    mixed_in = type(member)._member_type_
+    native = instances.native_base(mixed_in)
+    if native is object:
+        return ()
+    if hasattr(native, "__getnewargs__"):
+        return native.__getnewargs__(member)  # type: ignore[no-any-return]
+    if native in (list, dict):
+        return (native.copy(member),)
+    return native.__reduce__(member)[1]  # type: ignore[no-any-return]
+
+
+def reduce_member(member: enum.Enum, session: Session) -> Reduction:
+    """By name where its value might not find it again."""
+    cls = type(member)
+    if session.by_name(cls) and is_constant(member._value_):
+        return NotImplemented
+    if cls._member_map_.get(member._name_) is member:
+        return enums.member, (cls, member._name_)
+    return cls, (member._value_,)  # a combination of flags
+
+
+def reduce_property(prop: Any, session: Session) -> Reduction:
+    cls = type(prop)
+    parts = [vars(property)[name].__get__(prop) for name in ("fget", "fset", "fdel")]
+    if cls is property:
+        return property, (*parts, prop.__doc__)
+    return filled(
+        instances.derived, (cls, property, tuple(parts)), instances.fill, attributes_of(prop)
+    )
+
+
+def reduce_cached_property(prop: Any, session: Session) -> Reduction:
+    """Before 3.12 it needs a lock and after it has none, so the loader's constructor makes it."""
+    state = {name: value for name, value in vars(prop).items() if name != "lock"}
+    return instances.derived, (type(prop), functools.cached_property, (prop.func,)), state

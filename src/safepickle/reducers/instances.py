@@ -1,0 +1,178 @@
+"""Instances with no reducer of their own, and subclasses of the standard containers and values."""
+
+from __future__ import annotations
+
+import collections
+import copyreg
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from safepickle.rebuild import instances as rebuild
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.places import reduce_stateless
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+_OBJECT_GETSTATE = getattr(object, "__getstate__", None)
+_ITEM_HOOKS = ("__setitem__", "append", "extend", "__iter__", "items")
+_CONSTRUCTORS = ("__new__", "__init__")
+_CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
+
+
+def attributes_of(obj: Any) -> Any:
+    """The state that `rebuild.instances.fill` takes. A `__getstate__` in Python is obeyed."""
+    hook = getattr(type(obj), "__getstate__", None)
+    if type(hook) is FunctionType:
+        return hook(obj)
+    variables, slots = raw_attributes(obj)
+    if variables is not obj and not variables:
+        variables = None
+    return (variables, slots) if slots else variables
+
+
+def raw_attributes(obj: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An instance's `__dict__` and filled slots, read without any hook of its class."""
+    cls = type(obj)
+    slots = {}
+    for name, slot in rebuild.slots_of(cls).items():
+        try:
+            slots[name] = slot.__get__(obj)
+        except AttributeError:  # an empty slot
+            continue
+    return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ else {}, slots
+
+
+def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any:
+    """An instance's state, less some attributes and with others replaced."""
+    variables, slots = raw_attributes(obj)
+    variables = {k: changes.get(k, v) for k, v in variables.items() if k not in without}
+    slots = {k: changes.get(k, v) for k, v in slots.items() if k not in without}
+    return (variables, slots) if slots else variables
+
+
+def from_state(obj: Any, state: Any) -> Reduction:
+    """Rebuild an instance from a state alone, without its constructor."""
+    return filled(rebuild.blank, (type(obj),), rebuild.fill, state)
+
+
+def plan_for_plain(cls: Any) -> Callable[[Any, Session], Reduction] | None:
+    """What pickle's default gets wrong for a class that no reducer serves."""
+    if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
+        return None
+    if _forwards(cls):
+        return _reduce_forwarding
+    if getattr(cls, "__getstate__", None) is not _OBJECT_GETSTATE or hasattr(cls, "__getnewargs__"):
+        return None
+    if rebuild.native_base(cls) is not object or hasattr(cls, "__getnewargs_ex__"):
+        return None
+    if any(vars(base).get("__slots__") for base in cls.__mro__):
+        return _reduce_slotted
+    return _reduce_plain if cls.__dictoffset__ else reduce_stateless
+
+
+def _reduce_plain(obj: Any, session: Session) -> Reduction:
+    return NotImplemented if obj.__dict__ else reduce_stateless(obj, session)
+
+
+def _reduce_slotted(obj: Any, session: Session) -> Reduction:
+    cls = type(obj)
+    if type(cls.__setattr__) is FunctionType and not hasattr(cls, "__setstate__"):
+        # pickle fills slots through __setattr__, which an immutable class refuses.
+        return _from_parts(obj)
+    if session.protocol < 2:
+        return _from_parts(obj)
+    return NotImplemented
+
+
+def _forwards(cls: Any) -> bool:
+    if type(getattr(cls, "__getattr__", None)) is not FunctionType:
+        return False
+    asked_at_dump = sys.version_info < (3, 11) and not hasattr(cls, "__getstate__")
+    return asked_at_dump or not hasattr(cls, "__setstate__") or bool(rebuild.slots_of(cls))
+
+
+def _reduce_forwarding(obj: Any, session: Session) -> Reduction:
+    """pickle asks the empty instance for `__setstate__`, and `__getattr__` may need its state."""
+    cls = type(obj)
+    if rebuild.native_base(cls) is not object:
+        reduction = obj.__reduce_ex__(max(session.protocol, 2))
+        if reduction[2] is None or hasattr(cls, "__setstate__"):
+            return reduction
+        return *reduction[:5], rebuild.fill
+    if session.shared(("answers", id(cls)), cls, lambda: _answers_when_empty(cls)):
+        return NotImplemented
+    return _from_parts(obj)
+
+
+def _answers_when_empty(cls: type) -> bool:
+    if hasattr(cls, "__del__") or rebuild.slots_of(cls) or sys.version_info < (3, 11):
+        return False
+    try:
+        return not hasattr(object.__new__(cls), "__setstate__")
+    except Exception:  # the very fault that the load would meet
+        return False
+
+
+def _from_parts(obj: Any) -> Reduction:
+    cls = type(obj)
+    make: Any = copyreg.__newobj__  # type: ignore[attr-defined]
+    if hasattr(cls, "__getnewargs_ex__"):
+        make, arguments = copyreg.__newobj_ex__, (cls, *cls.__getnewargs_ex__(obj))  # type: ignore[attr-defined]
+    elif hasattr(cls, "__getnewargs__"):
+        arguments = cls, *cls.__getnewargs__(obj)
+    elif type(cls.__new__) is FunctionType and rebuild.native_base(cls) is object:
+        make, arguments = rebuild.blank, (cls,)
+    else:
+        arguments = (cls,)
+    return filled(make, arguments, rebuild.fill, attributes_of(obj))
+
+
+def _overrides(cls: type, base: type, names: tuple[str, ...]) -> bool:
+    return any(getattr(cls, name, None) is not getattr(base, name, None) for name in names)
+
+
+def reduce_container(obj: Any, session: Session) -> Reduction:
+    """A subclass of a mutable container. pickle would feed its items through its hooks again."""
+    cls = type(obj)
+    base: Any = next(base for base in _CONTAINERS if isinstance(obj, base))
+    if cls is base:
+        return NotImplemented
+    own_dict = cls.__dictoffset__ and raw_attributes(obj)[0] is obj
+    if base in (dict, list) and not isinstance(obj, collections.Counter):
+        intact = not own_dict and not _forwards(cls)
+    else:  # these call the class, and some forget the attributes
+        parent = collections.Counter if base is dict else base
+        intact = not _overrides(cls, parent, _CONSTRUCTORS) and attributes_of(obj) is None
+    if intact and not _overrides(cls, base, _ITEM_HOOKS):
+        return NotImplemented
+    arguments: tuple[Any, ...] = ()
+    if base is collections.defaultdict:
+        arguments = (obj.default_factory,)
+    elif base is collections.deque:
+        arguments = (), obj.maxlen
+    items = list(base.items(obj) if isinstance(obj, dict) else base.__iter__(obj))
+    state = base, items, attributes_of(obj)
+    return filled(rebuild.derived, (cls, base, arguments), rebuild.fill_container, state)
+
+
+def reduce_value(obj: Any, session: Session) -> Reduction:
+    """A subclass of a value, such as a date, whose inherited reducer knows only the base."""
+    cls = type(obj)
+    hooks = ("__reduce__", "__reduce_ex__")
+    base: Any = next(c for c in cls.__mro__ if any(hook in vars(c) for hook in hooks))
+    if cls is base:
+        return NotImplemented
+    variables, slots = raw_attributes(obj)
+    added = variables or slots.keys() - rebuild.slots_of(base).keys()
+    if not added and not _overrides(cls, base, _CONSTRUCTORS):
+        return NotImplemented
+    if issubclass(base, (set, frozenset)):
+        arguments: Any = (list(base.__iter__(obj)),)
+    elif issubclass(base, bytearray):
+        arguments = (bytes(obj),)
+    else:
+        arguments = base.__reduce_ex__(obj, max(session.protocol, 4))[1]
+    return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, attributes_of(obj))

@@ -1,0 +1,48 @@
+"""Loggers and handlers. Types are matched by name, since `reload(logging)` replaces them."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from safepickle.rebuild import instances
+from safepickle.rebuild import loggers as rebuild
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.instances import attributes_of, from_state, with_changes
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def is_registered(logger: Any) -> bool:
+    return logger is logging.root or logging.root.manager.loggerDict.get(logger.name) is logger
+
+
+def reduce_logger(logger: Any, session: Session) -> Reduction:
+    if is_registered(logger):
+        return logging.getLogger, () if logger is logging.root else (logger.name,)
+    if hasattr(getattr(type(logger), "__getstate__", None), "__code__"):
+        return from_state(logger, attributes_of(logger))
+    # The manager holds every other logger; the class supplies the loader's own.
+    return from_state(logger, with_changes(logger, ("manager",), _cache={}))
+
+
+def reduce_handler(handler: Any, session: Session) -> Reduction:
+    return _reduce(handler)
+
+
+def reduce_file_handler(handler: Any, session: Session) -> Reduction:
+    """The copy opens its file at its first record, and appends."""
+    mode = handler.mode.replace("w", "a").replace("x", "a")
+    return _reduce(handler, stream=None, mode=mode)
+
+
+def reduce_socket_handler(handler: Any, session: Session) -> Reduction:
+    """It connects at its next record, as it does after any lost connection."""
+    return _reduce(handler, sock=None, socket=None)
+
+
+def _reduce(handler: Any, **changes: Any) -> Reduction:
+    own_lock = ("lock",) if vars(handler).get("lock") is not None else ()
+    state = with_changes(handler, own_lock, **changes)
+    return filled(rebuild.handler, (type(handler),), instances.fill, state)

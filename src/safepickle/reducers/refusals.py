@@ -1,0 +1,35 @@
+"""What has no faithful copy, and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from safepickle.errors import UnpicklableError
+from safepickle.reducers.calls import Reduction
+
+
+def refusing(reason: str) -> Callable[[Any, Any], NoReturn]:
+    def refuse(obj: Any, session: Any) -> NoReturn:
+        raise UnpicklableError(reason)
+
+    return refuse
+
+
+refuse_connection = refusing("a connection cannot move; open it inside the task")
+refuse_database = refusing("a database connection cannot move; connect inside the task")
+refuse_generator = refusing("running code cannot be copied; send a list, or the function to call")
+refuse_worker = refusing("its threads or processes stay here; start it inside the task")
+refuse_pending = refusing("only its pool can finish it; wait, and send its result")
+refuse_loop = refusing("it belongs to this process's event loop; create it inside the task")
+refuse_hash = refusing("a hash's state cannot be read; send its digest, or the data")
+refuse_descriptor = refusing(
+    "its descriptor means nothing in another process; pass it to a Process or a pool's initargs"
+)
+
+
+def refuse_started(process: Any, session: Any) -> Reduction:
+    """Spawning pickles the Process that it is about to start, so that one must pass."""
+    if getattr(process, "_popen", None) is not None:
+        refuse_worker(process, session)
+    return NotImplemented

@@ -1,0 +1,106 @@
+"""Locks and what is built on them. They arrive free: nobody at the loader would release them."""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import gc
+import sys
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import threads as rebuild
+from safepickle.rebuild.instances import slots_of
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.instances import attributes_of, from_state, with_changes
+from safepickle.reducers.places import reduce_placed
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+_ABSENT = object()
+
+
+def reduce_lock(lock: Any, session: Session) -> Reduction:
+    return rebuild.lock, ()
+
+
+def reduce_reentrant_lock(lock: Any, session: Session) -> Reduction:
+    if hasattr(lock, "_block"):  # the one written in Python
+        return from_state(lock, with_changes(lock, _owner=None, _count=0))
+    return type(lock), (), attributes_of(lock)
+
+
+def reduce_condition(condition: Any, session: Session) -> Reduction:
+    return from_state(condition, with_changes(condition, _waiters=collections.deque()))
+
+
+def reduce_bounded_semaphore(semaphore: Any, session: Session) -> Reduction:
+    return from_state(semaphore, with_changes(semaphore, _value=semaphore._initial_value))
+
+
+def reduce_barrier(barrier: Any, session: Session) -> Reduction:
+    state = barrier._state if barrier.broken else 0
+    return from_state(barrier, with_changes(barrier, _count=0, _state=state))
+
+
+def reduce_simple_queue(queue: Any, session: Session) -> Reduction:
+    """It has no way to look without taking, but the garbage collector sees its items."""
+    cls, size = type(queue), queue.qsize()
+    if cls.__base__ is not object:
+        raise UnpicklableError("a subclass of SimpleQueue hides its items; use queue.Queue")
+    held = gc.get_referents(queue)[:-1]  # the last is its type
+    items = held if sys.version_info >= (3, 13) else held[0][len(held[0]) - size :]
+    return filled(cls, (), rebuild.fill_queue, items)
+
+
+def reduce_local(local: Any, session: Session) -> Reduction:
+    """The dumping thread's values go to the loading thread, but for those that cannot be copied."""
+    cls = type(local)
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = {}
+    if cls.__init__ is not object.__init__:  # each new thread calls it with the same arguments
+        parts = gc.get_referents(local)
+        at = max(index for index, part in enumerate(parts) if type(part) is tuple)
+        arguments = parts[at]
+        keywords = next((p for p in parts[at + 1 : at + 2] if _has_names(p)), {})
+    variables = vars(local)
+    values = {name: value for name, value in variables.items() if session.can_copy(value)}
+    complete = len(values) == len(variables)
+    slots = {name: getattr(local, name) for name in slots_of(cls) if hasattr(local, name)}
+    state = values, slots
+    return filled(rebuild.local, (cls, arguments, keywords, complete), rebuild.fill_local, state)
+
+
+def _has_names(part: Any) -> bool:
+    return type(part) is dict and all(type(key) is str for key in part)
+
+
+def reduce_context_variable(variable: contextvars.ContextVar[Any], session: Session) -> Reduction:
+    placed = reduce_placed(variable, session)
+    if placed is not NotImplemented:
+        return placed
+    try:
+        default: tuple[Any, ...] = (contextvars.Context().run(variable.get),)
+    except LookupError:
+        default = ()
+    value = variable.get(_ABSENT)
+    carried = value is not _ABSENT and session.can_copy(value)
+    arguments = variable.name, *default
+    return filled(rebuild.variable, arguments, rebuild.set_variable, (value,) if carried else None)
+
+
+def reduce_context(context: contextvars.Context, session: Session) -> Reduction:
+    return filled(rebuild.context, (), rebuild.fill_context, list(context.items()))
+
+
+def reduce_future(future: Any, session: Session) -> Reduction:
+    if not future.done():
+        raise UnpicklableError("only its executor can finish it; wait, and send its result")
+    return from_state(future, with_changes(future, _waiters=[], _done_callbacks=[]))
+
+
+def reduce_loop_bound(primitive: Any, session: Session) -> Reduction:
+    """An asyncio lock, event or queue binds itself to the first loop that waits on it."""
+    waiting = {name: collections.deque[Any]() for name in ("_waiters", "_getters", "_putters")}
+    return from_state(primitive, with_changes(primitive, ("_loop",), _locked=False, **waiting))
