@@ -1,5 +1,154 @@
-"""`loads`, `load` and `Unpickler`."""
+"""`loads`, `load` and `Unpickler`. Loading a pickle runs code: load only what you trust."""
 
-from pickle import Unpickler, load, loads
+from __future__ import annotations
 
-__all__ = ["Unpickler", "load", "loads"]
+import os
+import pickle
+import sys
+from collections.abc import Iterable, Mapping
+from typing import IO, TYPE_CHECKING, Any
+
+from safepickle.loading.readers import BufferReader, WatchedFile
+
+if TYPE_CHECKING:
+    from safepickle.loading.finder import Finder
+
+    NUMPY_NAMES: frozenset[str]
+    STDLIB_NAMES: frozenset[str]
+
+_stock_loads = pickle.loads
+_StockUnpickler = pickle.Unpickler
+# Up to this size, searching a payload for dill's names costs less than a `find_class` in Python.
+_SEARCHED_SIZE = 8192
+_DILL_MODULES = frozenset({"dill", "dill.dill", "dill._dill", "dill._shims", "dill.session"})
+_DILL_BUILTINS = ("__main__", "NoneType")
+
+
+def loads(
+    data: Any,
+    /,
+    ignore: bool | None = None,
+    *,
+    allow: Iterable[Any] | None = None,
+    rename: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Return the object in a payload that safepickle, pickle, cloudpickle or dill wrote.
+
+    Loading runs whatever code the payload asks for, so load only what you trust. `allow` lists
+    the only names that it may use, which narrows the risk and is no sandbox. `rename` maps the old
+    names of modules and classes to new ones. pickle's `fix_imports`, `encoding`, `errors` and
+    `buffers` are passed on. dill's `ignore` is accepted, and has no effect.
+    """
+    if (
+        allow is None
+        and rename is None
+        and type(data) is bytes
+        and len(data) <= _SEARCHED_SIZE
+        # A name ends in a newline, or is followed by STACK_GLOBAL.
+        and (10 not in data or data.find(b"c__builtin__\n") < 0 > data.find(b"dill"))
+        and (0x93 not in data or data.find(b"dill") < 0)
+    ):
+        try:
+            return _stock_loads(data, **options) if options else _stock_loads(data)
+        except Exception as error:
+            from safepickle.loading import faults
+
+            faults.clarify(error, BufferReader(data))
+            raise
+    reader: Any = BufferReader(data)
+    return Unpickler(reader, allow=allow, rename=rename, **options).load()
+
+
+def load(
+    file: IO[bytes] | str | os.PathLike[str],
+    ignore: bool | None = None,
+    *,
+    storage_options: dict[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Return the next object in a file, or the first at a path or URL.
+
+    Loading runs whatever code the payload asks for, so load only what you trust. It takes the
+    options of `loads`, and fsspec's `storage_options` for a URL. The end of a file is an EOFError;
+    an end in the middle of a payload is an UnpicklingError.
+    """
+    if hasattr(file, "read") or not isinstance(file, (str, os.PathLike)):
+        return Unpickler(file, **options).load()  # type: ignore[arg-type]
+    from safepickle.storage import local_path
+
+    with local_path(file, "r", **storage_options or {}) as path, open(path, "rb") as local:
+        return Unpickler(local, **options).load()
+
+
+class Unpickler(pickle.Unpickler):
+    """pickle's unpickler, with the options of `loads`. Loading runs the payload's code."""
+
+    # Mangled, since subclasses have attributes of their own.
+    __finder: Finder | None = None
+    __source: Any = None
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        *,
+        fix_imports: bool = True,
+        encoding: str = "ASCII",
+        errors: str = "strict",
+        buffers: Iterable[Any] | None = None,
+        ignore: bool | None = None,
+        allow: Iterable[Any] | None = None,
+        rename: Mapping[str, Any] | None = None,
+    ) -> None:
+        source: Any = file if isinstance(file, BufferReader) else WatchedFile(file)
+        options: Any = {
+            "fix_imports": fix_imports,
+            "encoding": encoding,
+            "errors": errors,
+            "buffers": buffers,
+        }
+        _StockUnpickler.__init__(self, source, **options)
+        self.__source = source
+        self.__finder = self.__checker = None
+        if allow is not None or rename is not None:
+            from safepickle.loading.finder import Finder
+
+            self.__finder = Finder(allow, rename)
+            if allow is not None:
+                from safepickle.loading.checked import CheckedLoader
+
+                self.__checker = CheckedLoader(self.__finder, options)
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        finder = self.__finder
+        if finder is not None and finder.decides(module, name):
+            return finder.find(module, name)
+        if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
+            from safepickle.loading import dill_streams
+
+            sys.audit("pickle.find_class", module, name)
+            return dill_streams.find(module, name)
+        return _StockUnpickler.find_class(self, module, name)
+
+    def load(self) -> Any:
+        source = self.__source
+        if source is None:  # __init__ was not called, as pickle will say
+            return _StockUnpickler.load(self)
+        source.begin()
+        if self.__checker is not None:
+            return self.__checker.load_from(source, self)
+        try:
+            return _StockUnpickler.load(self)
+        except Exception as error:
+            from safepickle.loading import faults
+
+            faults.clarify(error, source)
+            raise
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("NUMPY_NAMES", "STDLIB_NAMES"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from safepickle.loading import ready_lists
+
+    return getattr(ready_lists, name)

@@ -1,0 +1,410 @@
+"""Reading a payload without running it.
+
+The opcodes act on a stack of stand-ins: short strings are themselves, an import is a `Name`, and
+what only running could tell is None. `pickletools` supplies each opcode's layout and stack effect.
+"""
+
+from __future__ import annotations
+
+import _compat_pickle
+import copyreg
+import dataclasses
+import io
+import pickle
+import pickletools
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
+
+from safepickle.errors import LoadError
+
+_CHUNK = 1 << 20  # a length field is never trusted with a larger read than this
+_LONGEST_NAME = 4096
+_LENGTH_FIELDS = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+_SIGNATURES = {
+    b"\x1f\x8b": "a gzip file",
+    b"BZh": "a bzip2 file",
+    b"\xfd7zXZ": "an xz file",
+    b"\x28\xb5\x2f\xfd": "a Zstandard file",
+    b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
+    b"\x93NUMPY": "a .npy file",
+    b"PAR1": "a Parquet file",
+    b"\x89HDF": "an HDF5 file",
+    b"{": "JSON",
+    b"[": "JSON",
+    b"<": "HTML or XML",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+# Functions that import what their first arguments say: a module, then perhaps a place in it.
+IMPORTERS = {
+    "safepickle.rebuild.names.module": 1,
+    "safepickle.rebuild.names.placed": 2,
+    "safepickle.rebuild.names.sentinel": 2,
+    "cloudpickle.cloudpickle.subimport": 1,
+    "dill._dill._import_module": 1,
+    "importlib.import_module": 1,
+    "builtins.__import__": 1,
+}
+
+
+class Name(NamedTuple):
+    """Something imported. A whole module has an empty `qualname`."""
+
+    module: str
+    qualname: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.qualname}" if self.qualname else self.module
+
+
+@dataclasses.dataclass
+class Survey:
+    """What one payload holds."""
+
+    size: int = 0
+    protocol: int = 0
+    # For each name in order of appearance: how often it is mentioned, and the distinct leading
+    # arguments of the calls to it. A mention that is not called may be called by other code.
+    names: dict[Name, int] = dataclasses.field(default_factory=dict)
+    calls: dict[Name, set[tuple[Any, ...]]] = dataclasses.field(default_factory=dict)
+    # Names that are passed on as values, so that there may be calls which `calls` lacks.
+    passed: set[Name] = dataclasses.field(default_factory=set)
+    # What cannot be known without running, each with the offset of its first occurrence.
+    unknown: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+def survey(file: IO[bytes], fix_imports: bool = True) -> Survey:
+    """Read one payload, to its last byte and no further. Raises LoadError if it is malformed."""
+    return _Machine(file, fix_imports).run()
+
+
+def modern_name(module: str, qualname: str) -> Name:
+    """What pickle makes of a name from Python 2, in a payload below protocol 3."""
+    if (module, qualname) in _compat_pickle.NAME_MAPPING:
+        return Name(*_compat_pickle.NAME_MAPPING[module, qualname])
+    return Name(_compat_pickle.IMPORT_MAPPING.get(module, module), qualname)
+
+
+def extension_name(code: int) -> tuple[str, str] | None:
+    """The name that this process has registered for an extension code."""
+    return copyreg._inverted_registry.get(code)  # type: ignore[attr-defined,no-any-return]
+
+
+class _Layout(NamedTuple):
+    opcode: pickletools.OpcodeInfo
+    width: int  # of the argument, or pickletools' code for how to find that
+    takes_mark: bool
+    pops: int  # below the mark, if it takes one
+    pushes: int
+    action: Callable[[_Machine, Any, list[Any]], Any] | None
+
+
+class _Machine:
+    def __init__(self, file: IO[bytes], fix_imports: bool) -> None:
+        self.read, self.readline = file.read, file.readline
+        self.fix_imports = fix_imports
+        self.found = Survey()
+        self.stack: list[Any] = []
+        self.marked: list[list[Any]] = []  # the stacks that marks have set aside
+        self.memo: dict[int, Any] = {}
+        self.at = self.frame_end = 0
+        self.first = b""
+
+    def run(self) -> Survey:
+        try:
+            self._run()
+        except EOFError:
+            raise self._error(None) from None
+        except IndexError:
+            raise self._error("an opcode finds too little on the stack") from None
+        except ValueError as error:
+            raise self._error(str(error)) from None
+        self.found.size = self.at
+        return self.found
+
+    def _run(self) -> None:
+        read, argument_of, apply = self.read, self._argument, self._apply
+        code = self.first = read(1)
+        while code:
+            layout = _LAYOUTS.get(code)
+            if layout is None:
+                raise ValueError(f"{code!r} is no opcode")
+            start = self.at
+            self.at += 1
+            argument = argument_of(layout) if layout.width else None
+            if start < self.frame_end < self.at:  # unpicklers disagree on what this means
+                raise ValueError("an opcode runs past the end of its frame")
+            if not start and argument is not None:
+                self.first += argument
+            apply(layout, argument)
+            if code == pickle.STOP:
+                self._bytes(max(self.frame_end - self.at, 0))
+                return
+            code = read(1)
+        raise EOFError
+
+    def _argument(self, layout: _Layout) -> bytes | None:
+        width = layout.width
+        if width > 0:
+            return self._bytes(width)
+        if width == pickletools.UP_TO_NEWLINE:
+            return self._line() + self._line() if layout.action in _TWO_LINES else self._line()
+        size = int.from_bytes(self._bytes(_LENGTH_FIELDS[width]) or b"", "little")
+        return self._bytes(size)
+
+    def _bytes(self, size: int) -> bytes | None:
+        """The next bytes. More than a name could take are passed over."""
+        if size <= _LONGEST_NAME:
+            data = self.read(size)
+            self.at += len(data)
+            if len(data) < size:
+                raise EOFError
+            return data
+        while size:
+            count = len(self.read(min(size, _CHUNK)))
+            if not count:
+                raise EOFError
+            self.at += count
+            size -= count
+        return None
+
+    def _line(self) -> bytes:
+        line = self.readline()
+        self.at += len(line)
+        if not line.endswith(b"\n"):
+            raise EOFError
+        return line
+
+    def _apply(self, layout: _Layout, argument: bytes | None) -> None:
+        _, _, takes_mark, pops, pushes, action = layout
+        taken: list[Any] = []
+        if takes_mark:
+            taken, self.stack = self.stack, self.marked.pop()
+        stack = self.stack
+        if pops:
+            if len(stack) < pops:
+                raise IndexError
+            taken[:0] = stack[-pops:]
+            del stack[-pops:]
+        if action is None and taken:
+            self._pass_on(taken)
+        result = action(self, argument, taken) if action else None
+        if pushes:
+            stack.append(result)
+
+    def _pass_on(self, values: list[Any]) -> None:
+        if Name in map(type, values):
+            self.found.passed.update(value for value in values if type(value) is Name)
+
+    def _error(self, fault: str | None) -> LoadError:
+        """No `fault` means that the data ran out."""
+        if not self.first:
+            return LoadError("this is not a pickle: it is empty")
+        if self.first[:1] == pickle.PROTO:
+            if fault is None:
+                return LoadError(
+                    f"the pickle is truncated, or a length in it is false: "
+                    f"it ends after {self.at:,} bytes, before its STOP"
+                )
+            return LoadError(f"the pickle is damaged at byte {self.at:,}: {fault}")
+        start = self.first + self.read(32) if self.at <= len(self.first) else self.first
+        for signature, kind in _SIGNATURES.items():
+            if start.startswith(signature):
+                return LoadError(f"this is not a pickle: it looks like {kind}")
+        if fault is None:
+            return LoadError(f"this is not a pickle, or it is truncated after {self.at:,} bytes")
+        return LoadError(f"this is not a pickle, or it is damaged at byte {self.at:,}: {fault}")
+
+    def _cannot_know(self, what: str) -> None:
+        self.found.unknown.setdefault(what, self.at)
+
+    def _import(self, module: str, qualname: str) -> Name:
+        old = self.fix_imports and self.found.protocol < 3
+        return self._mention(modern_name(module, qualname) if old else Name(module, qualname))
+
+    def _mention(self, name: Name) -> Name:
+        self.found.names[name] = self.found.names.get(name, 0) + 1
+        return name
+
+    def _call(self, function: Any, arguments: Any) -> Name | None:
+        if type(function) is not Name:
+            return None
+        leading = arguments if type(arguments) is tuple else (None,)
+        self.found.calls.setdefault(function, set())
+        if function.qualname in _WATCHED:
+            self.found.calls[function].add(leading)
+            count = IMPORTERS.get(str(function), 0)
+            if count and len(leading) >= count and all(type(a) is str for a in leading[:count]):
+                return self._mention(Name(*leading[:count]))
+            if count:
+                self._cannot_know(f"{function} imports a name that is computed during the load")
+        return None
+
+    # Each action gets the opcode's argument and what it took from the stack.
+
+    def on_proto(self, argument: bytes, taken: list[Any]) -> None:
+        if argument[0] > pickle.HIGHEST_PROTOCOL:
+            raise ValueError(f"unsupported pickle protocol: {argument[0]}")
+        self.found.protocol = argument[0]
+
+    def on_frame(self, argument: bytes, taken: list[Any]) -> None:
+        if self.at <= self.frame_end:
+            raise ValueError("a frame starts inside another")
+        self.frame_end = self.at + int.from_bytes(argument, "little")
+
+    def on_mark(self, argument: None, taken: list[Any]) -> None:
+        self.marked.append(self.stack)
+        self.stack = []
+
+    def on_pop(self, argument: None, taken: list[Any]) -> None:
+        if self.stack:
+            self.stack.pop()
+        else:
+            self.stack = self.marked.pop()
+
+    def on_dup(self, argument: None, taken: list[Any]) -> Any:
+        return self.stack[-1]
+
+    def on_memoize(self, argument: None, taken: list[Any]) -> None:
+        self.memo[len(self.memo)] = self.stack[-1]
+
+    def on_binary_put(self, argument: bytes, taken: list[Any]) -> None:
+        self.memo[int.from_bytes(argument, "little")] = self.stack[-1]
+
+    def on_put(self, argument: bytes, taken: list[Any]) -> None:
+        self.memo[_index(argument)] = self.stack[-1]
+
+    def on_binary_get(self, argument: bytes, taken: list[Any]) -> Any:
+        return self._recall(int.from_bytes(argument, "little"))
+
+    def on_get(self, argument: bytes, taken: list[Any]) -> Any:
+        return self._recall(_index(argument))
+
+    def _recall(self, index: int) -> Any:
+        if index not in self.memo:
+            raise ValueError(f"memo entry {index} was never stored")
+        return self.memo[index]
+
+    def on_text(self, argument: bytes | None, taken: list[Any]) -> str | None:
+        return None if argument is None else argument.decode("utf-8", "surrogatepass")
+
+    def on_escaped_text(self, argument: bytes, taken: list[Any]) -> str | None:
+        text = argument[:-1].decode("raw-unicode-escape")
+        return text if len(text) <= _LONGEST_NAME else None
+
+    def on_old_text(self, argument: bytes | None, taken: list[Any]) -> str | None:
+        """Beyond ASCII, what a string from Python 2 says depends on the loader's `encoding`."""
+        return argument.decode() if argument is not None and argument.isascii() else None
+
+    def on_quoted_text(self, argument: bytes, taken: list[Any]) -> str | None:
+        if len(argument) < 3 or argument[0] != argument[-2] or argument[0] not in b"'\"":
+            raise ValueError("a string has no quotes")
+        plain = b"\\" not in argument and len(argument) <= _LONGEST_NAME
+        return self.on_old_text(argument[1:-2] if plain else None, taken)
+
+    def on_number(self, argument: bytes, taken: list[Any]) -> None:
+        if len(argument) <= _LONGEST_NAME and not argument.lower().startswith((b"0x", b"-0x")):
+            pickletools.read_floatnl(io.BytesIO(argument.replace(b"L\n", b"\n")))
+
+    def on_tuple(self, argument: None, taken: list[Any]) -> tuple[Any, ...]:
+        """Only the first two items matter. They are kept flat, so that hashing them is quick."""
+        self._pass_on(taken)
+        return tuple(item if type(item) in (str, Name) else None for item in taken[:2])
+
+    def on_global(self, argument: bytes, taken: list[Any]) -> Name:
+        module, qualname, _ = argument.decode().split("\n")
+        return self._import(module, qualname)
+
+    def on_stack_global(self, argument: None, taken: list[Any]) -> Name | None:
+        if type(taken[0]) is str and type(taken[1]) is str:
+            return self._import(*taken)
+        self._cannot_know("a name is computed during the load")
+        return None
+
+    def on_extension(self, argument: bytes, taken: list[Any]) -> None:
+        code = int.from_bytes(argument, "little")
+        self._cannot_know(f"extension code {code} stands for whatever the loader has registered")
+
+    def on_persistent_id(self, argument: bytes | None, taken: list[Any]) -> None:
+        self._pass_on(taken)
+        self._cannot_know("a persistent id stands for whatever the loader's persistent_load gives")
+
+    def on_reduce(self, argument: None, taken: list[Any]) -> Name | None:
+        return self._call(taken[0], taken[1])
+
+    def on_obj(self, argument: None, taken: list[Any]) -> Name | None:
+        return self._call(taken[0], self.on_tuple(None, taken[1:]))
+
+    def on_inst(self, argument: bytes, taken: list[Any]) -> Name | None:
+        return self._call(self.on_global(argument, taken), self.on_tuple(None, taken))
+
+    def on_change(self, argument: None, taken: list[Any]) -> Any:
+        """The object stays on the stack, and takes the rest."""
+        self._pass_on(taken[1:])
+        return taken[0]
+
+
+def _index(line: bytes) -> int:
+    index = int(line)
+    if not 0 <= index < 1 << 63:
+        raise ValueError("a memo index is out of range")
+    return index
+
+
+_TWO_LINES = (_Machine.on_global, _Machine.on_inst)
+# Calls to these have their arguments recorded.
+_WATCHED = frozenset(
+    {name.rpartition(".")[2] for name in IMPORTERS}
+    | {"code", "getattr", "interpreter_type", "_builtin_type", "_load_type"}
+)
+_ACTIONS: dict[str, Any] = {
+    opcode: action
+    for action, opcodes in {
+        _Machine.on_proto: "PROTO",
+        _Machine.on_frame: "FRAME",
+        _Machine.on_mark: "MARK",
+        _Machine.on_pop: "POP",
+        _Machine.on_dup: "DUP",
+        _Machine.on_memoize: "MEMOIZE",
+        _Machine.on_binary_put: "BINPUT LONG_BINPUT",
+        _Machine.on_put: "PUT",
+        _Machine.on_binary_get: "BINGET LONG_BINGET",
+        _Machine.on_get: "GET",
+        _Machine.on_text: "SHORT_BINUNICODE BINUNICODE BINUNICODE8",
+        _Machine.on_escaped_text: "UNICODE",
+        _Machine.on_old_text: "SHORT_BINSTRING BINSTRING",
+        _Machine.on_quoted_text: "STRING",
+        _Machine.on_number: "INT LONG FLOAT",
+        _Machine.on_tuple: "EMPTY_TUPLE TUPLE1 TUPLE2 TUPLE3 TUPLE",
+        _Machine.on_global: "GLOBAL",
+        _Machine.on_stack_global: "STACK_GLOBAL",
+        _Machine.on_extension: "EXT1 EXT2 EXT4",
+        _Machine.on_persistent_id: "PERSID BINPERSID",
+        _Machine.on_reduce: "REDUCE",
+        _Machine.on_obj: "OBJ",
+        _Machine.on_inst: "INST",
+        _Machine.on_change: "BUILD APPEND APPENDS SETITEM SETITEMS ADDITEMS READONLY_BUFFER",
+    }.items()
+    for opcode in opcodes.split()
+}
+# These actions work on the stack themselves. Each has the number of results to push.
+_PUSHES_WITHOUT_POPS = {"MARK": 0, "POP": 0, "MEMOIZE": 0, "DUP": 1}
+
+
+def _layout(opcode: pickletools.OpcodeInfo) -> _Layout:
+    before = opcode.stack_before
+    takes_mark = pickletools.markobject in before
+    pops = before.index(pickletools.markobject) if takes_mark else len(before)
+    pushes = len(opcode.stack_after)
+    if opcode.name in _PUSHES_WITHOUT_POPS:
+        pops, pushes = 0, _PUSHES_WITHOUT_POPS[opcode.name]
+    width = opcode.arg.n if opcode.arg else 0
+    return _Layout(opcode, width, takes_mark, pops, pushes, _ACTIONS.get(opcode.name))
+
+
+_LAYOUTS = {opcode.code.encode("latin-1"): _layout(opcode) for opcode in pickletools.opcodes}
