@@ -6,7 +6,7 @@ from collections import OrderedDict, defaultdict
 from types import MemberDescriptorType
 from typing import Any
 
-__all__ = ["blank", "derived", "fill", "fill_container"]
+__all__ = ["blank", "derived", "fill", "fill_container", "fill_raw"]
 
 
 def native_base(cls: type) -> Any:
@@ -46,7 +46,12 @@ def fill(obj: Any, state: Any) -> None:
     if hook is not None:
         if state is not None:
             hook(obj, state)
-        return
+    else:
+        fill_raw(obj, state)
+
+
+def fill_raw(obj: Any, state: Any) -> None:
+    """Set attributes, or a pair of attributes and slots, past any `__setstate__`."""
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     if attributes is obj:  # a dict that is its own __dict__
         object.__setattr__(obj, "__dict__", obj)

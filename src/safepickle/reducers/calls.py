@@ -21,6 +21,11 @@ class Call:
         return self.function, self.arguments
 
 
+def after(steps: list[Call], value: Any) -> Call:
+    """`value`, loaded once the steps have run."""
+    return Call(list.pop, [*steps, value])
+
+
 def filled(
     make: Callable[..., Any], arguments: tuple[Any, ...], fill: Callable[..., Any], state: Any
 ) -> Reduction:

@@ -14,7 +14,7 @@ from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, tracking
 from safepickle.rebuild.definition import definition, is_behaviour, is_constant, is_dunder, stamp
 from safepickle.reducers import origins, places
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.functions import lazy_annotations
 from safepickle.reducers.instances import attributes_of
 
@@ -46,14 +46,18 @@ def reduce_class(cls: type, session: Session) -> Reduction:
         return elsewhere
     if isinstance(cls, enum.EnumMeta):
         return _reduce_enum(cls, session)
-    attributes, fill = _attributes(cls, session), rebuild.fill_class
+    attributes = _attributes(cls, session)
     body = _body(cls, attributes)
     arguments = type(cls), cls.__name__, cls.__bases__, body, *_identity(cls, session)
     if session.portable:
-        from safepickle.reducers.generated import reduce_portable_class
+        from safepickle.reducers.generated import take_recipe
 
-        return reduce_portable_class(cls, arguments, attributes, session)
-    return filled(rebuild.bare_class, arguments, fill, class_state(cls, attributes, session))
+        if found := take_recipe(cls, attributes):
+            fill, recipe = found
+            state = _class_state(cls, attributes, session), recipe
+            return filled(rebuild.bare_class, arguments, fill, state)
+    state = _class_state(cls, attributes, session)
+    return filled(rebuild.bare_class, arguments, rebuild.fill_class, state)
 
 
 def _reduce_native_class(cls: type, session: Session) -> Reduction:
@@ -122,7 +126,7 @@ def _body(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
-def class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any:
+def _class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any:
     stamps = {
         name: digest
         for name, value in attributes.items()
@@ -141,11 +145,6 @@ def class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any:
     methods = {name: value for name, value in attributes.items() if type(value) is FunctionType}
     early = [Call(rebuild.attach, cls, {name: attributes[name]}) for name in hooks]
     return after([*early, Call(rebuild.attach, cls, methods)], state)
-
-
-def after(steps: list[Call], value: Any) -> Call:
-    """`value`, loaded once the steps have run."""
-    return Call(list.pop, [*steps, value])
 
 
 def _reduce_enum(cls: Any, session: Session) -> Reduction:
@@ -172,7 +171,7 @@ def _reduce_enum(cls: Any, session: Session) -> Reduction:
         for value, member in cls._value2member_map_.items()
         if members.get(member._name_) is member and value != member._value_
     ]
-    state = class_state(cls, attributes, session), own, aliases
+    state = _class_state(cls, attributes, session), own, aliases
     return filled(enums.bare_enum, (*arguments, cls._member_type_, made), enums.fill_enum, state)
 
 

@@ -6,7 +6,6 @@ import builtins
 import functools
 import importlib
 import importlib.util
-import operator
 import sys
 from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -18,7 +17,7 @@ from safepickle.rebuild import names
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
 from safepickle.rebuild.definition import ATOMS
 from safepickle.rebuild.instances import derived
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, after, filled
 
 if TYPE_CHECKING:
     from safepickle.reducers.session import Session
@@ -56,7 +55,7 @@ def reduce_function(func: FunctionType, session: Session) -> Reduction:
     if facts.imports and (modules := _modules_imported(func, facts, session)):
         table = Call(rebuild.importer, namespace)
         # The importer must be in place before the function is made, and its modules after.
-        namespace = Call(operator.getitem, (table, namespace), 1)
+        namespace = after([table], namespace)
         needs.append(Call(dict.update, table, modules))
     attributes = _attributes(func, code, facts, session.portable)
     state = variables, attributes, tuple(needs)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from safepickle.errors import UnpicklableError
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.places import reduce_stateless
@@ -56,6 +57,17 @@ def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any
 def from_state(obj: Any, state: Any) -> Reduction:
     """Rebuild an instance from a state alone, without its constructor."""
     return filled(rebuild.blank, (type(obj),), rebuild.fill, state)
+
+
+def expect(obj: Any, *attributes: str) -> None:
+    """Fail loudly if a library no longer has the private attributes that its reducer relies on."""
+    if missing := [name for name in attributes if not hasattr(obj, name)]:
+        package = type(obj).__module__.partition(".")[0]
+        version = getattr(sys.modules.get(package), "__version__", "")
+        raise UnpicklableError(
+            f"this version of {package} {version} has no {', '.join(missing)} there; "
+            "create it inside the task, or register a reducer for it"
+        )
 
 
 def plan_for_plain(cls: Any) -> Callable[[Any, Session], Reduction] | None:

@@ -1,0 +1,177 @@
+"""Files, layer by layer: text on a buffer on a raw file. Only the raw file meets the disk."""
+
+from __future__ import annotations
+
+import codecs
+import gc
+import io
+import os
+import stat
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import files as rebuild
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.instances import from_state, with_changes
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+LARGEST_CONTENT = 64 * 2**20
+_BLOCK = 2**20
+_STREAM = "a pipe, socket or terminal cannot move; open it inside the task"
+
+
+def reduce_stream(file: Any, session: Session) -> Reduction:
+    """Standard output and error are the loader's own, whatever has been put in their place."""
+    if type(file) in (io.StringIO, io.BytesIO):
+        return NotImplemented
+    for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
+        stream = getattr(sys, name)
+        if file is stream or file is getattr(stream, "buffer", None):
+            return rebuild.standard_stream, (name, file is not stream)
+    if file is sys.stdin or file is sys.__stdin__:
+        raise UnpicklableError("standard input cannot move; read it first, and send the text")
+    return NotImplemented
+
+
+def _file_reducer(reduce_open: Callable[[Any], Reduction]) -> Callable[[Any, Session], Reduction]:
+    def reduce(file: Any, session: Session) -> Reduction:
+        standard = reduce_stream(file, session)
+        if standard is not NotImplemented:
+            return standard
+        if file.closed:
+            return _reduce_closed(file)
+        if not file.seekable() or file.isatty():
+            raise UnpicklableError(_STREAM)
+        return reduce_open(file)
+
+    return reduce
+
+
+def _reduce_closed(file: Any) -> Reduction:
+    name = getattr(file, "name", None)
+    if isinstance(name, (str, bytes, os.PathLike)):
+        name = os.path.abspath(name)
+    layer = "text" if hasattr(file, "encoding") else "buffered" if hasattr(file, "raw") else "raw"
+    mode = str(getattr(file, "mode", "r"))
+    return rebuild.closed, (name, mode, layer, getattr(file, "encoding", None))
+
+
+@_file_reducer
+def reduce_text(file: Any) -> Reduction:
+    position: int | None = _text_position(file)
+    if file.writable() and position == file.buffer.tell():
+        position = None  # the raw file knows whether this is the end
+    settings = {
+        name: getattr(file, name)
+        for name in ("encoding", "errors", "line_buffering", "write_through")
+    }
+    settings["newline"] = _newline(file)
+    return rebuild.text, (type(file), file.buffer, settings, position), vars(file) or None
+
+
+def _newline(file: Any) -> str | None:
+    """The `newline` argument has no attribute. The collector lists it just before `errors`."""
+    parts = gc.get_referents(file)
+    before = parts[[part is file.errors for part in parts].index(True) - 1]
+    return before if type(before) is str and before in ("", "\n", "\r", "\r\n") else None
+
+
+def _text_position(file: Any) -> int:
+    try:
+        return file.tell()  # type: ignore[no-any-return]
+    except OSError:  # `next(file)` switches tell() off
+        _check_decodes(file)
+    # Count what is left, then read up to the same place, in the way that leaves tell() on.
+    left = _count_characters(file)
+    file.seek(0)
+    remaining = _count_characters(file) - left
+    file.seek(0)
+    while remaining:
+        remaining -= len(file.read(min(remaining, _BLOCK)))
+    return file.tell()  # type: ignore[no-any-return]
+
+
+def _count_characters(file: Any) -> int:
+    return sum(map(len, iter(lambda: file.read(_BLOCK), "")))
+
+
+def _check_decodes(file: Any) -> None:
+    """A decoding error halfway through counting would leave the file at another place."""
+    buffer, position = file.buffer, file.buffer.tell()
+    buffer.seek(0)
+    try:
+        blocks = iter(lambda: buffer.read(_BLOCK), b"")
+        for _ in codecs.iterdecode(blocks, file.encoding, file.errors):
+            pass
+    except UnicodeError as error:
+        raise UnpicklableError(
+            f"its position is hidden by a for loop or next(), and {error}; use readline()"
+        ) from error
+    finally:
+        buffer.seek(position)
+
+
+@_file_reducer
+def reduce_buffered(file: Any) -> Reduction:
+    if file.writable():
+        file.flush()  # which also moves the raw file to the same position
+    position = None if file.writable() else file.tell()
+    return rebuild.buffered, (type(file), file.raw, position), vars(file) or None
+
+
+@_file_reducer
+def reduce_raw(file: Any) -> Reduction:
+    status, position = os.fstat(file.fileno()), file.tell()
+    if not stat.S_ISREG(status.st_mode):
+        if os.path.samestat(status, os.stat(os.devnull)):
+            return rebuild.writer, (os.devnull, file.mode, 0)
+        raise UnpicklableError("a device cannot move; open it inside the task")
+    path = _path_of(file, status)
+    if path and file.writable():
+        at_end = position == status.st_size or getattr(file, "follows_end", False)
+        return rebuild.writer, (path, file.mode, None if at_end else position)
+    if path and status.st_size > LARGEST_CONTENT:
+        return rebuild.large_reader, (path, status.st_size, status.st_mtime_ns, position)
+    if not file.readable():
+        raise UnpicklableError("it has no path and cannot be read; open it with '+', or by name")
+    file.seek(0)
+    try:
+        return rebuild.content, (file.readall(), path or file.name, file.mode, position)
+    finally:
+        file.seek(position)
+
+
+def _path_of(file: Any, status: os.stat_result) -> str | None:
+    """Where the file is now: the process may have changed folder, or the file been renamed."""
+    named = [] if isinstance(file.name, int) else [os.path.abspath(os.fsdecode(file.name))]
+    for path in (*named, os.path.realpath(f"/proc/self/fd/{file.fileno()}")):
+        if os.path.exists(path) and os.path.samestat(os.stat(path), status):
+            return path
+    return None
+
+
+@_file_reducer
+def reduce_content(file: rebuild.Content) -> Reduction:
+    return rebuild.content, (file.getvalue(), file.name, file.mode, file.tell())
+
+
+def reduce_compressed(file: Any, session: Session) -> Reduction:
+    if file.closed:
+        return rebuild.closed, (vars(file).get("name"), "rb", "buffered", None)
+    if file.writable():
+        raise UnpicklableError("a compressor's state cannot be read; close it, and send its path")
+    source = file.fileobj if hasattr(file, "myfileobj") else file._fp
+    return rebuild.compressed, (type(file), source, file.tell())
+
+
+def reduce_temporary(wrapper: Any, session: Session) -> Reduction:
+    """The original alone deletes the file."""
+    closer = wrapper._closer
+    keeper = object.__new__(type(closer))
+    vars(keeper).update(vars(closer), delete=False)
+    cached = tuple(name for name, value in vars(wrapper).items() if callable(value))
+    return from_state(wrapper, with_changes(wrapper, cached, _closer=keeper, delete=False))

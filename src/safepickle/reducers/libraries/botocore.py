@@ -1,0 +1,20 @@
+"""botocore, and so boto3. A client goes by value, with its credentials and event handlers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.instances import expect, from_state, with_changes
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_loader(loader: Any, session: Session) -> Reduction:
+    """Its cache holds megabytes of files that the loader's botocore has too, in its own folder."""
+    expect(loader, "_cache", "_search_paths", "BUILTIN_DATA_PATH", "CUSTOMER_DATA_PATH")
+    cls = type(loader)
+    own = {getattr(cls, name): name for name in ("BUILTIN_DATA_PATH", "CUSTOMER_DATA_PATH")}
+    paths = [Call(getattr, cls, own[p]) if p in own else p for p in loader._search_paths]
+    return from_state(loader, with_changes(loader, _cache={}, _search_paths=paths))

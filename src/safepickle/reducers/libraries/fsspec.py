@@ -1,0 +1,23 @@
+"""fsspec's local files."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import instances
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.instances import expect
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_local_file(file: Any, session: Session) -> Reduction:
+    """fsspec reopens a reader by its path, but loses the handle of a writer or a closed file."""
+    expect(file, "f", "autocommit")
+    if not file.closed and not file.f.writable():
+        return NotImplemented
+    if not file.closed and not file.autocommit:
+        raise UnpicklableError("its transaction is open; commit it, and send its path")
+    return filled(instances.blank, (type(file),), instances.fill_raw, vars(file))

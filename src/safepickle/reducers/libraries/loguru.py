@@ -1,0 +1,20 @@
+"""loguru."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import loguru
+
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.places import Place, by_place
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_core(core: Any, session: Session) -> Reduction:
+    """Every bound logger shares one core. As with logging, the loader's configuration wins."""
+    if core is loguru.logger._core:
+        return by_place(core, Place("loguru", "logger._core"))
+    return NotImplemented

@@ -1,0 +1,96 @@
+"""numpy: scalars with their exact type and bits, arrays with their flags and attributes."""
+
+from __future__ import annotations
+
+import gc
+import pickle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from safepickle.rebuild import arrays as rebuild
+from safepickle.rebuild import instances
+from safepickle.reducers import places
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.instances import attributes_of, with_changes
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+_HEAP_TYPE = 1 << 9
+
+
+def reduce_float(value: Any, session: Session) -> Reduction:
+    # A Python float holds every other value exactly, and is quicker than bytes both ways.
+    return (type(value), (float(value),)) if value == value else reduce_scalar(value, session)
+
+
+def reduce_integer(value: Any, session: Session) -> Reduction:
+    return type(value), (int(value),)
+
+
+def reduce_scalar(value: Any, session: Session) -> Reduction:
+    cls = type(value)
+    make: Any
+    if isinstance(value, (np.str_, np.bytes_)):
+        plain = str.__getitem__ if isinstance(value, str) else bytes.__getitem__
+        make, arguments = rebuild.text, (cls, plain(value, slice(None)))  # type: ignore[operator]
+    elif cls is value.dtype.type and value.dtype.kind in "biu":
+        return cls, (value.item(),)
+    elif value.dtype.hasobject:
+        holder = np.empty((), value.dtype)
+        holder[()] = value
+        make, arguments = rebuild.record, (holder,)  # type: ignore[assignment]
+    elif value.dtype.isbuiltin == 2:  # another package's dtype, such as bfloat16
+        return NotImplemented
+    else:
+        make, arguments = rebuild.scalar, (cls, value.dtype, np.asarray(value).tobytes())  # type: ignore[assignment]
+    state = attributes_of(value) if cls.__flags__ & _HEAP_TYPE and cls is not np.record else None
+    return filled(make, arguments, instances.fill, state)
+
+
+def reduce_dtype(dtype: Any, session: Session) -> Reduction:
+    """numpy writes `longlong` as "i8", which loads as another type."""
+    return NotImplemented if dtype.metadata else (np.dtype, (dtype.byteorder + dtype.char,))
+
+
+def reduce_array(array: Any, session: Session) -> Reduction:
+    cls, dtype, flags = type(array), np.ndarray.dtype.__get__(array), array.flags
+    if cls is np.ndarray and flags.writeable and (dtype.isnative or dtype.hasobject):
+        return NotImplemented
+    attributes = None if cls is np.ndarray else with_changes(array)
+    plain = np.ndarray.view(array, np.ndarray)
+    if dtype.hasobject or not dtype.itemsize or dtype.isbuiltin == 2:
+        state = np.ndarray.__reduce__(plain)[2], flags.writeable, attributes
+        return filled(rebuild.blank_array, (cls,), rebuild.fill_array, state)
+    if cls is np.ndarray and session.protocol >= 5 and dtype.isnative and flags.forc:
+        if dtype.kind in "biufc":
+            return NotImplemented  # as a buffer, it keeps its flag
+    order = "F" if flags.fnc else "C"
+    raw = plain.ravel(order).view(np.uint8)
+    data = pickle.PickleBuffer(raw) if session.protocol >= 5 else bytearray(raw.data)
+    arguments = cls, plain.shape, dtype, order, data
+    return filled(rebuild.array, arguments, rebuild.fill_array, (None, flags.writeable, attributes))
+
+
+def reduce_memmap(array: Any, session: Session) -> Reduction:
+    """Its values travel, tied to no file."""
+    reduction = reduce_array(array, session)
+    attributes = with_changes(array, _mmap=None, filename=None, offset=None, mode=None)
+    return *reduction[:2], (*reduction[2][:2], attributes), *reduction[3:]
+
+
+def reduce_ufunc(ufunc: Any, session: Session) -> Reduction:
+    """One from `frompyfunc` has no name to be found by, and only the collector sees its function."""
+    parts = gc.get_referents(ufunc)
+    if not ufunc.__name__.endswith(" (vectorized)") or not parts:
+        return NotImplemented
+    identity = () if ufunc.identity is None else (ufunc.identity,)
+    return rebuild.ufunc, (parts[0], ufunc.nin, ufunc.nout, *identity)
+
+
+def reduce_random_state(state: Any, session: Session) -> Reduction:
+    """`np.random.normal` and its siblings are methods of one state, which `np.random.seed` sets."""
+    if state is np.random.mtrand._rand:
+        return places.by_place(state, places.Place("numpy.random.mtrand", "_rand"))
+    return NotImplemented

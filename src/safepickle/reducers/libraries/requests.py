@@ -1,0 +1,21 @@
+"""requests."""
+
+from __future__ import annotations
+
+import copyreg
+from typing import TYPE_CHECKING, Any
+
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.instances import expect
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+_REMADE_AT_LOAD = ("poolmanager", "proxy_manager", "config")
+
+
+def reduce_configured(obj: Any, session: Session) -> Reduction:
+    """A session or adapter. Its own state is a fixed list of names, which omits any added one."""
+    expect(obj, "__attrs__", "__setstate__")
+    state = {name: value for name, value in vars(obj).items() if name not in _REMADE_AT_LOAD}
+    return copyreg.__newobj__, (type(obj),), state  # type: ignore[attr-defined]

@@ -1,0 +1,98 @@
+"""SQLAlchemy. An engine is made again from its settings, and connects when it is first used."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import libraries as rebuild
+from safepickle.rebuild.bytecode import closure_variables
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.instances import expect
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+_FACTORY = "sqlalchemy.engine.create"
+_POOL_OPTIONS = {
+    "_recycle": "pool_recycle",
+    "_pre_ping": "pool_pre_ping",
+    "_orig_logging_name": "pool_logging_name",
+    "_max_overflow": "max_overflow",
+    "_timeout": "pool_timeout",
+    "size": "pool_size",
+}
+
+
+def reduce_engine(engine: Any, session: Session) -> Reduction:
+    if "_proxied" in vars(engine):  # from execution_options()
+        return rebuild.engine_with_options, (engine._proxied, dict(engine.get_execution_options()))
+    pool = engine.pool
+    expect(pool, "_creator", "_recycle", "_pre_ping", "_reset_on_return")
+    in_memory = (
+        engine.url.database in (None, "", ":memory:") or "memory" in engine.url.query.values()
+    )
+    if (
+        engine.name == "sqlite"
+        and in_memory
+        and (vars(pool).get("_all_conns") or "connection" in vars(pool))
+    ):
+        raise UnpicklableError("its database is in this process's memory; keep it in a file")
+    options = {
+        "echo": engine.echo,
+        "logging_name": engine.logging_name,
+        "hide_parameters": engine.hide_parameters,
+        "execution_options": dict(engine.get_execution_options()),
+        **_pool_options(pool),
+        **_dialect_options(engine.dialect),
+    }
+    listeners = [_listeners(target) for target in (engine, pool, engine.dialect)]
+    return filled(rebuild.engine, (engine.url, options), rebuild.fill_engine, listeners)
+
+
+def _pool_options(pool: Any) -> dict[str, Any]:
+    options = {
+        option: vars(pool)[name] for name, option in _POOL_OPTIONS.items() if name in vars(pool)
+    }
+    options["pool_reset_on_return"] = {"reset_commit": "commit", "reset_none": None}.get(
+        pool._reset_on_return.name, "rollback"
+    )
+    if isinstance(pool, sqlalchemy.QueuePool):
+        options.update(pool_size=pool.size(), pool_use_lifo=pool._pool.use_lifo)
+    if getattr(pool._creator, "__module__", None) == _FACTORY:
+        options["connect_args"] = dict(closure_variables(pool._creator)["cparams"])
+    else:
+        options["creator"] = pool._creator
+    return {"poolclass": type(pool), **options}
+
+
+def _dialect_options(dialect: Any) -> dict[str, Any]:
+    """The constructor's arguments, as far as they left the dialect unlike a default one."""
+    ours, default = vars(dialect), vars(type(dialect)(dbapi=dialect.dbapi))
+    options = {"isolation_level": dialect._on_connect_isolation_level}
+    for option in sqlalchemy.util.get_cls_kwargs(type(dialect)) - {"compiler_linting"}:
+        for name in (option, f"_{option}"):
+            if name in ours and ours[name] != default.get(name):
+                options[option] = ours[name]
+    return options
+
+
+def _listeners(target: Any) -> dict[str, list[Any]]:
+    """The event listeners that the user added. create_engine adds its own again."""
+    events = target.dispatch._event_descriptors
+    added = {event.name: [f for f in event.listeners if not _is_built_in(f)] for event in events}
+    return {name: functions for name, functions in added.items() if functions}
+
+
+def _is_built_in(listener: Any) -> bool:
+    if getattr(listener, "__module__", None) == "sqlalchemy.util.langhelpers":  # runs it once
+        listener = closure_variables(listener).get("strong_fn")
+    return getattr(listener, "__module__", None) in (_FACTORY, "sqlalchemy.engine.default")
+
+
+def reduce_session(orm_session: Any, session: Session) -> Reduction:
+    raise UnpicklableError(
+        "a session's work cannot move; send the engine, and open one in the task"
+    )

@@ -1,0 +1,19 @@
+"""Hugging Face tokenizers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.rebuild.libraries import fill_then_set
+from safepickle.reducers.calls import Reduction, filled
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_tokenizer(tokenizer: Any, session: Session) -> Reduction:
+    """Its JSON form omits this switch."""
+    if not tokenizer.encode_special_tokens:
+        return NotImplemented
+    make, arguments, state = tokenizer.__reduce_ex__(max(session.protocol, 2))[:3]
+    return filled(make, arguments, fill_then_set, (state, {"encode_special_tokens": True}))

@@ -1,0 +1,34 @@
+"""PyTorch."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from safepickle.rebuild.libraries import fill_then_set
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.instances import expect
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_storage(storage: Any, session: Session) -> Reduction:
+    """Each tensor wraps its memory anew, so pickle would give every view a copy of its own."""
+    expect(storage, "_untyped_storage")
+    first = session.shared(("storage", storage._untyped_storage._cdata), storage, lambda: storage)
+    if first is storage:
+        return NotImplemented
+    memory = Call(getattr, first, "_untyped_storage")
+    wrap = functools.partial(
+        type(storage), wrap_storage=memory, dtype=storage.dtype, _internal=True
+    )
+    return wrap, ()
+
+
+def reduce_tensor(tensor: Any, session: Session) -> Reduction:
+    """torch's own pickle drops the gradient, which an optimizer's next step needs."""
+    if not tensor.is_leaf or tensor.grad is None:
+        return NotImplemented
+    make, arguments = tensor.__reduce_ex__(session.protocol)
+    return filled(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))

@@ -1,0 +1,34 @@
+"""urllib3's connection pools, which boto3's clients hold too."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.instances import expect, from_state, with_changes
+from safepickle.reducers.tls import client_context
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_manager(manager: Any, session: Session) -> Reduction:
+    expect(manager, "pools", "connection_pool_kw")
+    pools = type(manager.pools)(manager.pools._maxsize, manager.pools.dispose_func)
+    options = _with_context(manager.connection_pool_kw, session)
+    return from_state(manager, with_changes(manager, pools=pools, connection_pool_kw=options))
+
+
+def reduce_pool(pool: Any, session: Session) -> Reduction:
+    expect(pool, "pool", "conn_kw", "QueueCls")
+    slots = pool.pool and pool.QueueCls(pool.pool.maxsize)  # None once closed
+    for _ in range(slots.maxsize if slots else 0):
+        slots.put(None)  # room for a connection that is not made yet
+    options = _with_context(pool.conn_kw, session)
+    return from_state(pool, with_changes(pool, pool=slots, conn_kw=options))
+
+
+def _with_context(options: dict[str, Any], session: Session) -> dict[str, Any]:
+    if "ssl_context" not in options:
+        return options
+    return {**options, "ssl_context": client_context(options["ssl_context"], session)}

@@ -1,0 +1,81 @@
+"""Small types of the standard library."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import os
+import re
+import struct
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import instances
+from safepickle.rebuild import standard as rebuild
+from safepickle.reducers import places
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.instances import attributes_of, from_state
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_struct(packer: struct.Struct, session: Session) -> Reduction:
+    if type(packer) is struct.Struct:
+        return struct.Struct, (packer.format,)
+    arguments = type(packer), struct.Struct, (packer.format,)
+    return filled(instances.derived, arguments, instances.fill, attributes_of(packer))
+
+
+def reduce_match(match: re.Match[Any], session: Session) -> Reduction:
+    """A match cannot be built, only found again. The matches of one scan share that work."""
+    pattern, subject = match.re, (match.string, match.pos, match.endpos)
+    for find in (re.Pattern.match, re.Pattern.fullmatch):
+        again = find(pattern, *subject)
+        if again and again.regs == match.regs:
+            return find, (pattern, *subject)
+    scan, indexes = session.shared(
+        ("matches", pattern, id(match.string), *subject[1:]),
+        match,
+        lambda: (
+            Call(rebuild.matches, pattern, *subject),
+            {found.regs: index for index, found in enumerate(pattern.finditer(*subject))},
+        ),
+    )
+    if match.regs not in indexes:
+        raise UnpicklableError("its text has changed since it matched; send its groups")
+    return operator.getitem, (scan, indexes[match.regs])
+
+
+def reduce_random(generator: Any, session: Session) -> Reduction:
+    """`random.random` and its siblings are methods of one generator, which `random.seed` sets."""
+    import random
+
+    if generator is random._inst:  # type: ignore[attr-defined,unused-ignore]
+        return places.by_place(generator, places.Place("random", "_inst"))
+    cls = type(generator)
+    if isinstance(generator, random.SystemRandom):
+        return from_state(generator, vars(generator))
+    if cls is random.Random or cls.__reduce__ is not random.Random.__reduce__:
+        return NotImplemented
+    return filled(
+        instances.blank, (cls,), rebuild.fill_random, (generator.getstate(), vars(generator))
+    )
+
+
+def reduce_environment(environment: Any, session: Session) -> Reduction:
+    """A copy would carry every secret, and hide the loader's own variables."""
+    if environment is os.environ or environment is getattr(os, "environb", None):
+        return rebuild.environment, (environment is not os.environ,)
+    return NotImplemented
+
+
+def reduce_key(wrapper: Any, session: Session) -> Reduction:
+    """What `functools.cmp_to_key` returns: it holds the function, and perhaps an object."""
+    return rebuild.key_wrapper, tuple(
+        p for p in gc.get_referents(wrapper) if p is not type(wrapper)
+    )
+
+
+def reduce_super(proxy: Any, session: Session) -> Reduction:
+    return super, (proxy.__thisclass__, proxy.__self__)

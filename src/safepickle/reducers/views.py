@@ -1,0 +1,57 @@
+"""Views, which go on following what they show."""
+
+from __future__ import annotations
+
+import array
+import collections
+import gc
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import standard as rebuild
+from safepickle.reducers.calls import Reduction
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_mapping_proxy(proxy: MappingProxyType[Any, Any], session: Session) -> Reduction:
+    return MappingProxyType, tuple(gc.get_referents(proxy))
+
+
+def reduce_dict_view(view: Any, session: Session) -> Reduction:
+    (mapping,) = gc.get_referents(view)
+    kind, _, part = type(view).__name__.partition("_")
+    if part != "items" and not session.can_copy(mapping):  # the half that it does not show failed
+        pairs = ((key, None) for key in view) if part == "keys" else enumerate(view)
+        mapping = collections.OrderedDict(pairs) if kind == "odict" else dict(pairs)
+    return rebuild.dict_view, (mapping, part, kind == "odict")
+
+
+def reduce_memoryview(view: memoryview, session: Session) -> Reduction:
+    source: Any = view.obj
+    layout = view.format, view.shape, view.readonly
+    whole = memoryview(source) if source is not None else None
+    if whole is not None and type(source) in (bytearray, array.array) and view.c_contiguous:
+        start = _offset(view, whole)
+        if start is not None:  # writes to either must show in the other
+            return rebuild.memory_view, (source, (start, start + view.nbytes), *layout)
+    if len(view.format.lstrip("@")) == 1 and view.format not in "ewOgu":
+        data = view.tobytes()
+        copy = data if view.readonly else bytearray(data)
+        return rebuild.memory_view, (copy, (0, len(data)), *layout)
+    if whole is not None and (whole.shape, whole.strides) == (view.shape, view.strides):
+        return rebuild.memory_view, (source, None, *layout)
+    raise UnpicklableError(f"a slice of format {view.format!r} cannot be rebuilt; send its .obj")
+
+
+def _offset(view: memoryview, whole: memoryview) -> int | None:
+    if view.nbytes == whole.nbytes:
+        return 0
+    if view.readonly or not view.nbytes:
+        return None
+    import ctypes
+
+    inner, outer = (ctypes.addressof(ctypes.c_char.from_buffer(v)) for v in (view, whole))
+    return inner - outer
