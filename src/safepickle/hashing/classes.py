@@ -1,0 +1,92 @@
+"""Classes: the user's own by their bodies, a package's by name."""
+
+from __future__ import annotations
+
+import abc
+import enum
+import sys
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from safepickle.hashing.functions import annotations_of, script_name
+from safepickle.hashing.nodes import Form, Node, attributes, record
+from safepickle.rebuild.definition import is_dunder
+
+if TYPE_CHECKING:
+    from safepickle.hashing.graph import Graph
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_METHODS = (FunctionType, classmethod, staticmethod, property)
+# Positions, caches, and what Python or a library derives from the rest of the body.
+_INCIDENTAL = frozenset(
+    {"_abc_impl", "__firstlineno__", "__static_attributes__", "__slotnames__", "__module__"}
+    | {"__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"}
+    | {"__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"}
+    | {"__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__pydantic_complete__"}
+    | {"_member_map_", "_member_names_", "_value2member_map_", "_hashable_values_"}
+    | {"_unhashable_values_", "_unhashable_values_map_"}
+)
+_MEMBER_BOOKKEEPING = ("__objclass__", "_sort_order_", "_inverted_")
+
+
+def describe_class(cls: type, graph: Graph) -> Node:
+    is_native = cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE
+    if is_native or graph.session.by_name(cls) or _is_packaged_under_another_name(cls, graph):
+        return graph.named(str(cls.__module__), cls.__qualname__)
+    parts = {
+        ".__qualname__": cls.__qualname__,
+        ".__name__": cls.__name__,
+        ".__module__": script_name(cls.__module__),
+        ".__class__": type(cls),
+        ".__bases__": cls.__bases__,
+        **annotations_of(cls),
+        **attributes(_body(cls)),
+    }
+    if isinstance(cls, enum.EnumMeta):
+        parts.update(attributes(cls.__members__))
+    if isinstance(cls, abc.ABCMeta):
+        virtual = [ref() for ref in abc._get_dump(cls)[0]]  # type: ignore[attr-defined]
+        parts[".<registered>"] = Node("set", list(filter(None, virtual)), Form.SET)
+    return record("class", parts, has_identity=True)
+
+
+def _is_packaged_under_another_name(cls: type, graph: Graph) -> bool:
+    variables = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    return graph.session.is_packaged(variables) and any(v is cls for v in list(variables.values()))
+
+
+def _body(cls: type) -> dict[str, Any]:
+    """Methods may move. The order of anything else may be a table's order of columns."""
+    members = getattr(cls, "_member_map_", ()) if isinstance(cls, enum.EnumMeta) else ()
+    body = {
+        name: value
+        for name, value in list(vars(cls).items())
+        if name not in _INCIDENTAL and name not in members and not _is_derived(cls, name, value)
+    }
+    movable = {name for name, value in body.items() if type(value) in _METHODS or is_dunder(name)}
+    order = [*(name for name in body if name not in movable), *sorted(movable)]
+    return {name: _without_salt(body[name]) for name in order}
+
+
+def _is_derived(cls: type, name: str, value: Any) -> bool:
+    if type(value) in (GetSetDescriptorType, MemberDescriptorType):
+        return value.__objclass__ is cls  # type: ignore[no-any-return]
+    if name == "__doc__" and "__dataclass_fields__" in vars(cls):
+        # The one that dataclasses writes has the defaults' reprs, addresses and all.
+        return type(value) is not str or value.startswith(f"{cls.__name__}(")
+    return name == "__signature__" and "__pydantic_fields__" in vars(cls)
+
+
+def _without_salt(value: Any) -> Any:
+    """attrs writes methods from the fields, which count anyway, and salts its `__hash__`."""
+    if type(value) is FunctionType and value.__code__.co_filename.startswith("<attrs generated"):
+        return "written by attrs"
+    return value
+
+
+def describe_member(member: enum.Enum, graph: Graph) -> Node:
+    cls = type(member)
+    if graph.session.by_name(cls) and cls.__members__.get(member._name_) is member:
+        return graph.named(cls.__module__, f"{cls.__qualname__}.{member._name_}")
+    parts = {".__class__": cls, **attributes(vars(member), without=_MEMBER_BOOKKEEPING)}
+    return record("enum member", parts)

@@ -1,0 +1,211 @@
+"""Functions and modules: the user's own by what they do, a package's by name."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Collection, Iterator
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from safepickle.hashing import packages
+from safepickle.hashing.instructions import Binding, Chain, Reading, reading_of
+from safepickle.hashing.nodes import Node, attributes, record
+from safepickle.hashing.objects import describe_reduced
+from safepickle.rebuild.bytecode import closure_variables, facts_of
+from safepickle.rebuild.functions import absolute_name
+from safepickle.reducers.functions import lazy_annotations
+
+if TYPE_CHECKING:
+    from safepickle.hashing.graph import Graph
+
+Parts = Iterator[tuple[str, Any]]
+
+_DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_WHOLE: Collection[Chain] = ((),)
+# With these, code can reach a global, or a module, whose name it gets as data.
+_READ_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
+_IMPORT_BY_STRING = frozenset({"import_module", "__import__", "modules"})
+_MODULE_MACHINERY = frozenset(
+    f"__{name}__"
+    for name in (
+        *("annotate", "annotations", "builtins", "cached", "conditional_annotations", "file"),
+        *("loader", "name", "package", "path", "spec", "warningregistry"),
+    )
+)
+
+
+def describe_function(func: FunctionType, graph: Graph) -> Node:
+    if graph.session.by_name(func):
+        return graph.named(func.__module__, func.__qualname__)
+    code = func.__code__
+    if code is _DISPATCHER_CODE:
+        return describe_reduced(func, graph)
+    reading = reading_of(code)
+    parts = {
+        ".__qualname__": func.__qualname__,
+        ".__name__": func.__name__,
+        ".__module__": script_name(func.__module__),
+        ".__doc__": func.__doc__,
+        ".<code>": code,
+        **dict(_defaults(func)),
+        **dict(_closure(func, reading, graph)),
+        **attributes(vars(func), without=("__annotate__",)),
+        **annotations_of(func),
+    }
+    if graph.session.is_packaged(func.__globals__):
+        parts[".<globals>"] = graph.named(func.__globals__["__name__"])
+    else:
+        parts.update(_globals(func, reading, graph))
+        for binding in reading.bindings:
+            parts.update(_imported(binding, func, reading, graph))
+        parts.update(_imported_by_string(func, reading, graph))
+    return record("function", parts, has_identity=True)
+
+
+def script_name(module: Any) -> Any:
+    """A spawned child imports the script under another name."""
+    return "__main__" if module == "__mp_main__" else module
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):
+        # Those that cannot be evaluated yet count by their text.
+        found = lazy_annotations(owner, portable=True).get("__annotations__")
+    else:
+        found = (
+            vars(owner).get("__annotations__") if isinstance(owner, type) else owner.__annotations__
+        )
+    return {".__annotations__": record("annotations", attributes(found))} if found else {}
+
+
+def _defaults(func: FunctionType) -> Parts:
+    code, values = func.__code__, func.__defaults__ or ()
+    names = reversed(code.co_varnames[: code.co_argcount])
+    defaults = {**dict(zip(names, reversed(values), strict=False)), **(func.__kwdefaults__ or {})}
+    return ((f".<defaults>.{name}", value) for name, value in defaults.items())
+
+
+def _closure(func: FunctionType, reading: Reading, graph: Graph) -> Parts:
+    values = closure_variables(func)
+    for name, cell in zip(func.__code__.co_freevars, func.__closure__ or (), strict=True):
+        label = f".<closure>.{name}"
+        if isinstance(values.get(name), ModuleType):
+            yield from _used(label, values[name], reading.chains.get(name, _WHOLE), graph)
+        elif name == "__classdict__":  # annotations close over the whole body, line number and all
+            used = facts_of(func.__code__).names
+            yield from ((f"{label}.{n}", values[name][n]) for n in used if n in values[name])
+        else:
+            yield label, cell
+
+
+def _globals(func: Any, reading: Reading, graph: Graph) -> Parts:
+    variables, names = func.__globals__, facts_of(func.__code__).global_names
+    if not _READ_ANY_GLOBAL.isdisjoint(name for name in names if name not in variables):
+        yield from ((f".<globals>{label}", value) for label, value in _namespace(variables).items())
+        names = tuple(name for name in names if name not in variables)
+    for name in names:
+        source = variables if name in variables else func.__builtins__
+        if name in source and name != "__annotations__":
+            value = script_name(source[name]) if name == "__name__" else source[name]
+            yield from _used(f".<globals>.{name}", value, reading.chains.get(name, _WHOLE), graph)
+
+
+def _used(label: str, value: Any, chains: Collection[Chain], graph: Graph) -> Parts:
+    """Of a module of the user's, only the attributes that the code names. Of all else, all."""
+    for chain in sorted(chains):
+        path, found = label, value
+        for name in chain:
+            if type(found) is not ModuleType or graph.session.is_packaged(vars(found)):
+                break
+            if name not in vars(found) and "__getattr__" not in vars(found):
+                break
+            path = f"{path}.{name}"
+            found = getattr(found, name, found)
+        yield path, found
+
+
+def _imported(binding: Binding, func: Any, reading: Reading, graph: Graph) -> Parts:
+    statement = binding.statement
+    name = absolute_name(statement.name, statement.level, func.__globals__)
+    label = f".<imports>.{name}"
+    importer = func.__builtins__["__import__"]
+    if name not in getattr(importer, "modules", ()):  # a copy's modules came with it
+        if not name or not packages.exists(name):
+            yield label, "not installed"
+            return
+        # A namespace package has no release of its own; what is taken from it has.
+        full_name = ".".join((name, *binding.chain)) if statement.names else name
+        if graph.session.release(full_name):
+            yield f".<imports>.{full_name}", graph.named(full_name)
+            return
+    try:
+        module = importer(statement.name, func.__globals__, None, statement.names, statement.level)
+    except ImportError as error:  # the function would meet the same
+        yield label, f"cannot import {error.name}"
+        return
+    uses = _WHOLE if binding.variable is None else reading.chains.get(binding.variable, _WHOLE)
+    chains = [(*binding.chain, *chain) for chain in uses]
+    yield from _used(f".<imports>.{module.__name__}", module, chains, graph)
+
+
+def _imported_by_string(func: FunctionType, reading: Reading, graph: Graph) -> Parts:
+    """Modules that `import_module` and the like may be asked for, going by the strings at hand."""
+    facts = facts_of(func.__code__)
+    used = _IMPORT_BY_STRING.intersection(facts.names)
+    if not used:
+        return
+    values = [func.__globals__.get(name) for name in facts.global_names if name != "__name__"]
+    values += [*closure_variables(func).values(), *(value for _, value in _defaults(func))]
+    for text in sorted({*reading.texts, *(value for value in values if type(value) is str)}):
+        level = len(text) - len(text.lstrip("."))
+        name = absolute_name(text[level:], level, func.__globals__)
+        if not all(map(str.isidentifier, name.split("."))) or not packages.exists(name):
+            continue
+        if graph.session.release(name):
+            yield f".<imports>.{name}", graph.named(name)
+        elif name in sys.modules:
+            yield f".<imports>.{name}", sys.modules[name]
+        elif used != {"modules"} and packages.is_module(name):
+            yield f".<imports>.{name}", importlib.import_module(name)
+
+
+def describe_code(code: CodeType, graph: Graph) -> Node:
+    reading = reading_of(code)
+    constants = [code.co_consts[index] for index in reading.constant_indexes]
+    parts = {"": Node("constants", constants), ".__doc__": facts_of(code).doc}
+    return record("code", parts, content=reading.digest)
+
+
+def describe_cell(cell: CellType, graph: Graph) -> Node:
+    try:
+        return record("variable", {"": cell.cell_contents}, has_identity=True)
+    except ValueError:
+        return record("unbound variable", {}, has_identity=True)
+
+
+def describe_method(method: MethodType, graph: Graph) -> Node:
+    return record("method", {".__func__": method.__func__, ".__self__": method.__self__})
+
+
+def describe_partial(call: functools.partial[Any], graph: Graph) -> Node:
+    parts = {
+        ".__class__": type(call),
+        ".func": call.func,
+        ".args": call.args,
+        ".keywords": call.keywords,
+    }
+    return record("partial", {**parts, **attributes(vars(call))}, has_identity=True)
+
+
+def describe_module(module: ModuleType, graph: Graph) -> Node:
+    variables = vars(module)
+    if graph.session.is_packaged(variables):
+        return graph.named(variables["__name__"])
+    parts = {".__class__": type(module), **_namespace(variables)}
+    return record(f"module {script_name(variables.get('__name__'))}", parts, has_identity=True)
+
+
+def _namespace(variables: dict[str, Any]) -> dict[str, Any]:
+    return dict(sorted(attributes(variables, without=_MODULE_MACHINERY).items()))

@@ -1,0 +1,190 @@
+"""Turning an object into nodes, each once, without recursion."""
+
+from __future__ import annotations
+
+import collections
+import sys
+from collections.abc import Collection
+from types import FunctionType
+from typing import Any
+
+from safepickle.culprits import Failure, error_for, root_name
+from safepickle.hashing import catalog, objects, packages
+from safepickle.hashing.caches import CacheCheck
+from safepickle.hashing.digests import encode
+from safepickle.hashing.nodes import Node, Route, record
+from safepickle.rebuild.definition import ATOMS
+from safepickle.reducers import origins, places
+from safepickle.reducers.session import Session
+from safepickle.registry import Registry
+
+_LONGEST_ATOM = 1024  # longer text is hashed once, however often it is used
+_TEXTS = (str, bytes)
+
+
+class HashingSession(Session):
+    """For the reducers, only what an installed package offers goes by name."""
+
+    def __init__(self, registry: Registry | None) -> None:
+        super().__init__(5, registry)
+        self._releases: dict[str, str | None] = {}
+
+    def release(self, module: str) -> str | None:
+        if module not in self._releases:
+            self._releases[module] = packages.release_of(module)
+        return self._releases[module]
+
+    def is_packaged(self, variables: dict[str, Any]) -> bool:
+        """Whether these are the globals of a module of an installed package, or of Python."""
+        name = variables.get("__name__")
+        if type(name) is not str or not self.release(name):
+            return False
+        # The user may have run a file of their own under a package's name.
+        imported = getattr(sys.modules.get(name), "__dict__", {})
+        file = variables.get("__file__")
+        return imported is variables or (file is not None and imported.get("__file__") == file)
+
+    def module_by_value(self, name: str) -> bool:
+        return not self.release(name)
+
+    def by_name(self, obj: FunctionType | type) -> bool:
+        module = getattr(obj, "__module__", None)
+        if type(module) is not str or not self.release(module):
+            return False
+        if type(obj) is FunctionType and self._is_users(obj.__globals__):  # a monkeypatch
+            return False
+        return origins.resolve(module, obj.__qualname__) is obj
+
+    def _is_users(self, variables: dict[str, Any]) -> bool:
+        name = variables.get("__name__")
+        return type(name) is str and name in sys.modules and not self.release(name)
+
+
+class Graph:
+    """The nodes of one fingerprint."""
+
+    def __init__(self, registry: Registry | None, checks_caches: bool = True) -> None:
+        self.session = HashingSession(registry)
+        self.names: set[str] = set()  # of all that counts by name
+        self.errors: dict[Node, Exception] = {}
+        self._nodes: dict[int, Node] = {}
+        self._describers: dict[type, catalog.Describer] = {}
+        self._atoms = frozenset(cls for cls in ATOMS if not self._hook(cls))
+        self._caches = CacheCheck(lambda: Graph(registry, False)) if checks_caches else None
+
+    def read(self, obj: Any) -> Node:
+        """The root of the graph of `obj`. Raises the error that names what cannot be hashed."""
+        root = self.add(obj)
+        while self.errors and (failures := self._failures(root)):
+            if not self._rescue(failures):
+                raise error_for(failures, root_name(obj), "fingerprint")
+        return root
+
+    def add(self, obj: Any) -> Node:
+        """Like `read`, but failures are left in `errors`."""
+        root = record("root", {"": obj})
+        nodes, atoms, describe = self._nodes, self._atoms, self._describe
+        # No real object is nested deeper than there are blocks of memory.
+        deepest = 100_000 + 4 * (sys.getallocatedblocks() or 5_000_000)
+        stack = [(root, 0)]
+        while stack:
+            node, depth = stack.pop()
+            parts = node.parts
+            if depth > deepest:
+                self.errors[node] = RecursionError()
+                parts.clear()
+            for index, part in enumerate(parts):
+                cls = type(part)
+                if cls in atoms and (cls not in _TEXTS or len(part) <= _LONGEST_ATOM):
+                    continue
+                child = nodes.get(id(part))
+                if child is None:
+                    child = nodes[id(part)] = part if cls is Node else describe(part)
+                    stack.append((child, depth + 1))
+                parts[index] = child
+        return root
+
+    def named(self, module: str, qualname: str = "") -> Node:
+        """A node for something that counts by its name and its package's release."""
+        name = f"{module}.{qualname}" if qualname else module
+        self.names.add(name)
+        return Node(f"{name} ({self.session.release(module)})", [])
+
+    def class_of(self, obj: Any) -> Any:
+        """A class that a package makes on the fly counts by name: a reducer says what matters."""
+        cls = type(obj)
+        module = str(cls.__module__)
+        if "<" in cls.__qualname__ and self.session.release(module):
+            return self.named(module, cls.__qualname__)
+        return cls
+
+    def warm_caches(self, obj: Any) -> Collection[str]:
+        """The attributes of `obj` that only save it work."""
+        return self._caches.warm(obj) if self._caches else ()
+
+    def _describe(self, obj: Any) -> Node:
+        cls = type(obj)
+        try:
+            describer = self._describers.get(cls)
+            if describer is None:
+                describer = self._describers[cls] = self._choose(cls)
+            node = describer(obj, self)
+        except Exception as error:
+            node = Node("failure", [])
+            self.errors[node] = error
+        node.obj = obj  # which keeps its address from being used again
+        return node
+
+    def _hook(self, cls: type) -> Any:
+        return self.session.registry.lookup(cls, "fingerprint")
+
+    def _choose(self, cls: type) -> catalog.Describer:
+        hook = self._hook(cls)
+        built_in = _describe_atom if cls in ATOMS and hook else catalog.describer_for(cls)
+        if hook is None:
+            return built_in
+
+        def describe(obj: Any, graph: Graph) -> Node:
+            stand_in = hook(obj)
+            if stand_in is NotImplemented or type(stand_in) is cls:
+                return built_in(obj if stand_in is NotImplemented else stand_in, graph)
+            parts = {".__class__": self.class_of(obj), ".<fingerprint>": stand_in}
+            return record(cls.__qualname__, parts, objects.has_identity(cls, graph))
+
+        return describe
+
+    def _failures(self, root: Node) -> list[Failure]:
+        """Those that the root still leads to, each by its shortest path."""
+        routes = {root: Route(None, None, None, 0)}
+        queue = collections.deque([root])
+        while queue:
+            node = queue.popleft()
+            for index, part in enumerate(node.parts):
+                if type(part) is Node and part not in routes:
+                    routes[part] = Route(part.obj, routes[node], node, index)
+                    queue.append(part)
+        return [Failure(route, self.errors[n]) for n, route in routes.items() if n in self.errors]
+
+    def _rescue(self, failures: list[Failure]) -> bool:
+        """What a package keeps at module level, and cannot be read, counts by its place."""
+        tried: set[int] = set()
+        rescued = False
+        for trail, _ in failures:
+            route: Any = trail
+            while route.node is not None and id(route) not in tried:
+                tried.add(id(route))
+                if route.obj is not None and (
+                    placed := places.reduce_uncopyable(route.obj, self.session)
+                ):
+                    node = route.node.parts[route.index]
+                    node.kind, node.parts = self.named(*placed[1][:2]).kind, []
+                    node.labels = ()
+                    self.errors.pop(node, None)
+                    rescued = True
+                    break
+                route = route.parent
+        return rescued
+
+
+def _describe_atom(atom: Any, graph: Graph) -> Node:
+    return Node(type(atom).__name__, [], content=encode(atom))

@@ -1,0 +1,132 @@
+"""What a code object does, apart from where its lines break, and how it uses modules."""
+
+from __future__ import annotations
+
+import bisect
+import dis
+import functools
+import hashlib
+import re
+import sys
+import weakref
+from types import CodeType
+from typing import Any, NamedTuple
+
+from safepickle.rebuild.bytecode import Import, facts_of
+
+Chain = tuple[str, ...]  # `name.a.b` is ("a", "b"). An empty one hands over the whole value.
+
+# The compiler keeps these only so that each line has an instruction.
+_FILLERS = frozenset({"NOP", "NOT_TAKEN", "EXTENDED_ARG", "CACHE"})
+_JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
+_LOCALS = frozenset({*dis.haslocal, *dis.hasfree})
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+class _Step(NamedTuple):
+    name: str
+    opcode: int
+    argument: int | None
+    value: Any
+    offset: int
+
+
+class Binding(NamedTuple):
+    """An import statement, the way from its result to a variable, and that variable if local."""
+
+    statement: Import
+    chain: Chain
+    variable: str | None
+
+
+class Reading:
+    """One code object. Its uses and bindings include those of the code nested in it."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._code = weakref.ref(code, functools.partial(_READINGS.pop, id(code)))
+        steps = _steps(code)
+        self.digest = _digest(code, steps)
+        # Only those that are used: a nested class's line number is a constant too.
+        self.constant_indexes = [s.argument or 0 for s in steps if s.opcode in dis.hasconst]
+        self.chains = _chains(steps)
+        self.bindings = _bindings(steps, facts_of(code).imports)
+        self.texts = {constant for constant in code.co_consts if type(constant) is str}
+        for inner in (reading_of(c) for c in code.co_consts if type(c) is CodeType):
+            self.bindings += inner.bindings
+            self.texts |= inner.texts
+            for name, chains in inner.chains.items():
+                self.chains.setdefault(name, set()).update(chains)
+
+
+_READINGS: dict[int, Reading] = {}
+
+
+def reading_of(code: CodeType) -> Reading:
+    return _READINGS.get(id(code)) or _READINGS.setdefault(id(code), Reading(code))
+
+
+def _steps(code: CodeType) -> list[_Step]:
+    steps: list[_Step] = []
+    for i in dis.get_instructions(code):
+        name = i.opname.replace("_BORROW", "")
+        if name == "STORE_NAME" and i.argval == "__firstlineno__":
+            steps.pop()
+        elif i.opcode in _LOCALS and type(i.argval) is tuple:  # two, joined if on one line
+            halves = zip(re.findall("[A-Z]+_FAST", name), i.argval, strict=True)
+            steps += (_Step(half, i.opcode, None, variable, i.offset) for half, variable in halves)
+        elif name not in _FILLERS:
+            steps.append(_Step(name, i.opcode, i.arg, i.argval, i.offset))
+    return steps
+
+
+def _digest(code: CodeType, steps: list[_Step]) -> bytes:
+    place = functools.partial(bisect.bisect_left, [step.offset for step in steps])
+
+    def operand(step: _Step) -> Any:
+        if step.opcode in _JUMPS:
+            return place(step.value)
+        if step.opcode in _LOCALS:
+            return step.value
+        return None if step.opcode in dis.hasconst else step.argument
+
+    handlers = []
+    if sys.version_info >= (3, 11):
+        entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined,unused-ignore]
+        handlers = [(*map(place, entry[:3]), *entry[3:]) for entry in entries]
+    body = [(step.name, operand(step)) for step in steps]
+    signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    handlers = [handler for handler in handlers if handler[0] != handler[1]]
+    return hashlib.blake2b(ascii((body, handlers, signature, names)).encode()).digest()
+
+
+def _chains(steps: list[_Step]) -> dict[str, set[Chain]]:
+    chains: dict[str, set[Chain]] = {}
+    for at, step in enumerate(steps):
+        if step.name.startswith(_LOADS):
+            end = at + 1
+            while end < len(steps) and steps[end].name in _ATTRIBUTE_LOADS:
+                end += 1
+            chains.setdefault(step.value, set()).add(tuple(s.value for s in steps[at + 1 : end]))
+    return chains
+
+
+def _bindings(steps: list[_Step], statements: tuple[Import, ...]) -> list[Binding]:
+    bindings = []
+    remaining = iter(statements)
+    statement = Import("", 0, ())
+    chain: Chain = ()
+    for before, step in zip(steps, steps[1:], strict=False):  # noqa: RUF007
+        if before.name == "IMPORT_NAME":
+            statement, chain = next(remaining), ()
+            if statement.names == ("*",):
+                bindings.append(Binding(statement, (), None))
+        elif before.name == "IMPORT_FROM":  # `import a.b.c as d` takes one step at a time
+            chain = (before.value,) if statement.names else (*chain, before.value)
+        else:
+            continue
+        if step.name.startswith("STORE_"):
+            is_local = step.name in ("STORE_FAST", "STORE_DEREF")
+            bindings.append(Binding(statement, chain, step.value if is_local else None))
+    return bindings

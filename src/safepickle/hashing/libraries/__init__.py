@@ -1,0 +1,1 @@
+"""Describers for third-party packages: their values, without their layout or caches."""

@@ -1,0 +1,148 @@
+"""Containers, and any object that has no describer of its own: its reduction stands for it."""
+
+from __future__ import annotations
+
+import copyreg
+import itertools
+import pickle
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from safepickle.errors import UnpicklableError, type_name
+from safepickle.hashing.nodes import BLOCK, Form, Node, attributes, contents, record
+from safepickle.rebuild import hints
+from safepickle.rebuild.definition import ATOMS
+from safepickle.reducers import places
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.session import Session
+
+if TYPE_CHECKING:
+    from safepickle.hashing.graph import Graph
+
+_IMMUTABLE = (tuple, frozenset, *ATOMS)
+_FIRST_ARGUMENT_IS_RANDOM = (hints.variable, hints.lazy)
+
+
+def describe_tuple(obj: tuple[Any, ...], graph: Graph) -> Node:
+    return Node("tuple", list(obj))
+
+
+def describe_list(obj: list[Any], graph: Graph) -> Node:
+    return Node("list", obj.copy(), Form.SEQUENCE, True)
+
+
+def describe_dict(obj: dict[Any, Any], graph: Graph) -> Node:
+    return Node("dict", list(itertools.chain.from_iterable(obj.items())), Form.MAPPING, True)
+
+
+def describe_set(obj: Any, graph: Graph) -> Node:
+    cls = type(obj)
+    if cls in (set, frozenset):
+        return Node(cls.__name__, list(obj), Form.SET, cls is set)
+    base: Any = set if issubclass(cls, set) else frozenset
+    parts = {".__class__": cls, "": Node("set", list(base.__iter__(obj)), Form.SET)}
+    return record(type_name(cls), {**parts, **own_attributes(obj)}, base is set)
+
+
+def describe_weak_set(obj: Any, graph: Graph) -> Node:
+    parts = {".__class__": type(obj), "": Node("set", list(obj), Form.SET)}
+    return record("WeakSet", parts, has_identity=True)
+
+
+def describe_text(text: str, graph: Graph) -> Node:
+    pieces = (text[start : start + BLOCK] for start in range(0, len(text), BLOCK))
+    digest = contents(piece.encode("utf-8", "surrogatepass") for piece in pieces).content
+    return Node("text", [], content=digest)
+
+
+def describe_bytes(data: bytes | bytearray, graph: Graph) -> Node:
+    kind = type(data)
+    return Node(kind.__name__, [], Form.SEQUENCE, kind is bytearray, (), contents([data]).content)
+
+
+def describe_buffer(buffer: pickle.PickleBuffer, graph: Graph) -> Node:
+    return contents([buffer.raw()])
+
+
+def describe_bare_object(obj: object, graph: Graph) -> Node:
+    """A sentinel. A package's counts by its place; the user's by where else it is used."""
+    place = places.place_of(obj, graph.session)
+    return graph.named(*place) if place else Node("object", [], has_identity=True)
+
+
+def own_attributes(obj: Any, without: Collection[str] = ()) -> dict[str, Any]:
+    variables, slots = raw_attributes(obj)
+    return attributes({**variables, **slots}, without)
+
+
+def reduction_of(obj: Any, session: Session) -> Reduction:
+    """What the pickler would write for an object that is no function or class."""
+    reduction = session.reduce(obj)
+    if reduction is NotImplemented:
+        reducer = copyreg.dispatch_table.get(type(obj))
+        reduction = reducer(obj) if reducer else obj.__reduce_ex__(session.protocol)
+    if isinstance(reduction, str):
+        return reduction
+    if not isinstance(reduction, tuple) or not 2 <= len(reduction) <= 6:
+        raise UnpicklableError("its reducer must return a string or a tuple of 2 to 6 items")
+    return (*reduction, None, None, None, None)[:6]
+
+
+def describe_reduced(obj: Any, graph: Graph, without: Collection[str] = ()) -> Node:
+    """`without` names the attributes that do not count."""
+    cls = type(obj)
+    reduction = reduction_of(obj, graph.session)
+    if isinstance(reduction, str):
+        return _describe_global(obj, reduction, graph)
+    make, arguments, state, items, pairs, setter = reduction
+    if any(make is function for function in _FIRST_ARGUMENT_IS_RANDOM):
+        arguments = arguments[1:]
+    parts = {".__class__": graph.class_of(obj), ".<maker>": make}
+    if len(arguments) != 1 or arguments[0] is not cls:
+        parts[".<arguments>"] = Node("tuple", list(arguments))
+    if state is not None:
+        parts.update(_state(state, {*without, *graph.warm_caches(obj)}))
+    if items is not None:
+        parts[""] = Node("items", list(items))
+    if pairs is not None:
+        flat = list(itertools.chain.from_iterable(pairs))
+        parts[".<pairs>" if "" in parts else ""] = Node("pairs", flat, Form.MAPPING)
+    if setter is not None:
+        parts[".<setter>"] = setter
+    return record(type_name(cls).replace("__mp_main__.", ""), parts, has_identity(cls, graph))
+
+
+def _state(state: Any, without: Collection[str]) -> dict[str, Any]:
+    if _has_names(state):
+        return attributes(state, without)
+    if type(state) is tuple and len(state) == 2 and _has_names(state[1]):
+        if state[0] is None or (_has_names(state[0]) and state[0].keys().isdisjoint(state[1])):
+            both = {**(state[0] or {}), **state[1]}
+            return {".<slots>": len(state[1]), **attributes(both, without)}
+    return {".<state>": state}
+
+
+def _has_names(state: Any) -> bool:
+    """Whether its keys can be labels, and be mistaken for no other."""
+    return type(state) is dict and all(
+        type(key) is str and key != "__class__" and key[:1] != "<" for key in state
+    )
+
+
+def has_identity(cls: type, graph: Graph) -> bool:
+    if issubclass(cls, _IMMUTABLE) or cls is Call:
+        return False
+    if cls.__hash__ is None or cls.__hash__ is object.__hash__:
+        return True
+    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    return not is_frozen and not graph.session.release(str(cls.__module__))
+
+
+def _describe_global(obj: Any, name: str, graph: Graph) -> Node:
+    """An object that pickle would look up by name."""
+    module = getattr(obj, "__module__", None) or type(obj).__module__
+    if graph.session.release(module):
+        return graph.named(module, name)
+    parts = {".__class__": graph.class_of(obj), ".<name>": name, **own_attributes(obj)}
+    return record("global", parts, has_identity=True)
