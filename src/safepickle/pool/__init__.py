@@ -1,0 +1,33 @@
+"""Process pools in which every task ends in a result or an exception.
+
+caller --> engine --> supervisor ==link==> worker
+           (packs)    (one thread)         (one task at a time)
+result <--------------'
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from safepickle.pool.api import HostPool, Pool
+    from safepickle.pool.errors import TaskTimeoutError, WorkerDiedError
+    from safepickle.pool.executor import ProcessPoolExecutor
+
+__all__ = ["HostPool", "Pool", "ProcessPoolExecutor", "TaskTimeoutError", "WorkerDiedError"]
+
+# Loaded on first use, since the hosts borrow modules from here and must not import multiprocess.
+_MODULE_BY_NAME = {
+    "HostPool": "api",
+    "Pool": "api",
+    "ProcessPoolExecutor": "executor",
+    "TaskTimeoutError": "errors",
+    "WorkerDiedError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_BY_NAME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)

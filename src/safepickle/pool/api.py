@@ -1,0 +1,235 @@
+"""`Pool`, and the form of it that `patch()` puts in the place of multiprocess's."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any
+
+from safepickle.pool import tasks
+from safepickle.pool.crew import Policy
+from safepickle.pool.engine import Engine, checked_seconds
+from safepickle.pool.launcher import Launcher
+from safepickle.pool.libraries import multiprocess
+from safepickle.pool.natives import core_count
+from safepickle.pool.results import (
+    ApplyResult,
+    IMapIterator,
+    IMapUnorderedIterator,
+    MapResult,
+    progress_bar,
+)
+
+_stock: Any = multiprocess.pool
+_READ_AHEAD = 512  # items of an imap, unless four chunks for each worker are more
+Function = Callable[..., Any]
+Callback = Callable[[Any], object] | None
+
+
+class Pool(_stock.Pool):  # type: ignore[misc]
+    """A `multiprocess.pool.Pool` in which every task ends in a result or an exception.
+
+    `context` is a context of multiprocess or multiprocessing, or a start method's name. Without
+    one, workers come from a clean fork server. A task that has run for `stall_warning` seconds has
+    its worker's stacks logged, and one that has run for `task_timeout` seconds fails with them.
+    """
+
+    _state = _stock.INIT
+    _is_hosts = False
+    _exit_grace = 5.0
+
+    def __init__(
+        self,
+        processes: int | None = None,
+        initializer: Function | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+        context: Any = None,
+        *,
+        stall_warning: float | None = None,
+        task_timeout: float | None = None,
+    ) -> None:
+        self._pool: list[Any] = []
+        self._processes = core_count() if processes is None else operator.index(processes)
+        if self._processes < 1:
+            raise ValueError("Number of processes must be at least 1")
+        if maxtasksperchild is not None and not (
+            isinstance(maxtasksperchild, int) and maxtasksperchild > 0
+        ):
+            raise ValueError("maxtasksperchild must be a positive int or None")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        policy = Policy(
+            self._processes,
+            maxtasksperchild,
+            checked_seconds("stall_warning", stall_warning),
+            checked_seconds("task_timeout", task_timeout),
+            _stock.RemoteTraceback,
+            self._exit_grace,
+        )
+        launcher = Launcher(
+            self._processes, initializer, initargs, context, self.Process, self._is_hosts
+        )
+        self._engine = Engine(launcher, policy)
+        self._ctx, self._cache = launcher.context, self._engine.jobs
+        self._pool = self._engine.supervisor.crew.processes
+        self._initializer, self._initargs = initializer, initargs
+        self._maxtasksperchild = maxtasksperchild
+        self._terminate = multiprocess.util.Finalize(self, self._engine.terminate, exitpriority=15)
+        self._state = _stock.RUN
+
+    def apply(self, func: Function, args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}) -> Any:
+        return _wait(self.apply_async(func, args, kwds))
+
+    def apply_async(
+        self,
+        func: Function,
+        args: Iterable[Any] = (),
+        kwds: Mapping[str, Any] = {},
+        callback: Callback = None,
+        error_callback: Callback = None,
+    ) -> ApplyResult:
+        self._check_running()
+        result = ApplyResult(self, func, callback, error_callback)
+        self._engine.call(result, func, args, kwds or {})
+        return result
+
+    def map(
+        self,
+        func: Function,
+        iterable: Iterable[Any],
+        chunksize: int | None = None,
+        *,
+        progress: bool = False,
+    ) -> list[Any]:
+        return _wait(self._map(tasks.MAP, func, iterable, chunksize, None, None, progress))  # type: ignore[no-any-return]
+
+    def starmap(
+        self,
+        func: Function,
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        *,
+        progress: bool = False,
+    ) -> list[Any]:
+        return _wait(self._map(tasks.STARMAP, func, iterable, chunksize, None, None, progress))  # type: ignore[no-any-return]
+
+    def map_async(
+        self,
+        func: Function,
+        iterable: Iterable[Any],
+        chunksize: int | None = None,
+        callback: Callback = None,
+        error_callback: Callback = None,
+        *,
+        progress: bool = False,
+    ) -> MapResult:
+        return self._map(tasks.MAP, func, iterable, chunksize, callback, error_callback, progress)
+
+    def starmap_async(
+        self,
+        func: Function,
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        callback: Callback = None,
+        error_callback: Callback = None,
+        *,
+        progress: bool = False,
+    ) -> MapResult:
+        mode = tasks.STARMAP
+        return self._map(mode, func, iterable, chunksize, callback, error_callback, progress)
+
+    def imap(
+        self, func: Function, iterable: Iterable[Any], chunksize: int = 1, *, progress: bool = False
+    ) -> IMapIterator:
+        return self._imap(IMapIterator, func, iterable, chunksize, progress)
+
+    def imap_unordered(
+        self, func: Function, iterable: Iterable[Any], chunksize: int = 1, *, progress: bool = False
+    ) -> IMapIterator:
+        return self._imap(IMapUnorderedIterator, func, iterable, chunksize, progress)
+
+    def close(self) -> None:
+        if self._state == _stock.RUN:
+            self._state = _stock.CLOSE
+            for job in list(self._cache.values()):
+                if isinstance(job, IMapIterator):
+                    job.read_to_end()
+            self._engine.close()
+
+    def terminate(self) -> None:
+        self._state = _stock.TERMINATE
+        self._terminate()
+
+    def join(self) -> None:
+        if self._state == _stock.RUN:
+            raise ValueError("Pool is still running")
+        self._engine.join()
+
+    def _check_running(self) -> None:
+        super()._check_running()
+        self._engine.check_process()
+
+    def _repopulate_pool(self) -> None:
+        """The supervisor replaces a worker as soon as it has gone."""
+
+    def _map(
+        self,
+        mode: int,
+        func: Function,
+        iterable: Iterable[Any],
+        chunksize: int | None,
+        callback: Callback,
+        error_callback: Callback,
+        progress: bool,
+    ) -> MapResult:
+        self._check_running()
+        items: Any = iterable if isinstance(iterable, Sized) else list(iterable)
+        if not len(items):
+            result = MapResult(self, func, None, None)
+            result.end_input(0, None)
+            return result
+        if chunksize is None:
+            chunksize = math.ceil(len(items) / (4 * self._processes))
+        size = _checked_chunksize(chunksize)
+        bar = progress_bar(progress, func, items)
+        result = MapResult(self, func, callback, error_callback, bar)
+        result._chunksize, result._number_left = size, math.ceil(len(items) / size)
+        self._engine.stream(result, mode, func, items, size, is_lazy=False)
+        return result
+
+    def _imap(
+        self, kind: type[IMapIterator], func: Function, items: Any, chunksize: int, progress: bool
+    ) -> IMapIterator:
+        self._check_running()
+        size = _checked_chunksize(chunksize)
+        window: float = max(_READ_AHEAD, 4 * size * self._processes)
+        if self._is_hosts and isinstance(items, Sized):
+            window = math.inf  # the host runs them all, whether or not their results are taken
+        result = kind(self, func, size > 1, window, progress_bar(progress, func, items))
+        mode = tasks.EACH if size > 1 else tasks.ONE
+        self._engine.stream(result, mode, func, items, size, is_lazy=True)
+        return result
+
+
+class HostPool(Pool):
+    """Starts its workers as multiprocess would, and sends by name what they have of `__main__`."""
+
+    _is_hosts = True
+    _exit_grace = math.inf
+
+
+def _wait(result: ApplyResult) -> Any:
+    try:
+        result.wait()
+    except KeyboardInterrupt:
+        result.abandon()
+        raise
+    return result.get()
+
+
+def _checked_chunksize(chunksize: int) -> int:
+    if chunksize < 1:
+        raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
+    return operator.index(chunksize)

@@ -1,0 +1,134 @@
+"""Frames over a socket. Half a frame is simply kept, so a peer that dies in one blocks nobody."""
+
+from __future__ import annotations
+
+import collections
+import os
+import socket
+import struct
+from typing import Any
+
+from safepickle.pool.descriptors import Descriptor
+from safepickle.pool.parcels import EMPTY, Parcel
+
+# To a worker.
+HANDLE, SETTINGS, START, SHARE, FORGET, TASK, STOP = range(7)
+# From a worker.
+READY, NOT_READY, VALUE, FAULT, LOG = range(7, 12)
+
+Frame = tuple[int, int, bytes, Parcel]  # kind, a number, a few bytes, a parcel
+
+# Kind, whether a descriptor comes along, the number, and the sizes of bytes, layout and data.
+_HEADER = struct.Struct("=B?QIIQ")
+_FD = struct.Struct("i")
+_BUFFER_SIZE = 1 << 17
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a program may have made that signal fatal
+_CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+_PASSES_DESCRIPTORS = os.name == "posix"
+_FD_SPACE = socket.CMSG_SPACE(_FD.size) if _PASSES_DESCRIPTORS else 0
+_TRUNCATED = int(getattr(socket, "MSG_CTRUNC", 0))
+
+
+class Channel:
+    """Blocks only if its socket does."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self._small: list[Any] = []  # joined, so that many frames take one system call
+        self._outgoing: collections.deque[tuple[Any, Descriptor | None]] = collections.deque()
+        self._buffer = memoryview(bytearray(_BUFFER_SIZE))
+        self._filled = 0
+        self._descriptors: collections.deque[Descriptor] = collections.deque()
+
+    def put(self, kind: int, number: int = 0, meta: bytes = b"", parcel: Parcel = EMPTY) -> None:
+        data, layout, segment = parcel.data, parcel.layout, parcel.segment
+        header = _HEADER.pack(kind, segment is not None, number, len(meta), len(layout), len(data))
+        if segment is None and len(data) < _BUFFER_SIZE:
+            self._small += header, meta, layout, data
+            return
+        self._seal()
+        self._outgoing.append((header + meta + layout, segment))
+        if data:
+            self._outgoing.append((data, None))
+
+    def _seal(self) -> None:
+        if self._small:
+            small, self._small = self._small, []
+            self._outgoing.append((b"".join(small), None))
+
+    def flush(self) -> bool:
+        """Send what the socket takes, and tell whether that was all."""
+        self._seal()
+        outgoing = self._outgoing
+        while outgoing:
+            data, segment = outgoing[0]
+            try:
+                if segment is None:
+                    sent = self.socket.send(data, _NO_SIGPIPE)
+                else:
+                    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(segment.fd)
+                    sent = self.socket.sendmsg([data], [rights], _NO_SIGPIPE)
+            except BlockingIOError:
+                return False
+            if sent == len(data):
+                outgoing.popleft()
+            else:
+                outgoing[0] = memoryview(data)[sent:], None
+        return True
+
+    def receive(self) -> list[Frame]:
+        """The frames that one read completes. Raises EOFError once the peer has gone."""
+        buffer = self._buffer
+        end = self._filled + self._read(buffer[self._filled :])
+        frames, start, stop = [], 0, 0
+        while end - start >= _HEADER.size:
+            kind, has_segment, number, *sizes = _HEADER.unpack_from(buffer, start)
+            meta_at = start + _HEADER.size
+            layout_at = meta_at + sizes[0]
+            data_at = layout_at + sizes[1]
+            stop = data_at + sizes[2]
+            if stop > end:
+                break
+            data = buffer[data_at:stop]
+            parcel = Parcel(
+                data if len(buffer) > _BUFFER_SIZE else bytes(data),
+                bytes(buffer[layout_at:data_at]) if sizes[1] else b"",
+                self._descriptors.popleft() if has_segment else None,
+            )
+            frames.append((kind, number, bytes(buffer[meta_at:layout_at]), parcel))
+            start = stop
+        self._keep(start, end, max(stop - start, _BUFFER_SIZE))
+        return frames
+
+    def _keep(self, start: int, end: int, size: int) -> None:
+        """Move the unfinished frame to the front. One that is large gets a buffer of its own."""
+        old = self._buffer
+        if size != len(old):
+            self._buffer = memoryview(bytearray(size))
+        if end > start and (start or self._buffer is not old):
+            self._buffer[: end - start] = old[start:end]
+        self._filled = end - start
+
+    def _read(self, into: memoryview) -> int:
+        try:
+            if not _PASSES_DESCRIPTORS:
+                count = self.socket.recv_into(into)
+            else:
+                count, extras, flags, _ = self.socket.recvmsg_into(
+                    [into], _FD_SPACE, _CLOSE_ON_EXEC
+                )
+                if extras or flags & _TRUNCATED:  # at the limit of open files, it is dropped
+                    fd = _FD.unpack(extras[0][2])[0] if extras and extras[0][2] else -1
+                    self._descriptors.append(Descriptor(fd))
+        except ConnectionError as error:
+            raise EOFError from error
+        if not count:
+            raise EOFError
+        return count
+
+    def close(self) -> None:
+        self.socket.close()
+        self._small.clear()
+        self._outgoing.clear()
+        self._descriptors.clear()
+        self._buffer = memoryview(b"")

@@ -1,0 +1,217 @@
+"""What the pool and the executor share: jobs go in, and are packed at the workers' pace."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import numbers
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from safepickle.pool.crew import Policy
+from safepickle.pool.launcher import Launcher
+from safepickle.pool.logs import logger
+from safepickle.pool.packer import Order
+from safepickle.pool.supervisor import Supervisor
+from safepickle.pool.tasks import CALL, Job, Task
+
+_LONGEST_STOP = 10.0  # a finalizer may run in a thread that holds what the supervisor waits for
+
+
+class Stream(Job, Protocol):
+    """A job of many items."""
+
+    def may_read(self, count: int) -> bool:
+        """Wait until more than `count` items are wanted. False if the job is over."""
+
+    def end_input(self, count: int, error: BaseException | None) -> None: ...
+
+
+class Lane:
+    """A thread that makes calls in order."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self.unfinished = 0
+        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def put(self, call: Callable[..., Any], *arguments: Any) -> None:
+        with self._lock:
+            if not self._is_closed:
+                self.unfinished += 1
+                self._calls.put(functools.partial(call, *arguments))
+                return
+        call(*arguments)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._calls.put(None)
+
+    def _run(self) -> None:
+        while (call := self._calls.get()) is not None:
+            try:
+                call()
+            except BaseException:
+                logger.exception("a callback of the pool raised an exception")
+            del call
+            with self._lock:
+                self.unfinished -= 1
+
+
+class Engine:
+    def __init__(self, launcher: Launcher, policy: Policy) -> None:
+        self.policy = policy
+        self.packer = launcher.packer
+        # Users' callbacks may be slow, or wait for other tasks, so the supervisor runs none.
+        self.callbacks = Lane("safepickle-callbacks")
+        self._feeder = Lane("safepickle-feeder")
+        self._pid = os.getpid()
+        self.is_terminated = False
+        self.supervisor = Supervisor(launcher, policy, self._close_lanes)
+        self.jobs = self.supervisor.jobs
+        self._threads = [self.supervisor.thread, self._feeder.thread, self.callbacks.thread]
+        try:
+            for thread in reversed(self._threads):
+                thread.start()
+        except RuntimeError:  # no more threads are allowed
+            self.supervisor.shut_down()
+            raise
+
+    def _close_lanes(self) -> None:
+        self._feeder.close()
+        self.callbacks.close()
+
+    def check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError("a pool works only in the process that made it; make another here")
+
+    def admit(self, job: Job) -> bool:
+        """Call it once `job` is in `jobs`: the supervisor may have taken its last look before."""
+        failure = self.supervisor.failure
+        if failure is not None:
+            job.abort(failure())
+        return failure is None
+
+    def call(self, job: Job, func: Any, args: Any, kwargs: Any) -> None:
+        order, task = Order(self.packer, CALL, func), Task(job)
+        if self._is_clear() or self.attempt(task, order.look_ahead):
+            self.submit_in_turn(task, order.pack_call, args, kwargs)
+
+    def submit_in_turn(self, task: Task, pack: Callable[..., None], *arguments: Any) -> None:
+        """Packed at once, unless that would add to a large backlog or pass an earlier job."""
+        if not self.admit(task.job):
+            return
+        if self._is_clear():
+            self.submit(task, pack, *arguments)
+        else:
+            self._feeder.put(self._submit_later, task, pack, *arguments)
+
+    def _is_clear(self) -> bool:
+        return not self._feeder.unfinished and self.supervisor.backlog.has_room()
+
+    def _submit_later(self, task: Task, pack: Callable[..., None], *arguments: Any) -> None:
+        self.supervisor.backlog.wait_for_room()
+        if self.supervisor.failure is None:
+            self.submit(task, pack, *arguments)
+
+    def submit(self, task: Task, pack: Callable[..., None], *arguments: Any) -> None:
+        if self.attempt(task, pack, task, *arguments):
+            self.supervisor.submit(task)
+
+    def attempt(self, task: Task, step: Callable[..., None], *arguments: Any) -> bool:
+        """An error in a step towards a task is that task's outcome."""
+        try:
+            step(*arguments)
+        except BaseException as error:
+            self.supervisor.call(task.job.settle, task, False, error)
+            if isinstance(error, KeyboardInterrupt) and _is_main_thread():
+                raise
+            return False
+        return True
+
+    def stream(
+        self, job: Stream, mode: int, func: Any, items: Iterable[Any], size: int, is_lazy: bool
+    ) -> None:
+        """A lazy input may block for ever, so it is read by a thread of its own."""
+        if not self.admit(job):
+            return
+        order = Order(self.packer, mode, func)
+        try:
+            order.pack_function()
+            arguments = job, order, items, size
+            if is_lazy:
+                name = "safepickle-input"
+                threading.Thread(target=self._feed, args=arguments, name=name, daemon=True).start()
+            else:
+                self._feeder.put(self._feed, *arguments)
+        except BaseException as error:
+            job.abort(error)
+            if isinstance(error, KeyboardInterrupt):
+                raise
+
+    def _feed(self, job: Stream, order: Order, items: Iterable[Any], size: int) -> None:
+        supervisor = self.supervisor
+        count, failure = 0, None
+        try:
+            source = iter(items)
+        except BaseException as error:
+            source, failure = iter(()), error
+        while failure is None and job.may_read(count):
+            if not supervisor.backlog.has_room():
+                supervisor.backlog.wait_for_room()
+            chunk: list[Any] = []
+            try:
+                chunk += itertools.islice(source, size)  # keeps those read before an error
+            except BaseException as error:
+                failure = error
+            if chunk:
+                self.submit(Task(job, count, len(chunk)), order.pack_items, chunk)
+                count += len(chunk)
+            if len(chunk) < size:
+                break
+        supervisor.call(job.end_input, count, failure)
+
+    def close(self) -> None:
+        self.supervisor.is_closed = True
+        self.supervisor.crew.wake()
+
+    def terminate(self) -> None:
+        if os.getpid() == self._pid:
+            self.is_terminated = True
+            message = "the pool was terminated before this task had finished"
+            self.supervisor.stop(functools.partial(RuntimeError, message))
+            self._join(self._threads[:1], _LONGEST_STOP)
+            self._join(self._threads[1:], 0.5)
+
+    def join(self) -> None:
+        """The feeder is done unless the pool was stopped, and may then be stuck in an input."""
+        self.check_process()
+        self._join([self.supervisor.thread, self.callbacks.thread], None)
+        self._join([self._feeder.thread], 0.5)
+
+    def _join(self, threads: list[threading.Thread], timeout: float | None) -> None:
+        current = threading.current_thread()
+        if current is not self.supervisor.thread:
+            for thread in threads:
+                if thread is not current:
+                    thread.join(timeout)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def checked_seconds(name: str, seconds: Any) -> float | None:
+    if seconds is None:
+        return None
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds or None, not {seconds!r}")
+    if not float(seconds) > 0:
+        raise ValueError(f"{name} must be greater than 0, not {seconds!r}")
+    return float(seconds)

@@ -1,0 +1,95 @@
+"""A task's exception, on its way home. Its message arrives even where the object cannot."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, cast
+
+import safepickle
+from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate
+from safepickle.pickler import dump_chunks
+from safepickle.pool.parcels import flat
+from safepickle.reducers.session import Session
+
+
+class Fault(NamedTuple):
+    payload: bytes
+    text: str
+
+    @classmethod
+    def of(cls, error: BaseException, new_session: Callable[[], Session]) -> Fault:
+        def dump(obj: Any) -> bytes:
+            try:
+                return b"".join(map(flat, dump_chunks(obj, new_session())))
+            except BaseException:  # even SystemExit; the text goes home in any case
+                return b""
+
+        text = "".join(traceback.format_exception(error))
+        payload = dump(error)
+        if not payload:
+            _strip(error, dump)
+            payload = dump(error)
+        return cls(payload, text)
+
+    def rebuild(self, traceback_class: Callable[[str], BaseException]) -> BaseException:
+        """The exception, with the worker's frames. They are also its cause, if it has no other."""
+        try:
+            error = safepickle.loads(self.payload)
+            if not isinstance(error, BaseException):
+                raise TypeError(f"it was loaded as a {type(error).__name__}")
+        except BaseException as trouble:
+            why = f"loaded ({trouble!r})" if self.payload else "pickled"
+            summary = self.text.rstrip().rpartition("\n")[2]
+            error = RuntimeError(f"a worker's exception could not be {why}: {summary}")
+            text = self.text
+        else:  # only this process has the source of a notebook's cells
+            text = "".join(traceback.format_exception(error))
+        if error.__cause__ is None:
+            vars(BaseException)["__cause__"].__set__(error, traceback_class(f'\n"""\n{text}"""'))
+        return cast(BaseException, error)
+
+
+def _strip(error: BaseException, dump: Callable[[Any], bytes]) -> None:
+    """Take from an exception the parts that cannot be pickled, and say so."""
+    lost = [name for name, value in vars(error).items() if not dump(value)]
+    for name in lost:
+        del vars(error)[name]
+    arguments = list(error.args)
+    for index, value in enumerate(arguments):
+        if not dump(value):
+            arguments[index] = object.__repr__(value)
+            lost.append(f"args[{index}]")
+    vars(BaseException)["args"].__set__(error, tuple(arguments))
+    note = f"left in the worker, since they cannot be pickled: {', '.join(lost)}"
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def catchable(error: BaseException, label: str, in_iteration: bool) -> BaseException:
+    """Wrap what would end the caller, or pass for the end of its results."""
+    if isinstance(error, Exception) and not (in_iteration and isinstance(error, StopIteration)):
+        return error
+    wrapper = RuntimeError(f"{label} raised {error!r}")
+    wrapper.__cause__ = error
+    return wrapper
+
+
+def rerooted(
+    error: Exception, root: str, note: str = "", steps: Mapping[str, str] = {}
+) -> Exception:
+    """A refusal whose paths start at `root`, or at the name that `steps` gives their first step."""
+    if type(error) is UnpicklableError and error.culprits:
+        old_root = str(error).partition(":\n")[0].removeprefix("cannot pickle ")
+        error.culprits = [
+            Culprit(_renamed(path.removeprefix(old_root), root, steps), kind, reason)
+            for path, kind, reason in error.culprits
+        ]
+        error.args = (f"cannot pickle {root}:\n{tabulate(error.culprits)}",)
+    if note:
+        add_note(error, note)
+    return error
+
+
+def _renamed(path: str, root: str, steps: Mapping[str, str]) -> str:
+    step = next((step for step in steps if path.startswith(step)), None)
+    return root + path if step is None else steps[step] + path.removeprefix(step)

@@ -1,0 +1,186 @@
+"""Workers' log records, which reach each handler once.
+
+A worker runs the handlers that it set up itself, by an import or an initializer, and forwards the
+record with their signatures. The parent then runs those of its handlers that have no such twin.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import safepickle
+from safepickle.pool.parcels import is_tiny
+
+logger = logging.getLogger("safepickle.pool")
+
+Levels = dict[str | None, int]  # by logger's name; None stands for `logging.disable`
+
+
+def _loggers() -> list[logging.Logger]:
+    known = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(item for item in known if isinstance(item, logging.Logger))]
+
+
+def levels() -> Levels:
+    found: Levels = {log.name: log.level for log in _loggers() if log.level or log is logging.root}
+    return {**found, None: logging.root.manager.disable}
+
+
+def follow_levels(old: Levels, new: Levels) -> None:
+    """Only what the parent changed, so that an initializer's levels last."""
+    for name in old.keys() | new.keys():
+        if old.get(name) != new.get(name):
+            if name is None:
+                logging.disable(new[name])
+            else:
+                logging.getLogger(name).setLevel(new.get(name, logging.NOTSET))
+
+
+class LevelWatch:
+    """Any change of level empties the root logger's cache, and so takes our mark with it."""
+
+    _MARK = -1  # a level that nobody logs at
+
+    def __init__(self) -> None:
+        self._seen: object = None
+
+    def has_changed(self) -> bool:
+        mark = vars(logging.root)["_cache"].setdefault(self._MARK, object())
+        seen, self._seen = self._seen, mark
+        return seen is not mark
+
+
+class Handled(NamedTuple):
+    """What has been done with a record so far."""
+
+    signatures: tuple[Any, ...] = ()
+    passed_over: tuple[int, ...] = ()  # the ids of inherited handlers that are not to see it
+    top: str | None = None  # the logger beyond which it does not propagate
+    is_filtered: bool = False
+
+
+def _signature(owner: logging.Logger, handler: logging.Handler) -> tuple[Any, ...]:
+    target = getattr(handler, "baseFilename", None) or getattr(
+        getattr(handler, "stream", None), "name", None
+    )
+    if target in ("<stdout>", "<stderr>"):  # a notebook has put its own stream in their place
+        target = None
+    return owner.name, type(handler).__name__, target and str(target)
+
+
+def _chain(log: logging.Logger, top: str | None) -> Iterator[logging.Logger]:
+    yield log
+    while log.propagate and log.parent and log.name != top:
+        log = log.parent
+        yield log
+
+
+class _Placeholder(logging.NullHandler):
+    """Stands for the parent's handlers, without which `logging.info` would call `basicConfig`."""
+
+
+class _Forwarder:
+    def __init__(self, send: Callable[[bytes], None], forked: bool) -> None:
+        self.send = send
+        self.pid = os.getpid()
+        handlers = [handler for log in _loggers() for handler in log.handlers] if forked else []
+        self.inherited = {id(handler): (handler, handler.formatter) for handler in handlers}
+
+    def is_parents(self, handler: logging.Handler) -> bool:
+        """A filter may read this process's state, so a handler that has one runs here."""
+        known = self.inherited.get(id(handler))
+        if known is None:
+            return type(handler) is _Placeholder
+        return known[1] is handler.formatter and not handler.filters
+
+
+_forwarder: _Forwarder | None = None
+_call_handlers = logging.Logger.callHandlers
+
+
+def forward(send: Callable[[bytes], None], forked: bool, has_placeholder: bool) -> None:
+    """In a new worker. A handler on the root logger would miss what does not propagate."""
+    global _forwarder
+    _forwarder = _Forwarder(send, forked)
+    logging.Logger.callHandlers = _call_handlers_in_worker  # type: ignore[method-assign]
+    if has_placeholder and not logging.root.handlers:
+        logging.root.addHandler(_Placeholder())
+
+
+def _call_handlers_in_worker(self: logging.Logger, record: logging.LogRecord) -> None:
+    is_known = self is logging.root or self.manager.loggerDict.get(self.name) is self
+    if is_known and _forwarder and _forwarder.pid == os.getpid():
+        _dispatch(self, record, Handled(is_filtered=bool(self.filters)))
+    else:
+        _call_handlers(self, record)
+
+
+def receive(payload: Any) -> None:
+    """In the parent, which may itself be a worker."""
+    try:
+        _handle(*safepickle.loads(payload))
+    except Exception:
+        logging.Handler().handleError(logging.makeLogRecord({"msg": "a worker's record"}))
+
+
+def _handle(name: str, attributes: dict[str, Any], handled: Handled) -> None:
+    record = logging.makeLogRecord(attributes)
+    log = logging.getLogger(name)
+    if not log.disabled and (verdict := handled.is_filtered or log.filter(record)):
+        _dispatch(log, verdict if isinstance(verdict, logging.LogRecord) else record, handled)
+
+
+def _dispatch(log: logging.Logger, record: logging.LogRecord, handled: Handled) -> None:
+    forwarder = _forwarder if _forwarder and _forwarder.pid == os.getpid() else None
+    chain = list(_chain(log, handled.top))
+    signatures, left_to_parent, is_relayed = list(handled.signatures), set(), False
+    for owner in chain:
+        for handler in owner.handlers:
+            if id(handler) in handled.passed_over:
+                continue
+            if forwarder and forwarder.is_parents(handler):
+                left_to_parent.add(id(handler))
+            elif (signature := _signature(owner, handler)) not in handled.signatures:
+                signatures.append(signature)
+                is_relayed = is_relayed or _relays(handler)
+                if record.levelno >= handler.level:
+                    handler.handle(record)
+    if forwarder is None:
+        last_resort = logging.lastResort
+        if not signatures and last_resort and record.levelno >= last_resort.level:
+            last_resort.handle(record)
+    elif not is_relayed or left_to_parent & forwarder.inherited.keys():
+        passed_over = tuple(forwarder.inherited.keys() - left_to_parent)
+        onward = Handled(tuple(signatures), passed_over, chain[-1].name, handled.is_filtered)
+        _send(forwarder, log, record, onward)
+
+
+def _relays(handler: logging.Handler) -> bool:
+    """Whether the program has its own way to bring records home."""
+    module = sys.modules.get("logging.handlers")
+    return module is not None and isinstance(handler, (module.QueueHandler, module.SocketHandler))
+
+
+def _send(
+    forwarder: _Forwarder, log: logging.Logger, record: logging.LogRecord, handled: Handled
+) -> None:
+    try:
+        attributes = dict(vars(record), msg=record.getMessage(), args=None, exc_info=None)
+        if record.exc_info and not record.exc_text:
+            attributes["exc_text"] = logging.Formatter().formatException(record.exc_info)
+        if isinstance(record.msg, dict) and not record.args:  # structured, for a formatter to read
+            attributes["msg"] = record.msg
+        copies = {name: _or_repr(value) for name, value in attributes.items()}
+        with contextlib.suppress(ConnectionError):  # the parent has gone, and this process follows
+            forwarder.send(safepickle.dumps((log.name, copies, handled)))
+    except Exception:  # as from any handler: printed, never raised into the task
+        logging.Handler().handleError(record)
+
+
+def _or_repr(value: Any) -> Any:
+    return value if is_tiny(value) or safepickle.pickles(value) else repr(value)

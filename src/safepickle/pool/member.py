@@ -1,0 +1,106 @@
+"""The parent's record of one worker: its process, its link, and the tasks that it holds."""
+
+from __future__ import annotations
+
+import collections
+import math
+import os
+import tempfile
+import time
+
+from safepickle.pool import channel as kinds
+from safepickle.pool import stacks
+from safepickle.pool.descriptors import Descriptor
+from safepickle.pool.launcher import Launcher
+from safepickle.pool.tasks import Brief, Task
+
+# Tasks queue up in a worker only while they are quick: about this much work, in nanoseconds.
+_QUEUED_WORK = 2_000_000
+_LONGEST_QUEUE = 64
+_LARGEST_QUEUED = 1 << 18
+
+
+class Member:
+    def __init__(
+        self, launcher: Launcher, task_limit: int | None, has_stacks: bool, may_queue: bool
+    ) -> None:
+        self._stack_file = None
+        if has_stacks:
+            with tempfile.TemporaryFile() as file:
+                self._stack_file = Descriptor(os.dup(file.fileno()))
+        self.process, self.link, self._shared = launcher.launch(self._stack_file)
+        self.tasks: collections.deque[Task] = collections.deque()
+        self.tasks_left = task_limit or math.inf
+        self.is_ready = False
+        self.is_connected = True
+        self.is_dismissed = False
+        self._longest_queue = _LONGEST_QUEUE if may_queue else 1
+        self.is_writing = False
+        self.busy_since = time.monotonic()
+        self.has_stalled = False
+        self.kill_at = math.inf
+        self.depth = 1
+        self._brief: bytes | None = None
+
+    def takes(self, task: Task) -> bool:
+        held = len(self.tasks)
+        return not held or (
+            held < self.depth and held < self.tasks_left and task.parcel.size < _LARGEST_QUEUED
+        )
+
+    def assign(self, task: Task, now: float) -> None:
+        brief = task.brief
+        if brief.meta is not self._brief:
+            self._share(brief)
+        if not self.tasks:
+            self.busy_since = now
+        task.sent_at = now
+        self.tasks.append(task)
+        self.link.channel.put(kinds.TASK, self.link.next_ticket(), brief.meta, task.parcel)
+
+    def _share(self, brief: Brief) -> None:
+        for shared in brief.shared:
+            if shared.serial not in self._shared:
+                self._shared.add(shared.serial)
+                self.link.channel.put(kinds.SHARE, shared.serial, b"", shared.parcel)
+        self._brief = brief.meta
+
+    def forget(self, serials: list[int]) -> None:
+        for serial in self._shared.intersection(serials):
+            self._shared.remove(serial)
+            self.link.channel.put(kinds.FORGET, serial)
+
+    def complete(self, nanoseconds: int, now: float) -> Task:
+        self.depth = min(self._longest_queue, 1 + _QUEUED_WORK // (nanoseconds + 1))
+        self.tasks_left -= 1
+        self.busy_since, self.has_stalled = now, False
+        return self.tasks.popleft()
+
+    def withdraw(self) -> list[Task]:
+        """The tasks that it has not started, the latest first."""
+        self.depth = 1
+        return [self.tasks.pop() for _ in range(self.link.withdraw())]
+
+    def stacks(self) -> str:
+        assert self._stack_file is not None
+        return stacks.capture(self.process.pid, self._stack_file.fd)
+
+    def has_ended(self) -> bool:
+        if self.process.exitcode is not None:
+            return True
+        if os.name == "posix" and not self.is_connected:
+            try:
+                os.kill(self.process.pid, 0)
+            except (ProcessLookupError, PermissionError):  # the program reaps its own children
+                return self.process.join(0.1) is None
+        return False
+
+    def close(self) -> None:
+        """The Process stays usable, as callers may still read its exit code."""
+        self.link.close()
+        self._stack_file = None
+        popen = self.process._popen
+        if self.process.exitcode is None:
+            popen.returncode = 255  # as multiprocess has it where the code was lost
+        self.process.join()
+        popen.close()

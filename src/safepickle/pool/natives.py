@@ -1,0 +1,63 @@
+"""The state of native libraries in a new worker: thread counts and global random generators."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import Any
+
+_OPENMP = "OMP_NUM_THREADS"  # the others follow this one, unless they have their own
+_VARIABLE_BY_LIBRARY = {
+    "openmp": _OPENMP,
+    "openblas": "OPENBLAS_NUM_THREADS",
+    "mkl": "MKL_NUM_THREADS",
+    "blis": "BLIS_NUM_THREADS",
+    "accelerate": "VECLIB_MAXIMUM_THREADS",
+}
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def find_thread_pools() -> Any:
+    """The search takes milliseconds, so it is made before a fork and kept until the next import."""
+    return _thread_pools(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _thread_pools(module_count: int) -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().lib_controllers
+
+
+def cap_threads(workers: int, thread_pools: Any, ran_users_code: bool) -> None:
+    """The variables serve the libraries that are still to be loaded."""
+    cores = core_count()
+    share = max(1, cores // workers)
+    if share == cores or os.environ.get(_OPENMP):
+        return
+    variables = {k: v for k, v in _VARIABLE_BY_LIBRARY.items() if not os.environ.get(v)}
+    os.environ.update(dict.fromkeys(variables.values(), str(share)))
+    for library in thread_pools:
+        # A count that is not the default was the user's choice.
+        if library.internal_api in variables and (
+            not ran_users_code or library.num_threads == cores
+        ):
+            library.set_num_threads(share)
+
+
+def reseed() -> None:
+    """Unless the user seeded them. `random` looks after itself."""
+    if (numpy_random := sys.modules.get("numpy.random")) is not None:
+        generator = numpy_random.mtrand._rand._bit_generator
+        if generator._seed_seq is not None and type(generator) is numpy_random.MT19937:
+            numpy_random.seed()
+    torch_generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    # torch does not record who chose the seed, but its own have far more than 32 bits.
+    if torch_generator is not None and torch_generator.initial_seed() >> 32:
+        torch_generator.seed()

@@ -1,0 +1,133 @@
+"""A pickle and its buffers, ready to cross to another process.
+
+A large one lies in a file in shared memory that has no name, so no crash can leave it behind. It is
+a snapshot, and each load copies out of it: what was loaded is ordinary private memory.
+"""
+
+from __future__ import annotations
+
+import marshal
+import mmap
+import os
+import pickle
+import tempfile
+from typing import Any
+
+import safepickle
+from safepickle.pickler import dump_chunks
+from safepickle.pool.descriptors import Descriptor
+from safepickle.reducers.session import Session
+
+SHARED_MEMORY = "/dev/shm"
+_SHARED_SIZE = 1 << 20  # below this the pipe is as quick
+_OUT_OF_BAND_SIZE = 1 << 16
+_HUGE_SIZE = 4 << 20
+
+
+class Parcel:
+    """`data` is a bare pickle, unless `layout` gives the sizes of a pickle and its buffers.
+
+    Those follow one another in `segment`, or in `data` where there is none.
+    """
+
+    __slots__ = ("data", "layout", "segment", "size")
+
+    def __init__(self, data: Any, layout: bytes = b"", segment: Descriptor | None = None) -> None:
+        self.data = data
+        self.layout = layout
+        self.segment = segment
+        self.size: int = sum(marshal.loads(layout)) if layout else len(data)
+
+    def load(self) -> Any:
+        if not self.layout:
+            return safepickle.loads(self.data)
+        parts, offset = [], 0
+        for size in marshal.loads(self.layout):
+            parts.append(self._copy(offset, size))
+            offset += size
+        return safepickle.loads(parts[0], buffers=parts[1:])
+
+    def _copy(self, offset: int, size: int) -> Any:
+        block = _allocate(size)
+        if self.segment is None:
+            block[:] = memoryview(self.data)[offset : offset + size]
+            return block
+        if self.segment.fd < 0:
+            raise OSError("too many open files to receive shared memory; raise `ulimit -n`")
+        view, done = memoryview(block), 0
+        while done < size:
+            count = os.preadv(self.segment.fd, [view[done:]], offset + done)
+            if not count:
+                raise EOFError("shared memory was cut short")
+            done += count
+        return block
+
+
+EMPTY = Parcel(b"")
+
+
+class _Block(mmap.mmap):
+    """Private memory, though its base class suggests otherwise."""
+
+
+def _allocate(size: int) -> Any:
+    """Page faults cost more than the copy, so large blocks ask for huge pages as numpy's do."""
+    if size < _HUGE_SIZE or not _HAS_HUGE_PAGES:
+        return bytearray(size)
+    block = _Block(-1, size, flags=mmap.MAP_PRIVATE)
+    block.madvise(mmap.MADV_HUGEPAGE)
+    return block
+
+
+_HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE") and os.path.exists(
+    "/sys/kernel/mm/transparent_hugepage"
+)
+
+
+def pack(obj: Any, session: Session) -> Parcel:
+    buffers: list[memoryview] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if view.nbytes < _OUT_OF_BAND_SIZE:
+            return True
+        buffers.append(view)
+        return False
+
+    chunks = dump_chunks(obj, session, in_band)
+    if len(chunks) == 1 and not buffers and len(chunks[0]) < _SHARED_SIZE:
+        return Parcel(chunks[0])
+    stream = [flat(chunk) for chunk in chunks]
+    sizes = [sum(map(len, stream)), *map(len, buffers)]
+    segment = _share(stream + buffers) if sum(sizes) >= _SHARED_SIZE else None
+    return Parcel(b"" if segment else b"".join(stream + buffers), marshal.dumps(sizes), segment)
+
+
+def pack_plain(obj: Any) -> Parcel:
+    """For what needs no reducer."""
+    return Parcel(pickle.dumps(obj, 5))
+
+
+def is_tiny(obj: Any) -> bool:
+    """Whether `pack_plain` will do, told at a glance."""
+    kind = type(obj)
+    return kind in _NUMBERS or (kind is str and len(obj) < _OUT_OF_BAND_SIZE)
+
+
+_NUMBERS = frozenset({int, float, bool, type(None)})
+
+
+def flat(chunk: Any) -> memoryview:
+    return pickle.PickleBuffer(chunk).raw()
+
+
+def _share(pieces: list[memoryview]) -> Descriptor | None:
+    """Written rather than mapped: a full device then gives an error, not a SIGBUS."""
+    try:
+        with tempfile.TemporaryFile(dir=SHARED_MEMORY) as file:
+            segment = Descriptor(os.dup(file.fileno()))
+            for piece in pieces:
+                file.write(piece)
+    except OSError:  # shared memory is short or absent, and the pipe takes over
+        return None
+    return segment

@@ -1,0 +1,242 @@
+"""What the pool's calls return. Each is the job that the supervisor reports to."""
+
+from __future__ import annotations
+
+import math
+import queue
+import threading
+from typing import Any
+
+from safepickle.pool.engine import Engine
+from safepickle.pool.faults import Fault, catchable
+from safepickle.pool.libraries import multiprocess
+from safepickle.pool.logs import logger
+from safepickle.pool.tasks import Task, name_of
+
+_stock: Any = multiprocess.pool
+Outcome = tuple[bool, Any]
+
+
+def progress_bar(wanted: bool, func: Any, items: Any) -> Any:
+    if not wanted:
+        return None
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: pip install tqdm") from error
+    return tqdm(desc=name_of(func), total=len(items) if hasattr(items, "__len__") else None)
+
+
+class _Job:
+    is_abandoned = False
+    _bar: Any = None
+    _job: int
+    _cache: dict[int, Any]
+    _pool: Any  # an unfinished job keeps its pool alive
+
+    def _enlist(self, pool: Any, func: Any) -> None:
+        self._engine: Engine = pool._engine
+        self._name = name_of(func)
+
+    def begin(self) -> bool:
+        return self._job in self._cache
+
+    def describe(self, task: Task) -> str:
+        last = task.index + task.count - 1
+        items = f"item {last}" if task.count == 1 else f"items {task.index} to {last}"
+        return f"the task {self._name}() on {items}"
+
+    def _retire(self) -> bool:
+        """True for the one caller that is to finish the job."""
+        if self._cache.pop(self._job, None) is None:
+            return False
+        self._show_progress(None)
+        return True
+
+    def _show_progress(self, count: int | None) -> None:
+        if self._bar is not None:
+            try:
+                self._bar.close() if count is None else self._bar.update(count)
+            except Exception:
+                self._bar = None
+                logger.exception("the progress bar failed")
+
+
+class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
+    def __init__(self, pool: Any, func: Any, callback: Any, error_callback: Any) -> None:
+        self._enlist(pool, func)
+        _stock.ApplyResult.__init__(self, pool, callback, error_callback)
+
+    def describe(self, task: Task) -> str:
+        return f"the task {self._name}()"
+
+    def settle(self, task: Task, succeeded: bool, value: Any) -> None:
+        self._finish(succeeded, value if succeeded else catchable(value, str(task), False))
+
+    def abort(self, error: BaseException) -> None:
+        if self._engine.packer.is_hosts and self._engine.is_terminated:
+            self._error_callback = None  # the host's never hears of it
+        self._finish(False, catchable(error, f"pickling {self._name}", False))
+
+    def abandon(self) -> None:
+        """The caller has left, so its tasks are dropped, and stopped if they are running."""
+        self.is_abandoned = True
+        self._finish(False, RuntimeError("the call was interrupted"))
+
+    def _finish(self, succeeded: bool, value: Any) -> None:
+        if self._retire():
+            self._success, self._value = succeeded, value
+            callback = self._callback if succeeded else self._error_callback
+            if callback:
+                self._engine.callbacks.put(self._announce, callback)
+            else:
+                self._announce(None)
+
+    def _announce(self, callback: Any) -> None:
+        try:
+            if callback:
+                callback(self._value)
+        finally:
+            self._event.set()
+            self._pool = None
+
+
+class MapResult(ApplyResult, _stock.MapResult):  # type: ignore[misc]
+    """Waits for every chunk even after an error, as multiprocess's does."""
+
+    def __init__(
+        self, pool: Any, func: Any, callback: Any, error_callback: Any, bar: Any = None
+    ) -> None:
+        self._bar = bar
+        self._chunks: dict[int, list[Any]] = {}
+        self._errors: dict[int, BaseException] = {}
+        self._settled = self._number_left = 0
+        self._total: int | None = None
+        super().__init__(pool, func, callback, error_callback)
+
+    describe = _Job.describe
+
+    def may_read(self, count: int) -> bool:
+        return self.begin()
+
+    def settle(self, task: Task, succeeded: bool, value: Any) -> None:
+        if succeeded:
+            self._chunks[task.index] = value
+        elif not self._errors:
+            self._errors[task.index] = catchable(value, str(task), True)
+        self._settled += task.count
+        self._number_left -= 1  # private, but the usual way to show a map_async's progress
+        self._show_progress(task.count)
+        self._finish_if_complete()
+
+    def end_input(self, count: int, error: BaseException | None) -> None:
+        if error is not None:
+            self._errors[count] = catchable(error, "the input", True)
+        self._total = count
+        self._finish_if_complete()
+
+    def _finish_if_complete(self) -> None:
+        if self._settled == self._total:
+            chunks, self._chunks = self._chunks, {}
+            if self._errors:
+                self._finish(False, self._errors[min(self._errors)])
+            else:
+                self._finish(True, [v for index in sorted(chunks) for v in chunks[index]])
+
+
+class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
+    """Gives one outcome for each item, and carries on after one that has raised."""
+
+    def __init__(self, pool: Any, func: Any, is_chunked: bool, window: float, bar: Any) -> None:
+        self._enlist(pool, func)
+        self._bar = bar
+        self._is_chunked = is_chunked
+        self._window = window
+        self._outcomes: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()  # None ends them
+        self._early: dict[int, list[Outcome]] = {}
+        self._delivered = self._taken = 0
+        self._total: int | None = None
+        self._input_error: BaseException | None = None
+        self._resume_at = math.inf
+        self._resume = threading.Event()
+        _stock.IMapIterator.__init__(self, pool)
+
+    def next(self, timeout: float | None = None) -> Any:
+        try:
+            outcome = self._outcomes.get(True, timeout and max(timeout, 0))
+        except queue.Empty:
+            raise multiprocess.TimeoutError from None
+        if outcome is None:
+            self._outcomes.put(None)
+            raise StopIteration
+        self._taken += 1
+        if self._taken >= self._resume_at:
+            self._resume_at = math.inf
+            self._resume.set()
+        if outcome[0]:
+            return outcome[1]
+        raise outcome[1]
+
+    __next__ = next
+
+    def may_read(self, count: int) -> bool:
+        while count - self._taken >= self._window and self.begin():
+            self._resume.clear()
+            resume_at = self._resume_at = count - self._window // 4 * 3
+            if self._taken < resume_at and self.begin() and self._window < math.inf:
+                self._resume.wait()
+        return self.begin()
+
+    def read_to_end(self) -> None:
+        """After `close()`, nobody need take the results for the tasks to run."""
+        self._window = math.inf
+        self._resume.set()
+
+    def settle(self, task: Task, succeeded: bool, value: Any) -> None:
+        if not succeeded:
+            outcomes = [(False, catchable(value, str(task), True))] * task.count
+        elif self._is_chunked:
+            outcomes = [(ok, part if ok else self._error(task, part)) for ok, part in value]
+        else:
+            outcomes = [(True, value)]
+        if self._bar is not None:
+            self._show_progress(task.count)
+        self._accept(task.index, outcomes)
+        if self._delivered == self._total:
+            self._end(self._input_error)
+
+    def _error(self, task: Task, fault: Any) -> BaseException:
+        error = Fault(*fault).rebuild(self._engine.policy.traceback_class)
+        return catchable(error, str(task), True)
+
+    def _accept(self, index: int, outcomes: list[Outcome]) -> None:
+        self._early[index] = outcomes
+        while self._delivered in self._early:
+            self._deliver(self._early.pop(self._delivered))
+
+    def _deliver(self, outcomes: list[Outcome]) -> None:
+        self._delivered += len(outcomes)
+        for outcome in outcomes:
+            self._outcomes.put(outcome)
+
+    def end_input(self, count: int, error: BaseException | None) -> None:
+        self._total, self._input_error = count, error
+        if self._delivered == count:
+            self._end(error)
+
+    def abort(self, error: BaseException) -> None:
+        self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        if self._retire():
+            if error is not None:
+                self._outcomes.put((False, catchable(error, "the input", True)))
+            self._outcomes.put(None)
+            self._early = {}
+            self._resume.set()
+            self._pool = None
+
+
+class IMapUnorderedIterator(IMapIterator, _stock.IMapUnorderedIterator):  # type: ignore[misc]
+    def _accept(self, index: int, outcomes: list[Outcome]) -> None:
+        self._deliver(outcomes)

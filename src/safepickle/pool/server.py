@@ -1,0 +1,133 @@
+"""The fork server: a fresh interpreter that runs none of the user's code, and forks workers.
+
+multiprocess's own is one per program, imports `__main__`, and fixes its preloads at its start.
+"""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import contextlib
+import gc
+import importlib
+import marshal
+import os
+import signal
+import socket
+import sys
+import traceback
+from types import ModuleType
+from typing import Any, NamedTuple, NoReturn
+
+from safepickle.pool import natives, worker
+from safepickle.pool.descriptors import private
+from safepickle.pool.libraries import multiprocess
+from safepickle.pool.link import Ends
+
+_Connection = multiprocess.connection.Connection
+_STREAMS = (1, 2)
+
+
+class Request(NamedTuple):
+    """Comes over a status connection, which then carries the worker's pid and its exit code."""
+
+    identity: dict[str, Any]  # the attributes of its Process
+    preload: list[str]
+    path: list[str]
+
+
+def serve(control_fd: int) -> None:
+    """Until the parent has closed the control socket, and every worker has ended."""
+    control = private(socket.socket(fileno=control_fd))
+    woken, waker = map(private, socket.socketpair())
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    multiprocess.util._close_stdin()
+    statuses: dict[int, Any] = {}
+    watched = [control, woken]
+    while control in watched or statuses:
+        for ready in multiprocess.connection.wait(watched):
+            if ready is woken:
+                woken.recv(4096)
+                _report_exits(statuses)
+            elif fds := socket.recv_fds(control, 1, 16)[1]:
+                _fork_worker(fds, statuses)
+            else:
+                watched.remove(control)
+    os._exit(0)  # the libraries that it preloaded have nothing to save
+
+
+def _report_exits(statuses: dict[int, Any]) -> None:
+    for pid in list(statuses):
+        ended, code = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            with statuses.pop(pid) as status, contextlib.suppress(ConnectionError):
+                status.send_bytes(b"%d" % os.waitstatus_to_exitcode(code))
+
+
+def _fork_worker(fds: list[int], statuses: dict[int, Any]) -> None:
+    """`fds` are the status connection, the worker's ends, and the parent's output streams."""
+    status, passed = _Connection(fds[0]), fds[1:]
+    with contextlib.suppress(EOFError, ConnectionError):  # the parent gave up, as on Ctrl-C
+        request = _read_request(status)
+        _preload(request)
+        thread_pools = natives.find_thread_pools()
+        gc.freeze()  # or each worker's collector would copy the pages that it visits
+        pid = os.fork()
+        if pid == 0:
+            _in_forked_worker(request, status, passed, thread_pools)
+        statuses[pid] = private(status)
+        status.send_bytes(b"%d" % pid)
+    for fd in passed:
+        os.close(fd)
+
+
+def _read_request(status: Any) -> Request:
+    return Request(*marshal.loads(status.recv_bytes()))
+
+
+def _preload(request: Request) -> None:
+    sys.path[:] = request.path
+    for name in request.preload:
+        with contextlib.suppress(Exception):  # a task that needs it meets the same error
+            importlib.import_module(name)
+
+
+def _in_forked_worker(request: Request, status: Any, fds: list[int], thread_pools: Any) -> NoReturn:
+    code = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for stream, fd in zip(_STREAMS, fds[len(Ends._fields) :], strict=True):
+            os.dup2(fd, stream)
+            os.close(fd)
+        atexit._clear()
+        code = _live(request, status, fds[: len(Ends._fields)], thread_pools)
+        atexit._run_exitfuncs()
+        multiprocess.util._flush_std_streams()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+def be_worker(status_fd: int, *fds: int) -> None:
+    """For spawn, where the fresh interpreter is the worker itself."""
+    status = _Connection(status_fd)
+    sys.exit(_live(_read_request(status), status, list(fds), None))
+
+
+def _live(request: Request, status: Any, fds: list[int], thread_pools: Any) -> int:
+    # The worker holds its status connection too, so it does not look dead if only the server is.
+    os.set_inheritable(private(status).fileno(), False)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+    vars(sys.modules["__main__"])["__builtins__"] = builtins
+    ends = Ends(*(socket.socket(fileno=fd) for fd in fds))
+    inheritance = worker.Inheritance(thread_pools=thread_pools)
+    process = multiprocess.Process(target=worker.run, args=(ends, inheritance))
+    vars(process).update(request.identity)
+    code: int = process._bootstrap(parent_sentinel=ends.lifeline.fileno())
+    multiprocess.util._exit_function()
+    return code

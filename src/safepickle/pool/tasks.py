@@ -1,0 +1,83 @@
+"""What the engine hands to the supervisor."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from typing import Any, NamedTuple, Protocol
+
+from safepickle.errors import printable
+from safepickle.pool.parcels import Parcel
+
+# What a task's parcel holds, and what is done with it.
+CALL = 0  # a function, arguments and keywords
+ONE = 1  # an item for the job's function
+MAP = 2  # a list of items; the first exception ends the task
+STARMAP = 3  # the same, and each item is a tuple of arguments
+EACH = 4  # a list of items, each with its own outcome
+
+_serials = itertools.count(1)
+
+
+class Shared:
+    """A parcel that a worker gets once, and is told to forget when the parent has dropped it."""
+
+    __slots__ = ("_dropped", "parcel", "serial")
+
+    def __init__(self, dropped: collections.deque[int], parcel: Parcel) -> None:
+        self._dropped = dropped
+        self.parcel = parcel
+        self.serial = next(_serials)
+
+    def __del__(self) -> None:
+        self._dropped.append(self.serial)
+
+
+class Brief(NamedTuple):
+    """What a worker must know before a task. Most tasks of a job have the same one."""
+
+    meta: bytes
+    shared: tuple[Shared, ...]
+
+
+class Job(Protocol):
+    """One call of the API, which may be many tasks."""
+
+    is_abandoned: bool
+
+    def begin(self) -> bool:
+        """Called as each task is sent. False if it is no longer wanted."""
+
+    def settle(self, task: Task, succeeded: bool, value: Any) -> None:
+        """Called once for each task, in the supervisor's thread."""
+
+    def abort(self, error: BaseException) -> None:
+        """End the job at once, from any thread."""
+
+    def describe(self, task: Task) -> str: ...
+
+
+class Task:
+    __slots__ = ("brief", "count", "index", "job", "keep", "parcel", "sent_at", "strandings")
+
+    brief: Brief
+    parcel: Parcel
+    keep: Any  # what must stay alive until the worker has loaded the parcel
+    sent_at: float
+
+    def __init__(self, job: Job, index: int = 0, count: int = 1) -> None:
+        self.job = job
+        self.index = index  # of its first item
+        self.count = count
+        self.strandings = 0  # workers that died while it was next in line
+
+    def __str__(self) -> str:
+        return printable(self.job.describe(self))
+
+
+def name_of(func: Any) -> str:
+    while type(func) is functools.partial:
+        func = func.func
+    name = getattr(func, "__qualname__", None) if callable(func) else None
+    return name if type(name) is str else type(func).__qualname__

@@ -1,0 +1,249 @@
+"""A worker's life: set itself up, run the initializer, then one task at a time."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import marshal
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from safepickle.errors import UnpicklableError
+from safepickle.pool import channel as kinds
+from safepickle.pool import logs, natives, stacks, tasks
+from safepickle.pool.channel import Channel, Frame
+from safepickle.pool.errors import UnpicklableResultError
+from safepickle.pool.faults import Fault, rerooted
+from safepickle.pool.handles import Handover, SharingSession
+from safepickle.pool.heirs import Heir
+from safepickle.pool.link import Ends, Tickets, take_over
+from safepickle.pool.parcels import EMPTY, Parcel, is_tiny, pack_plain
+from safepickle.pool.script_globals import Subscriber
+from safepickle.pool.sessions import HostSession, ReplySession, main_variables
+from safepickle.pool.surroundings import Kinship, Surroundings, enter_other_library
+from safepickle.registry import Entry, default_registry
+
+_ABSENT = object()
+
+
+class Settings(NamedTuple):
+    """The same for every worker of a pool."""
+
+    workers: int
+    starter: str  # the library whose Process this is
+    is_forked: bool
+    has_log_handlers: bool
+    surroundings: Surroundings | None
+    kinship: Kinship | None
+    heir: Heir | None  # in a host's pool
+
+
+class Start(NamedTuple):
+    initializer: Any
+    initargs: Any
+    reducers: list[Entry]
+
+
+class Inheritance(NamedTuple):
+    """What a forked worker is spared from unpickling or finding."""
+
+    settings: Settings | None = None
+    start: Start | None = None
+    thread_pools: Any = None
+
+
+def run(ends: Ends, inheritance: Inheritance) -> None:
+    take_over(ends)
+    # Ctrl-C is for the parent to act on. Unlike SIG_IGN, a handler is not passed to subprocesses.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda *_: None)
+    worker = _Worker(ends, inheritance)
+    try:
+        worker.serve()
+    except (EOFError, ConnectionError):  # the parent has gone
+        return
+    finally:
+        worker.finish()
+
+
+class _Worker:
+    def __init__(self, ends: Ends, inheritance: Inheritance) -> None:
+        self._pid = os.getpid()
+        self._inheritance = inheritance
+        self._channel = Channel(ends.channel)
+        self._tickets = Tickets(ends.tickets)
+        self._unsent: collections.deque[Frame] = collections.deque()
+        self._send_lock = threading.RLock()
+        self._is_sending = False
+        self._shared: dict[int, Parcel] = {}
+        self._functions: dict[int, Any] = {}
+        self._globals = Subscriber()
+        self._parents_classes: set[str] = set()
+        self._new_session: Callable[[], SharingSession]
+        self._new_session = functools.partial(ReplySession, self._parents_classes)
+        self._keeps_functions = True
+        self._levels: logs.Levels = logs.levels() if inheritance.settings else {}
+        self._levels_serial = 0
+        self._meta = b""
+        self._mode = self._function_serial = 0
+        self._settings_parcel = EMPTY
+        self._other_library: Any = None
+
+    def serve(self) -> None:
+        for kind, number, meta, parcel in self._frames():
+            if kind == kinds.TASK:
+                if self._tickets.claim(number):
+                    self._run_task(meta, parcel)
+            elif kind == kinds.SHARE:
+                self._shared[number] = parcel
+            elif kind == kinds.FORGET:
+                del self._shared[number]
+                self._functions.pop(number, None)
+            elif kind == kinds.HANDLE and parcel.segment:
+                Handover.received.append(parcel.segment)
+            elif kind == kinds.SETTINGS:
+                self._settings_parcel = parcel
+                if number:  # the last handle is a file for our stacks
+                    stacks.listen(Handover.received.pop().detach())
+            elif kind == kinds.STOP or not self._start(meta, parcel):
+                return
+            del parcel  # or it would hold its shared memory while this waits
+
+    def _frames(self) -> Iterator[Frame]:
+        Handover.received.clear()  # a nested pool's forked worker has its parent's
+        while True:
+            frames = self._channel.receive()
+            frames.reverse()
+            while frames:
+                yield frames.pop()
+
+    def finish(self) -> None:
+        """A Process does this only for its own library. It flushes what was put on queues."""
+        if self._other_library is not None:
+            self._other_library.util._exit_function()
+
+    def _start(self, meta: bytes, parcel: Parcel) -> bool:
+        try:
+            self._adopt(self._inheritance.settings or self._settings_parcel.load())
+            if self._inheritance.start:
+                self._globals.assume(marshal.loads(meta)[3])
+            self._follow_brief(meta)
+            self._initialize(self._inheritance.start or parcel.load())
+        except BaseException as error:
+            self._send(kinds.NOT_READY, 0, self._pack_fault(error))
+            return False
+        self._send(kinds.READY, 0, EMPTY)
+        return True
+
+    def _adopt(self, settings: Settings) -> None:
+        for part in (settings.surroundings, settings.kinship):
+            if part is not None:
+                part.adopt()
+        self._other_library = enter_other_library(settings.starter, settings.is_forked)
+        thread_pools = self._inheritance.thread_pools
+        if thread_pools is None:
+            thread_pools = natives.find_thread_pools()
+        is_hosts = settings.heir is not None
+        natives.cap_threads(settings.workers, thread_pools, settings.is_forked or is_hosts)
+        natives.reseed()
+        logs.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
+        if settings.heir is not None:
+            settings.heir.arrive()
+            self._new_session = HostSession
+            self._keeps_functions = False  # the host gives each chunk a fresh copy
+
+    def _initialize(self, start: Start) -> None:
+        for entry in start.reducers:
+            default_registry.register(**entry._asdict())
+        if start.initializer is not None:
+            before = main_variables().copy()
+            start.initializer(*start.initargs)
+            self._globals.set_by_initializer.update(
+                name
+                for name, value in main_variables().copy().items()
+                if before.get(name, _ABSENT) is not value
+            )
+
+    def _follow_brief(self, meta: bytes) -> None:
+        self._meta = b""  # if this fails, the next task tries again
+        self._mode, self._function_serial, levels, editions, keys = marshal.loads(meta)
+        if levels != self._levels_serial:
+            old, self._levels = self._levels, self._shared[levels].load()
+            self._levels_serial = levels
+            logs.follow_levels(old, self._levels)
+        self._parents_classes.update(keys)
+        self._globals.update(editions, self._shared)
+        self._meta = meta
+
+    def _run_task(self, meta: bytes, parcel: Parcel) -> None:
+        started = time.perf_counter_ns()
+        try:
+            if meta != self._meta:
+                self._follow_brief(meta)
+            kind, reply = kinds.VALUE, self._pack_value(self._compute(parcel.load()))
+        except BaseException as error:
+            kind, reply = kinds.FAULT, self._pack_fault(error)
+        self._send(kind, time.perf_counter_ns() - started, reply)
+
+    def _compute(self, cargo: Any) -> Any:
+        mode = self._mode
+        if mode == tasks.CALL:
+            func, args, kwargs = cargo
+            return func(*args, **kwargs)
+        func = self._function()
+        if mode == tasks.ONE:
+            return func(cargo)
+        if mode == tasks.MAP:
+            return [func(item) for item in cargo]  # `map` would take StopIteration for the end
+        if mode == tasks.STARMAP:
+            return [func(*item) for item in cargo]
+        return [self._outcome(func, item) for item in cargo]
+
+    def _function(self) -> Any:
+        func = self._functions.get(self._function_serial, _ABSENT)
+        if func is _ABSENT:
+            func = self._shared[self._function_serial].load()
+            if self._keeps_functions:
+                self._functions[self._function_serial] = func
+        return func
+
+    def _outcome(self, func: Any, item: Any) -> tuple[bool, Any]:
+        try:
+            return True, func(item)
+        except BaseException as error:
+            return False, tuple(Fault.of(error, self._new_session))
+
+    def _pack_value(self, value: Any) -> Parcel:
+        if is_tiny(value):
+            return pack_plain(value)
+        try:
+            return self._new_session().pack(value)
+        except UnpicklableError as refusal:
+            root = "result" if self._mode in (tasks.CALL, tasks.ONE) else "results"
+            raise UnpicklableResultError(rerooted(refusal, root)) from None
+
+    def _pack_fault(self, error: BaseException) -> Parcel:
+        return pack_plain(tuple(Fault.of(error, self._new_session)))
+
+    def _send_record(self, payload: bytes) -> None:
+        self._send(kinds.LOG, 0, Parcel(payload))
+
+    def _send(self, kind: int, number: int, parcel: Parcel) -> None:
+        """From any thread. A finalizer or signal handler that logs may even interrupt it."""
+        if os.getpid() != self._pid:  # a task forked, and its child has come back here
+            os._exit(0)
+        self._unsent.append((kind, number, b"", parcel))
+        with self._send_lock:
+            if self._is_sending:
+                return
+            self._is_sending = True
+            try:
+                while self._unsent:
+                    self._channel.put(*self._unsent.popleft())
+                    self._channel.flush()
+            finally:
+                self._is_sending = False
