@@ -53,8 +53,6 @@ def plan_for(cls: type) -> Callable[[Any, Any], Reduction] | None:
     """The built-in reducer for a type, then cloudpickle's, then a check of pickle's default."""
     if cls in _CORE:
         return _CORE[cls]
-    if issubclass(cls, type):  # a metaclass's hooks are for its classes' instances
-        return classes.reduce_class
     reducer: Any = builtin_registry.lookup(cls)
     if reducer is not None:
         return reducer.function  # type: ignore[no-any-return]
@@ -76,6 +74,7 @@ def registered_with_dill(cls: type, protocol: int) -> Callable[[Any], Reduction]
 
 _CORE: dict[type, Callable[[Any, Any], Reduction] | None] = {
     Call: None,
+    type: classes.reduce_class,
     types.FunctionType: functions.reduce_function,
     types.CodeType: functions.reduce_code,
     types.CellType: functions.reduce_cell,
@@ -87,6 +86,8 @@ _CORE: dict[type, Callable[[Any, Any], Reduction] | None] = {
 _add("functions.reduce_module", types.ModuleType)
 _add("functions.reduce_cached", type(functools.lru_cache(len)))
 _add("functions.reduce_wrapper", classmethod, staticmethod)
+# A metaclass's hooks say nothing about its classes: pickle never calls them.
+_add("classes.reduce_class", type, over_hooks=True)
 _add("classes.reduce_property", property)
 _add("classes.reduce_cached_property", functools.cached_property)
 _add("classes.reduce_member", "enum.Enum")
@@ -97,7 +98,7 @@ _add("instances.reduce_value", "builtins.frozenset", "builtins.bytearray", "deci
 _add(
     "instances.reduce_value", *(f"datetime.{n}" for n in ("date", "datetime", "time", "timedelta"))
 )
-_add("instances.reduce_value", "fractions.Fraction")
+_add("instances.reduce_value", "fractions.Fraction", "pathlib.PurePath", "pathlib._local.PurePath")
 _add("exceptions.reduce_exception", BaseException, over_hooks=True)
 _add("exceptions.reduce_traceback", types.TracebackType)
 
@@ -170,6 +171,7 @@ _add("refusals.refuse_pending", "multiprocessing.pool.ApplyResult", "multiproces
 _add("refusals.refuse_pending", "multiprocessing.pool.IMapIterator")
 _add("refusals.refuse_pending", "multiprocess.pool.IMapIterator")
 _add("refusals.refuse_loop", "asyncio.events.AbstractEventLoop", "_asyncio.Future")
+_add("refusals.refuse_writing", "zipfile.ZipFile", "tarfile.TarFile")
 _add("refusals.refuse_hash", "_hashlib.HASH", "_hashlib.HMAC", "_blake2.blake2b", "_blake2.blake2s")
 _add("refusals.refuse_descriptor", "multiprocessing.connection._ConnectionBase")
 _add("refusals.refuse_descriptor", "multiprocess.connection._ConnectionBase")
@@ -200,3 +202,22 @@ _add("libraries.torch.reduce_storage", "torch.storage.TypedStorage", subclasses=
 _add("libraries.torch.reduce_tensor", "torch.Tensor", "torch.nn.parameter.Parameter")
 _add("libraries.urllib3.reduce_manager", "urllib3.poolmanager.PoolManager")
 _add("libraries.urllib3.reduce_pool", "urllib3.connectionpool.HTTPConnectionPool")
+_add(
+    "libraries.filelock.reduce_lock",
+    "filelock._api.BaseFileLock",
+    "filelock._core._lock.BaseFileLock",
+)
+_add("libraries.numba.reduce_list", "numba.typed.typedlist.List")
+_add("libraries.numba.reduce_dict", "numba.typed.typeddict.Dict")
+_add(
+    "libraries.pydantic.reduce_model_class", "pydantic._internal._model_construction.ModelMetaclass"
+)
+_add("libraries.sqlalchemy.reduce_mapper", "sqlalchemy.orm.mapper.Mapper")
+_add(
+    "libraries.structlog.reduce_writer",
+    "structlog._output.PrintLogger",
+    "structlog._output.WriteLogger",
+    "structlog._output.BytesLogger",
+)
+_add("libraries.torch.reduce_generator", "torch._C.Generator")
+_add("libraries.torch.reduce_operator", "torch._ops.OpOverload", "torch._ops.OpOverloadPacket")

@@ -32,12 +32,14 @@ _CREATION_ONLY = frozenset(
     {"__slots__", "__dict__", "__class__", "__name__", "__bases__", "__mro__", "__weakref__"}
 )
 # An instance in the class's own body needs these while the class is still loading.
-_LOAD_HOOKS = ("__new__", "__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
+_LOAD_HOOKS = ("__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
+_CALLERS_OF_NEW = frozenset({"__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__"})
 _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
 _MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
 
 
-def reduce_class(cls: type, session: Session) -> Reduction:
+def reduce_class(cls: type, session: Session, **changes: Any) -> Reduction:
+    """`changes` replace attributes, if the class goes by value."""
     if session.by_name(cls):
         return NotImplemented
     if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
@@ -46,9 +48,15 @@ def reduce_class(cls: type, session: Session) -> Reduction:
         return elsewhere
     if isinstance(cls, enum.EnumMeta):
         return _reduce_enum(cls, session)
-    attributes = _attributes(cls, session)
+    attributes = {**_attributes(cls, session), **changes}
     body = _body(cls, attributes)
-    arguments = type(cls), cls.__name__, cls.__bases__, body, *_identity(cls, session)
+    arguments = (
+        _metaclass(cls, session),
+        cls.__name__,
+        cls.__bases__,
+        body,
+        *_identity(cls, session),
+    )
     if session.portable:
         from safepickle.reducers.generated import take_recipe
 
@@ -87,6 +95,14 @@ def _reduce_by_other_name(cls: type, session: Session) -> Reduction:
     return places.by_place(cls, places.Place(module_name, name)) if name else None
 
 
+def _metaclass(cls: type, session: Session) -> Any:
+    """Some that are written in C, such as those of ctypes, can be reached only through a base."""
+    meta = type(cls)
+    if meta.__flags__ & _IMMUTABLE_TYPE and not session.by_name(meta):
+        return next((Call(type, base) for base in cls.__bases__ if type(base) is meta), meta)
+    return meta
+
+
 def _identity(cls: type, session: Session) -> tuple[str, bytes | None]:
     in_script = cls.__module__ == "__main__" and "<" not in cls.__qualname__
     return tracking.key_of(cls), definition(cls) if in_script else None
@@ -116,7 +132,7 @@ def _body(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
     for name, value in list(attributes.items()):
         if name in _CREATION_ONLY:
             body[name] = attributes.pop(name)
-        elif name == "__orig_bases__" or (is_constant(value) and name != "__hash__"):
+        elif name in ("__orig_bases__", "_type_") or (is_constant(value) and name != "__hash__"):
             body[name] = value
     if "__slots__" in body:
         slots = body["__slots__"]
@@ -140,6 +156,8 @@ def _class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any
     state = attributes, stamps, virtual
     session.references[id(cls)] = state
     hooks = [name for name in _LOAD_HOOKS if attributes.get(name) is not None]
+    if "__new__" in attributes and not _CALLERS_OF_NEW.isdisjoint(attributes):
+        hooks.insert(0, "__new__")  # otherwise the base's serves, and needs no data of the class
     if hooks in ([], ["__eq__"]):
         return state
     methods = {name: value for name, value in attributes.items() if type(value) is FunctionType}

@@ -34,7 +34,8 @@ def reduce_exception(error: BaseException, session: Session) -> Reduction:
     args, fields = _ARGS.__get__(error), _fields(error)
     attributes = attributes_of(error)
     if cls.__module__ == "builtins" and not fields and not attributes and links == _NO_LINKS:
-        if not issubclass(cls, (OSError, SyntaxError, UnicodeError)):
+        parses_arguments = issubclass(cls, (OSError, SyntaxError, UnicodeError))
+        if not parses_arguments and all(part is not error for part in args):
             return cls, args  # this loads where safepickle is not installed
     parts = (error.message, error.exceptions) if isinstance(error, _GROUP) else ()  # type: ignore[attr-defined]
     state = args, fields, attributes, links

@@ -62,22 +62,28 @@ def _reduce_closed(file: Any) -> Reduction:
 
 @_file_reducer
 def reduce_text(file: Any) -> Reduction:
-    position: int | None = _text_position(file)
-    if file.writable() and position == file.buffer.tell():
-        position = None  # the raw file knows whether this is the end
+    cookie = _text_position(file)
+    # A writer's raw file knows its position, and whether that is the end.
+    position = None if file.writable() and cookie == file.buffer.tell() else cookie
     settings = {
         name: getattr(file, name)
         for name in ("encoding", "errors", "line_buffering", "write_through")
     }
-    settings["newline"] = _newline(file)
+    settings["newline"] = _newline(file, cookie)
     return rebuild.text, (type(file), file.buffer, settings, position), vars(file) or None
 
 
-def _newline(file: Any) -> str | None:
-    """The `newline` argument has no attribute. The collector lists it just before `errors`."""
-    parts = gc.get_referents(file)
-    before = parts[[part is file.errors for part in parts].index(True) - 1]
-    return before if type(before) is str and before in ("", "\n", "\r", "\r\n") else None
+def _newline(file: Any, position: int) -> str | None:
+    """The `newline` argument has no attribute. The collector sees it, then any text read ahead."""
+
+    def strings() -> list[str]:
+        return [part for part in gc.get_referents(file) if type(part) is str][1:-1]
+
+    if not any(type(part) is io.IncrementalNewlineDecoder for part in gc.get_referents(file)):
+        return next(iter(strings()), None)
+    if strings() == [""]:  # either of the two; a seek drops the text
+        file.seek(position)
+    return "" if strings()[:1] == [""] else None
 
 
 def _text_position(file: Any) -> int:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copyreg
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _OBJECT_GETSTATE = getattr(object, "__getstate__", None)
 _ITEM_HOOKS = ("__setitem__", "append", "extend", "__iter__", "items")
 _CONSTRUCTORS = ("__new__", "__init__")
+_VALUES = (tuple, str, bytes, int, float, complex)
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 
 
@@ -55,8 +57,8 @@ def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any
 
 
 def from_state(obj: Any, state: Any) -> Reduction:
-    """Rebuild an instance from a state alone, without its constructor."""
-    return filled(rebuild.blank, (type(obj),), rebuild.fill, state)
+    """Rebuild an instance from a state alone, without its constructor or its hooks."""
+    return filled(rebuild.blank, (type(obj),), rebuild.fill_raw, state)
 
 
 def expect(obj: Any, *attributes: str) -> None:
@@ -74,14 +76,18 @@ def plan_for_plain(cls: Any) -> Callable[[Any, Session], Reduction] | None:
     """What pickle's default gets wrong for a class that no reducer serves."""
     if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
         return None
+    if type(cls.__new__) is FunctionType and not _describes_its_new(cls):
+        return _reduce_constructed
     if _forwards(cls):
         return _reduce_forwarding
     if getattr(cls, "__getstate__", None) is not _OBJECT_GETSTATE or hasattr(cls, "__getnewargs__"):
         return None
     if rebuild.native_base(cls) is not object or hasattr(cls, "__getnewargs_ex__"):
         return None
-    if any(vars(base).get("__slots__") for base in cls.__mro__):
-        return _reduce_slotted
+    if hasattr(cls, "__slots__") and rebuild.slots_of(cls):
+        # pickle fills slots through __setattr__, which an immutable class refuses.
+        guarded = type(cls.__setattr__) is FunctionType and not hasattr(cls, "__setstate__")
+        return _reduce_past_hooks if guarded else None
     return _reduce_plain if cls.__dictoffset__ else reduce_stateless
 
 
@@ -89,34 +95,53 @@ def _reduce_plain(obj: Any, session: Session) -> Reduction:
     return NotImplemented if obj.__dict__ else reduce_stateless(obj, session)
 
 
-def _reduce_slotted(obj: Any, session: Session) -> Reduction:
+def _describes_its_new(cls: Any) -> bool:
+    """Whether pickle's arguments were meant for the `__new__` that it will call."""
+    for base in cls.__mro__:
+        if "__getnewargs__" in vars(base) or "__getnewargs_ex__" in vars(base):
+            return True
+        if "__new__" in vars(base):
+            break
+    if hasattr(cls, "__getnewargs__") or hasattr(cls, "__getnewargs_ex__"):
+        return rebuild.native_base(cls) is object
+    new = cls.__new__
+    code, optional = new.__code__, len(new.__defaults__ or ()) + len(new.__kwdefaults__ or ())
+    return bool(code.co_argcount + code.co_kwonlyargcount - optional <= 1)
+
+
+def _reduce_constructed(obj: Any, session: Session) -> Reduction:
+    """A `__new__` with its own arguments. It still runs if it gives the value back, as for interning."""
     cls = type(obj)
-    if type(cls.__setattr__) is FunctionType and not hasattr(cls, "__setstate__"):
-        # pickle fills slots through __setattr__, which an immutable class refuses.
-        return _from_parts(obj)
-    if session.protocol < 2:
-        return _from_parts(obj)
-    return NotImplemented
+    base = rebuild.native_base(cls)
+    if base is object:
+        return filled(rebuild.blank, (cls,), rebuild.fill, attributes_of(obj))
+    if base not in _VALUES:
+        return NotImplemented
+    with contextlib.suppress(Exception):  # the very fault that the load would meet
+        if base.__eq__(cls.__new__(cls, *cls.__getnewargs__(obj)), obj) is True:
+            return _reduce_forwarding(obj, session) if _forwards(cls) else NotImplemented
+    return filled(rebuild.blank, (cls, *base.__getnewargs__(obj)), rebuild.fill, attributes_of(obj))
 
 
 def _forwards(cls: Any) -> bool:
-    if type(getattr(cls, "__getattr__", None)) is not FunctionType:
+    hook = getattr(cls, "__getattr__", None)
+    if hook is None or type(hook) is WrapperDescriptorType:
         return False
     asked_at_dump = sys.version_info < (3, 11) and not hasattr(cls, "__getstate__")
-    return asked_at_dump or not hasattr(cls, "__setstate__") or bool(rebuild.slots_of(cls))
+    return asked_at_dump or not hasattr(cls, "__setstate__")
 
 
 def _reduce_forwarding(obj: Any, session: Session) -> Reduction:
     """pickle asks the empty instance for `__setstate__`, and `__getattr__` may need its state."""
     cls = type(obj)
-    if rebuild.native_base(cls) is not object:
-        reduction = obj.__reduce_ex__(max(session.protocol, 2))
-        if reduction[2] is None or hasattr(cls, "__setstate__"):
-            return reduction
-        return *reduction[:5], rebuild.fill
-    if session.shared(("answers", id(cls)), cls, lambda: _answers_when_empty(cls)):
+    base = rebuild.native_base(cls)
+    if base is not object and base not in _VALUES:  # only C knows what else it holds
         return NotImplemented
-    return _from_parts(obj)
+    if base is object and session.shared(
+        ("answers", id(cls)), cls, lambda: _answers_when_empty(cls)
+    ):
+        return NotImplemented
+    return _reduce_past_hooks(obj, session)
 
 
 def _answers_when_empty(cls: type) -> bool:
@@ -128,22 +153,22 @@ def _answers_when_empty(cls: type) -> bool:
         return False
 
 
-def _from_parts(obj: Any) -> Reduction:
+def _reduce_past_hooks(obj: Any, session: Session) -> Reduction:
+    """Made as pickle would make it, but filled without `__getattr__` or `__setattr__`."""
     cls = type(obj)
-    make: Any = copyreg.__newobj__  # type: ignore[attr-defined]
+    makers: Any = copyreg
     if hasattr(cls, "__getnewargs_ex__"):
-        make, arguments = copyreg.__newobj_ex__, (cls, *cls.__getnewargs_ex__(obj))  # type: ignore[attr-defined]
-    elif hasattr(cls, "__getnewargs__"):
-        arguments = cls, *cls.__getnewargs__(obj)
-    elif type(cls.__new__) is FunctionType and rebuild.native_base(cls) is object:
-        make, arguments = rebuild.blank, (cls,)
+        make, arguments = makers.__newobj_ex__, cls.__getnewargs_ex__(obj)
     else:
-        arguments = (cls,)
-    return filled(make, arguments, rebuild.fill, attributes_of(obj))
+        make = makers.__newobj__
+        arguments = cls.__getnewargs__(obj) if hasattr(cls, "__getnewargs__") else ()
+    return filled(make, (cls, *arguments), rebuild.fill, attributes_of(obj))
 
 
 def _overrides(cls: type, base: type, names: tuple[str, ...]) -> bool:
-    return any(getattr(cls, name, None) is not getattr(base, name, None) for name in names)
+    """Whether a subclass from outside the base's own module defines one of these methods."""
+    below = cls.__mro__[: cls.__mro__.index(base)]
+    return any(name in vars(c) for c in below if c.__module__ != base.__module__ for name in names)
 
 
 def reduce_container(obj: Any, session: Session) -> Reduction:
@@ -154,7 +179,8 @@ def reduce_container(obj: Any, session: Session) -> Reduction:
         return NotImplemented
     own_dict = cls.__dictoffset__ and raw_attributes(obj)[0] is obj
     if base in (dict, list) and not isinstance(obj, collections.Counter):
-        intact = not own_dict and not _forwards(cls)
+        new_fits = type(cls.__new__) is not FunctionType or _describes_its_new(cls)
+        intact = new_fits and not own_dict and not _forwards(cls)
     else:  # these call the class, and some forget the attributes
         parent = collections.Counter if base is dict else base
         intact = not _overrides(cls, parent, _CONSTRUCTORS) and attributes_of(obj) is None
@@ -178,7 +204,7 @@ def reduce_value(obj: Any, session: Session) -> Reduction:
     if cls is base:
         return NotImplemented
     variables, slots = raw_attributes(obj)
-    added = variables or slots.keys() - rebuild.slots_of(base).keys()
+    added = variables or (slots and _overrides(cls, base, tuple(slots)))
     if not added and not _overrides(cls, base, _CONSTRUCTORS):
         return NotImplemented
     if issubclass(base, (set, frozenset)):

@@ -22,7 +22,7 @@ def reduce_logger(logger: Any, session: Session) -> Reduction:
     if is_registered(logger):
         return logging.getLogger, () if logger is logging.root else (logger.name,)
     if hasattr(getattr(type(logger), "__getstate__", None), "__code__"):
-        return from_state(logger, attributes_of(logger))
+        return filled(instances.blank, (type(logger),), instances.fill, attributes_of(logger))
     # The manager holds every other logger; the class supplies the loader's own.
     return from_state(logger, with_changes(logger, ("manager",), _cache={}))
 

@@ -33,3 +33,12 @@ def refuse_started(process: Any, session: Any) -> Reduction:
     if getattr(process, "_popen", None) is not None:
         refuse_worker(process, session)
     return NotImplemented
+
+
+def refuse_writing(archive: Any, session: Any) -> Reduction:
+    """The original and the copy would each write an index when they close."""
+    if archive.mode != "r" and (
+        getattr(archive, "fp", None) or not getattr(archive, "closed", True)
+    ):
+        raise UnpicklableError("an archive that is being written cannot be shared; close it first")
+    return NotImplemented

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
-from safepickle.rebuild import instances
-from safepickle.reducers.calls import Reduction, filled
-from safepickle.reducers.instances import expect
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.instances import expect, from_state
 
 if TYPE_CHECKING:
     from safepickle.reducers.session import Session
@@ -20,4 +19,4 @@ def reduce_local_file(file: Any, session: Session) -> Reduction:
         return NotImplemented
     if not file.closed and not file.autocommit:
         raise UnpicklableError("its transaction is open; commit it, and send its path")
-    return filled(instances.blank, (type(file),), instances.fill_raw, vars(file))
+    return from_state(file, vars(file))

@@ -96,3 +96,11 @@ def reduce_session(orm_session: Any, session: Session) -> Reduction:
     raise UnpicklableError(
         "a session's work cannot move; send the engine, and open one in the task"
     )
+
+
+def reduce_mapper(mapper: Any, session: Session) -> Reduction:
+    if not session.by_name(mapper.class_):
+        raise UnpicklableError(
+            "a mapped class cannot go by value; define it in an importable module"
+        )
+    return sqlalchemy.inspect, (mapper.class_,)

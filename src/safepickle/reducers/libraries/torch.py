@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.instances import expect
+from safepickle.reducers.places import Place, by_place
 
 if TYPE_CHECKING:
     from safepickle.reducers.session import Session
@@ -32,3 +35,15 @@ def reduce_tensor(tensor: Any, session: Session) -> Reduction:
         return NotImplemented
     make, arguments = tensor.__reduce_ex__(session.protocol)
     return filled(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
+
+
+def reduce_generator(generator: Any, session: Session) -> Reduction:
+    """`torch.manual_seed` sets the default one."""
+    if generator is torch.default_generator:
+        return by_place(generator, Place("torch", "default_generator"))
+    return NotImplemented
+
+
+def reduce_operator(operator: Any, session: Session) -> Reduction:
+    """One such as `torch.ops.aten.add.Tensor`, which prints as its own path."""
+    return by_place(operator, Place("torch", f"ops.{operator}"))

@@ -1,0 +1,23 @@
+"""filelock, whose locks hold a bare descriptor."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from typing import TYPE_CHECKING, Any
+
+from safepickle.reducers.calls import Reduction
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_lock(lock: Any, session: Session) -> Reduction:
+    """It arrives free, as any lock does. A held copy would close some other file when it ends."""
+    parameters = inspect.signature(type(lock).__init__).parameters
+    options = {name: getattr(lock, name) for name in parameters if hasattr(lock, name)}
+    options.update(lock_file=os.path.abspath(lock.lock_file), thread_local=lock.is_thread_local())
+    if not getattr(lock, "has_explicit_mode", True):
+        del options["mode"]
+    return functools.partial(type(lock), **options), ()

@@ -1,0 +1,23 @@
+"""numba's typed containers, whose items live in native memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.reducers.calls import Reduction
+
+if TYPE_CHECKING:
+    from safepickle.reducers.session import Session
+
+
+def reduce_list(items: Any, session: Session) -> Reduction:
+    if not items._typed:
+        return type(items), ()
+    return type(items).empty_list, (items._dtype,), None, iter(items)
+
+
+def reduce_dict(table: Any, session: Session) -> Reduction:
+    if not table._typed:
+        return type(table), ()
+    kinds = table._dict_type.key_type, table._dict_type.value_type
+    return type(table).empty, kinds, None, None, iter(table.items())
