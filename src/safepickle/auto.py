@@ -1,0 +1,5 @@
+"""`import safepickle.auto` calls `safepickle.patch()`."""
+
+from safepickle.hosts import patch
+
+patch()

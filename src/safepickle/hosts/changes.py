@@ -1,0 +1,81 @@
+"""Changes to other libraries, kept so that they can be undone exactly."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+_ABSENT: Any = object()
+
+
+class Changes:
+    """Each method raises if what it is to change is not there."""
+
+    def __init__(self) -> None:
+        self._steps: list[Callable[[], object]] = []
+
+    def on_undo(self, step: Callable[[], object]) -> None:
+        self._steps.append(step)
+
+    def undo(self) -> None:
+        while self._steps:
+            self._steps.pop()()
+
+    def add(self, owner: Any, name: str, value: Any) -> None:
+        """Set an attribute that a module or class need not have."""
+        earlier = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+        self.on_undo(functools.partial(_restore, owner, name, value, earlier))
+
+    def replace(self, owner: Any, name: str, value: Any) -> None:
+        getattr(owner, name)
+        self.add(owner, name, value)
+
+    def wrap(self, owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+        """Replace a method with `wrapper(stock, self, ...)`."""
+        stock = getattr(owner, name)
+
+        @functools.wraps(stock)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(stock, *args, **kwargs)
+
+        self.add(owner, name, method)
+
+    def redirect(self, function: FunctionType, wrapper: Callable[..., Any]) -> None:
+        """Make a function call `wrapper(stock, ...)`, under every name it was imported by."""
+        if type(function) is not FunctionType or function.__closure__:
+            raise TypeError(f"{function!r} is no plain function")
+        code, keywords = function.__code__, function.__kwdefaults__
+        stock = FunctionType(code, function.__globals__, None, function.__defaults__)
+        stock.__kwdefaults__ = keywords
+        self.add(function, "__signature__", inspect.signature(function))
+        function.__kwdefaults__ = {**(keywords or {}), "_to": functools.partial(wrapper, stock)}
+        function.__code__ = _forward.__code__
+        self.on_undo(functools.partial(setattr, function, "__kwdefaults__", keywords))
+        self.on_undo(functools.partial(setattr, function, "__code__", code))
+
+
+def _forward(*args: Any, _to: Any, **kwargs: Any) -> Any:
+    return _to(*args, **kwargs)
+
+
+def _restore(owner: Any, name: str, ours: Any, earlier: Any) -> None:
+    if vars(owner).get(name, _ABSENT) is not ours:
+        return  # someone has put their own there since
+    if earlier is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, earlier)
+
+
+class StandIn:
+    """A module as one library sees it, with some of its attributes changed."""
+
+    def __init__(self, module: Any, **attributes: Any) -> None:
+        vars(self).update(attributes, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)

@@ -1,0 +1,70 @@
+"""Hugging Face datasets: its pools, and a fingerprint for what it cannot hash."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from safepickle.hosts import switchboard
+from safepickle.hosts.changes import Changes, StandIn
+
+
+def _pool(context: Any, *args: Any, **kwargs: Any) -> Any:
+    import multiprocess
+
+    from safepickle.pool import HostPool
+
+    kwargs["context"] = multiprocess.get_context(context.get_start_method())
+    return HostPool(*args, **kwargs)
+
+
+def _with_our_pool(context: Any) -> StandIn:
+    """A multiprocessing package, or one of its contexts, for datasets' eyes only."""
+    return StandIn(
+        context,
+        Pool=functools.partial(_pool, context),
+        get_context=lambda method=None: _with_our_pool(context.get_context(method)),
+    )
+
+
+def _patch_package(name: str, module: Any, changes: Changes) -> None:
+    changes.replace(module, name, _with_our_pool(getattr(module, name)))
+
+
+def _patch_builder(builder: Any, changes: Changes) -> None:
+    changes.replace(builder, "Pool", _with_our_pool(importlib.import_module("multiprocess")).Pool)
+
+
+def _hashed_bytes(stock: Callable[[Any], bytes], value: Any) -> bytes:
+    """What has a fingerprint today keeps it, so that existing caches stay valid."""
+    if not switchboard.is_on("fingerprints"):
+        try:
+            return stock(value)
+        except Exception:  # if ours fails too, its error has the path
+            pass
+    from safepickle.hashing import fingerprint
+
+    return fingerprint(value).encode()
+
+
+def _patch_hasher(fingerprint: Any, changes: Changes) -> None:
+    changes.replace(fingerprint, "dumps", functools.partial(_hashed_bytes, fingerprint.dumps))
+
+
+def _patch_pickler(_dill: Any, changes: Changes) -> None:
+    """A patched dill would give a logger a payload, which is not stable enough to hash."""
+    if "reducer_override" not in vars(_dill.Pickler):
+        changes.add(_dill.Pickler, "reducer_override", lambda self, obj: NotImplemented)
+
+
+SEAMS = {
+    "datasets.arrow_dataset": functools.partial(_patch_package, "mp"),
+    "datasets.builder": _patch_builder,
+    "datasets.fingerprint": _patch_hasher,
+    "datasets.io.csv": functools.partial(_patch_package, "multiprocessing"),
+    "datasets.io.json": functools.partial(_patch_package, "multiprocessing"),
+    "datasets.io.sql": functools.partial(_patch_package, "multiprocessing"),
+    "datasets.utils._dill": _patch_pickler,
+}

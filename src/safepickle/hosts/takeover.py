@@ -1,0 +1,113 @@
+"""Making a host's pickler class dump through one of ours, under every name that it has.
+
+Subclasses keep their output: other libraries hash it, or read it without safepickle.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from types import BuiltinMethodType, SimpleNamespace
+from typing import Any
+
+from safepickle.hosts.changes import Changes
+from safepickle.pickler import Pickler
+from safepickle.pool.copies import dump_or_leave, warn_of_copies
+from safepickle.pool.inherited import HostTable, InheritedSession
+from safepickle.reducers.session import Session
+
+# Takes the host's pickler, a file and the constructor's other arguments. None leaves it alone.
+Engine = Callable[..., Any]
+Dump = Callable[[Any, Any], None]
+_FILES = ("file", "writer")
+_HOOKS = ("persistent_id", "reducer_override", "save", "dispatch")
+
+
+def take_over(cls: type, changes: Changes, engine: Engine, to_process: bool = False) -> None:
+    def init(stock: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+        stock(self, *args, **kwargs)
+        if type(self) is cls:
+            vars(self)["_safepickle"] = _Delegate(args, kwargs)
+
+    def dump(stock: Dump, self: Any, obj: Any) -> None:
+        delegate = vars(self).get("_safepickle")
+        if delegate is None:
+            return stock(self, obj)
+        delegate.dump(self, obj, engine, stock)
+        if to_process and delegate.session is not None:
+            warn_of_copies(obj, delegate.session)
+
+    def clear_memo(stock: Callable[[Any], None], self: Any) -> None:
+        stock(self)
+        if "_safepickle" in vars(self):
+            self._safepickle.forget()
+
+    changes.wrap(cls, "__init__", init)
+    changes.wrap(cls, "dump", dump)
+    changes.wrap(cls, "clear_memo", clear_memo)
+
+
+class _Delegate:
+    """Dumps share a memo, so the pickler that wrote the first one writes them all."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.forget()
+
+    def forget(self) -> None:
+        self.session: Session | None = None
+        self._write: Dump | None = None
+
+    def dump(self, host: Any, obj: Any, engine: Engine, stock: Dump) -> None:
+        if self._write is not None:
+            return self._write(host, obj)
+        pickler = None if _is_customised(host) else engine(host, *self.args, **self.kwargs)
+        if pickler is None:
+            self._write = stock
+            return stock(host, obj)
+        self.session = pickler.session
+        self._write = lambda _, later: pickler.dump(later)
+        if any(map(callable, (*self.args[1:], self.kwargs.get("buffer_callback")))):
+            pickler.dump(obj)  # a second pickler would hand over each buffer again
+        else:
+            dump_or_leave(lambda: pickler.dump(obj), lambda: self._leave(host, obj, stock, pickler))
+
+    def _leave(self, host: Any, obj: Any, stock: Dump, ours: Any) -> None:
+        """Dump as the host does, but write nothing if that fails too."""
+        chunks: list[Any] = []
+        options = {name: value for name, value in self.kwargs.items() if name not in _FILES}
+        twin = type(host)(SimpleNamespace(write=chunks.append), *self.args[1:], **options)
+        if isinstance(ours.session.table, HostTable):  # it has reduced some objects already
+            table = ours.session.table
+            twin.dispatch_table = {c: table.get(c) or r for c, r in host.dispatch_table.items()}
+        elif "dispatch_table" in vars(host):
+            twin.dispatch_table = host.dispatch_table
+        file = (
+            self.args[0] if self.args else next(self.kwargs[n] for n in _FILES if n in self.kwargs)
+        )
+
+        def write(_: Any, obj: Any) -> None:
+            chunks.clear()
+            stock(twin, obj)
+            for chunk in chunks:
+                file.write(chunk)
+
+        write(host, obj)
+        self._write = write
+
+
+def _is_customised(host: Any) -> bool:
+    named = getattr(host, "persistent_id", None) if isinstance(host, pickle.Pickler) else None
+    if named is not None and type(named) is not BuiltinMethodType:
+        return True
+    return bool(host.fast) or any(hook in vars(host) for hook in _HOOKS)
+
+
+def pickler_for_pipes(
+    host: Any, file: Any, protocol: int | None, strangers: bool = False, **options: Any
+) -> Pickler:
+    """Ours, with a forking pickler's own reducers first and the rule for `__main__`."""
+    pickler = Pickler(file, pickle.DEFAULT_PROTOCOL if protocol is None else protocol, **options)
+    session = InheritedSession(pickler.proto, table=host.dispatch_table, strangers=strangers)
+    pickler.session, pickler.dispatch_table = session, session.table
+    return pickler

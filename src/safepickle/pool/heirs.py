@@ -1,0 +1,221 @@
+"""What another process has of this one's `__main__`: by fork, or by running the script again."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from safepickle.rebuild import script
+from safepickle.rebuild.definition import is_constant
+from safepickle.rebuild.tracking import constant_stamp
+
+START_METHODS = ("fork", "spawn", "forkserver")
+_SMALL = 4096  # characters or items
+_SAMPLED = 16
+
+
+class Has(enum.Enum):
+    """What a process has under one of the script's names."""
+
+    SAME = enum.auto()
+    OLDER = enum.auto()  # or nothing, if the name is newer than the process
+    NOTHING = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+class Heir:
+    """The script as a child that starts now will have it. It keeps no large object alive."""
+
+    def __init__(self, start_method: str) -> None:
+        self.start_method = start_method
+        self.token = os.urandom(8)
+        self.family = script.family
+        self._marks = {name: _mark(value) for name, value in _variables().items()}
+        self._rerun = None if start_method == "fork" else _rerun(_script_path())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"token": self.token, "family": self.family}  # all that `arrive` needs
+
+    def arrive(self) -> None:
+        """Called in the child, once it has its `__main__`."""
+        global _parent
+        script.family = self.family
+        script.tokens[self.token] = os.getpid()
+        _parent = Heir("fork")
+
+    def has(self, name: str, value: Any) -> Has:
+        if name not in self._marks or not _matches(self._marks[name], value):
+            return Has.OLDER
+        rerun = self._rerun
+        if rerun is None:
+            return Has.SAME
+        if name in rerun.guarded:
+            return Has.OLDER if name in rerun.unguarded else Has.NOTHING
+        if name in rerun.unguarded or name.startswith("__"):
+            return Has.SAME
+        return Has.UNKNOWN if rerun.unguarded else Has.NOTHING
+
+    def had(self, name: str) -> bool:
+        """Whether the child has anything under the name."""
+        return name in (self._marks if self._rerun is None else self._rerun.unguarded)
+
+    def is_current(self, start_method: str) -> bool:
+        variables = _variables()
+        return (
+            start_method == self.start_method
+            and variables.keys() == self._marks.keys()
+            and all(_matches(self._marks[name], value) for name, value in variables.items())
+        )
+
+
+def _variables() -> dict[str, Any]:
+    return {**vars(sys.modules["__main__"]), **script.namespace()}
+
+
+def is_small_constant(value: Any) -> bool:
+    return is_constant(value) and (not hasattr(value, "__len__") or len(value) <= _SMALL)
+
+
+def _mark(value: Any) -> Any:
+    kind = type(value)
+    if kind.__weakrefoffset__:
+        return weakref.ref(value)
+    if is_small_constant(value):
+        return constant_stamp(value)
+    if kind not in (list, tuple, dict, str, bytes):
+        return kind, id(value)
+    # A new container may get a freed one's address, so a sample of its items goes with that.
+    items = list(itertools.islice(value, _SAMPLED))
+    items += list(itertools.islice(value.values(), _SAMPLED)) if kind is dict else ()
+    sample = [item if is_small_constant(item) else id(item) for item in items]
+    return kind, id(value), len(value), sample
+
+
+def _matches(mark: Any, value: Any) -> bool:
+    if type(mark) is weakref.ref:
+        return value is not None and mark() is value
+    return not type(value).__weakrefoffset__ and bool(mark == _mark(value))
+
+
+class _Rerun(NamedTuple):
+    """The names that a script binds outside and inside `if __name__ == "__main__":`."""
+
+    unguarded: frozenset[str]
+    guarded: frozenset[str]
+
+
+def _script_path() -> str | None:
+    """The file that a spawned child runs again, by the rules of `multiprocessing.spawn`."""
+    variables = vars(sys.modules["__main__"])
+    name = getattr(variables.get("__spec__"), "name", None)
+    path = variables.get("__file__")
+    if not isinstance(path, str) or (name and name.rpartition(".")[2] == "__main__"):
+        return None
+    return None if not name and os.path.basename(path).partition(".")[0] == "ipython" else path
+
+
+@functools.cache
+def _rerun(path: str | None) -> _Rerun:
+    import ast
+
+    class Unguard(ast.NodeTransformer):
+        def visit_If(self, node: ast.If) -> ast.AST:
+            tests = [node.test]
+            if isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And):
+                tests = node.test.values
+            guards = ("__name__ == '__main__'", "'__main__' == __name__")
+            if any(ast.unparse(test) in guards for test in tests):
+                guarded.extend(node.body)
+                node.body = [ast.Pass()]
+            return self.generic_visit(node)
+
+        def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+            return node
+
+    def bound_by(statements: list[ast.stmt]) -> frozenset[str]:
+        module = ast.fix_missing_locations(ast.Module(statements, []))
+        code = compile(module, "<script>", "exec", dont_inherit=True)
+        return _stored(code, ("STORE_NAME", "STORE_GLOBAL"))
+
+    if path is None:
+        return _Rerun(frozenset(), frozenset())
+    guarded: list[ast.stmt] = []
+    try:
+        with open(path, "rb") as file:
+            tree = Unguard().visit(ast.parse(file.read()))
+    except (OSError, SyntaxError, ValueError):  # frozen, compiled or moved: any name may be there
+        return _Rerun(frozenset({"__name__"}), frozenset())
+    return _Rerun(bound_by(tree.body) | {"__name__"}, bound_by(guarded))
+
+
+def _stored(code: CodeType, opcodes: tuple[str, ...]) -> frozenset[str]:
+    import dis
+
+    return frozenset(i.argval for i in dis.get_instructions(code) if i.opname in opcodes)
+
+
+@functools.lru_cache(maxsize=4096)
+def assigned_globals(code: CodeType) -> frozenset[str]:
+    """The names that code, or code nested in it, sets through a `global` statement."""
+    inner = (assigned_globals(c) for c in code.co_consts if type(c) is CodeType)
+    return _stored(code, ("STORE_GLOBAL",)).union(*inner)
+
+
+_parent: Heir | None = None
+_latest: Heir | None = None
+_children: list[tuple[weakref.ref[Any], Heir]] = []
+_lock = threading.Lock()
+_starting = threading.local()
+
+
+@contextlib.contextmanager
+def starting(process: Any, start_method: str) -> Iterator[Heir]:
+    """Note what a `Process` that is started within the block inherits."""
+    global _latest, _children
+    if _latest is None or not _latest.is_current(start_method):
+        _latest = Heir(start_method)
+    heir = _starting.heir = _latest
+    with _lock:
+        living = [child for child in _children if _is_running(child[0]())]
+        _children = [*living, (weakref.ref(process), heir)]
+    try:
+        yield heir
+    finally:
+        _starting.heir = None
+
+
+def relatives() -> list[Heir]:
+    """The processes that a pipe or queue may lead to: running children, and the parent."""
+    heir = getattr(_starting, "heir", None)
+    if heir is not None:  # this dump is of the Process itself
+        return [heir]
+    found = dict.fromkeys(heir for process, heir in _children if _is_running(process()))
+    return [*found, _parent] if _parent else [*found]
+
+
+def _is_running(process: Any) -> bool:
+    """As far as is known. To poll here would race with the thread that waits for the process."""
+    if process is None or process._closed:
+        return False
+    return getattr(process._popen, "returncode", None) is None
+
+
+def _in_forked_child() -> None:
+    global _children, _latest, _lock
+    _children, _latest, _lock = [], None, threading.Lock()
+    heir, _starting.heir = getattr(_starting, "heir", None), None
+    if heir is not None:
+        heir.arrive()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)
