@@ -12,13 +12,15 @@ import dataclasses
 import io
 import pickle
 import pickletools
+import types
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from safepickle.errors import LoadError
 
 _CHUNK = 1 << 20  # a length field is never trusted with a larger read than this
 _LONGEST_NAME = 4096
+_ABSENT: Any = object()
 _LENGTH_FIELDS = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
@@ -27,9 +29,7 @@ _LENGTH_FIELDS = {
 }
 _SIGNATURES = {
     b"\x1f\x8b": "a gzip file",
-    b"BZh": "a bzip2 file",
     b"\xfd7zXZ": "an xz file",
-    b"\x28\xb5\x2f\xfd": "a Zstandard file",
     b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
     b"\x93NUMPY": "a .npy file",
     b"PAR1": "a Parquet file",
@@ -61,6 +61,13 @@ class Name(NamedTuple):
     def __str__(self) -> str:
         return f"{self.module}.{self.qualname}" if self.qualname else self.module
 
+    def then(self, attribute: str) -> Name:
+        return Name(self.module, f"{self.qualname}.{attribute}" if self.qualname else attribute)
+
+
+GETATTR = Name("builtins", "getattr")
+INTERPRETER_TYPE = Name("safepickle.rebuild.names", "interpreter_type")
+
 
 @dataclasses.dataclass
 class Survey:
@@ -68,19 +75,27 @@ class Survey:
 
     size: int = 0
     protocol: int = 0
-    # For each name in order of appearance: how often it is mentioned, and the distinct leading
-    # arguments of the calls to it. A mention that is not called may be called by other code.
-    names: dict[Name, int] = dataclasses.field(default_factory=dict)
+    names: set[Name] = dataclasses.field(default_factory=set)
+    # For the functions whose arguments matter here, the first two arguments of each call.
     calls: dict[Name, set[tuple[Any, ...]]] = dataclasses.field(default_factory=dict)
-    # Names that are passed on as values, so that there may be calls which `calls` lacks.
+    # Names that are handed to other code, which may make calls that `calls` lacks.
     passed: set[Name] = dataclasses.field(default_factory=set)
-    # What cannot be known without running, each with the offset of its first occurrence.
-    unknown: dict[str, int] = dataclasses.field(default_factory=dict)
+    extension_codes: set[int] = dataclasses.field(default_factory=set)
+    # What cannot be known without running.
+    unknown: set[str] = dataclasses.field(default_factory=set)
 
 
-def survey(file: IO[bytes], fix_imports: bool = True) -> Survey:
-    """Read one payload, to its last byte and no further. Raises LoadError if it is malformed."""
-    return _Machine(file, fix_imports).run()
+def survey(file: Any, fix_imports: bool = True, memo: dict[int, Any] | None = None) -> Survey:
+    """Read one payload, to its last byte and no further. Raises LoadError if it is malformed.
+
+    The payloads of one pickler share a `memo`.
+    """
+    return _Machine(file, fix_imports, {} if memo is None else memo).run()
+
+
+def interpreter_type_name(key: str) -> Name:
+    """The name of what `rebuild.names.interpreter_type` gives for a key."""
+    return Name("types" if key in vars(types) else "builtins", key)
 
 
 def modern_name(module: str, qualname: str) -> Name:
@@ -105,13 +120,14 @@ class _Layout(NamedTuple):
 
 
 class _Machine:
-    def __init__(self, file: IO[bytes], fix_imports: bool) -> None:
-        self.read, self.readline = file.read, file.readline
+    def __init__(self, file: Any, fix_imports: bool, memo: dict[int, Any]) -> None:
+        self.read: Callable[[int], bytes] = file.read
+        self.readline: Callable[[], bytes] = file.readline
         self.fix_imports = fix_imports
         self.found = Survey()
         self.stack: list[Any] = []
         self.marked: list[list[Any]] = []  # the stacks that marks have set aside
-        self.memo: dict[int, Any] = {}
+        self.memo = memo
         self.at = self.frame_end = 0
         self.first = b""
 
@@ -125,6 +141,9 @@ class _Machine:
         except ValueError as error:
             raise self._error(str(error)) from None
         self.found.size = self.at
+        for name in self.found.passed:
+            if str(name) in IMPORTERS or name in (GETATTR, INTERPRETER_TYPE):
+                self.found.unknown.add(f"{name} is handed to other code, which may call it")
         return self.found
 
     def _run(self) -> None:
@@ -139,8 +158,6 @@ class _Machine:
             argument = argument_of(layout) if layout.width else None
             if start < self.frame_end < self.at:  # unpicklers disagree on what this means
                 raise ValueError("an opcode runs past the end of its frame")
-            if not start and argument is not None:
-                self.first += argument
             apply(layout, argument)
             if code == pickle.STOP:
                 self._bytes(max(self.frame_end - self.at, 0))
@@ -176,6 +193,8 @@ class _Machine:
     def _line(self) -> bytes:
         line = self.readline()
         self.at += len(line)
+        if self.at == len(line) + 1:
+            self.first += line[:32]
         if not line.endswith(b"\n"):
             raise EOFError
         return line
@@ -212,7 +231,7 @@ class _Machine:
                     f"it ends after {self.at:,} bytes, before its STOP"
                 )
             return LoadError(f"the pickle is damaged at byte {self.at:,}: {fault}")
-        start = self.first + self.read(32) if self.at <= len(self.first) else self.first
+        start = self.first + self.read(32) if self.at <= 1 else self.first
         for signature, kind in _SIGNATURES.items():
             if start.startswith(signature):
                 return LoadError(f"this is not a pickle: it looks like {kind}")
@@ -220,29 +239,40 @@ class _Machine:
             return LoadError(f"this is not a pickle, or it is truncated after {self.at:,} bytes")
         return LoadError(f"this is not a pickle, or it is damaged at byte {self.at:,}: {fault}")
 
-    def _cannot_know(self, what: str) -> None:
-        self.found.unknown.setdefault(what, self.at)
-
     def _import(self, module: str, qualname: str) -> Name:
+        if not module or not qualname:
+            raise ValueError("a name is empty")
         old = self.fix_imports and self.found.protocol < 3
         return self._mention(modern_name(module, qualname) if old else Name(module, qualname))
 
     def _mention(self, name: Name) -> Name:
-        self.found.names[name] = self.found.names.get(name, 0) + 1
+        self.found.names.add(name)
         return name
 
     def _call(self, function: Any, arguments: Any) -> Name | None:
-        if type(function) is not Name:
+        if type(function) is not Name or function.qualname not in _WATCHED:
             return None
-        leading = arguments if type(arguments) is tuple else (None,)
-        self.found.calls.setdefault(function, set())
-        if function.qualname in _WATCHED:
-            self.found.calls[function].add(leading)
-            count = IMPORTERS.get(str(function), 0)
-            if count and len(leading) >= count and all(type(a) is str for a in leading[:count]):
-                return self._mention(Name(*leading[:count]))
-            if count:
-                self._cannot_know(f"{function} imports a name that is computed during the load")
+        first, second = (
+            (*arguments, _ABSENT, _ABSENT)[:2] if type(arguments) is tuple else (None,) * 2
+        )
+        self.found.calls.setdefault(function, set()).add((first, second))
+        if function == GETATTR:
+            return self._attribute(first, second)
+        count = IMPORTERS.get(str(function))
+        if count is None and function != INTERPRETER_TYPE:
+            return None
+        # Where one argument names the module, a second would change its meaning.
+        if type(first) is str and (type(second) is str if count == 2 else second is _ABSENT):
+            name = Name(first, second if count == 2 else "")
+            return self._mention(name if count else interpreter_type_name(first))
+        self.found.unknown.add(f"{function} imports a name that is worked out during the load")
+        return None
+
+    def _attribute(self, owner: Any, attribute: Any) -> Name | None:
+        if type(attribute) is not str:
+            self.found.unknown.add("getattr reads a name that is worked out during the load")
+        elif type(owner) is Name and len(owner.qualname) <= _LONGEST_NAME:
+            return owner.then(attribute) if owner.qualname else self._mention(owner.then(attribute))
         return None
 
     # Each action gets the opcode's argument and what it took from the stack.
@@ -323,16 +353,17 @@ class _Machine:
     def on_stack_global(self, argument: None, taken: list[Any]) -> Name | None:
         if type(taken[0]) is str and type(taken[1]) is str:
             return self._import(*taken)
-        self._cannot_know("a name is computed during the load")
+        self.found.unknown.add("a name is worked out during the load")
         return None
 
     def on_extension(self, argument: bytes, taken: list[Any]) -> None:
         code = int.from_bytes(argument, "little")
-        self._cannot_know(f"extension code {code} stands for whatever the loader has registered")
+        self.found.extension_codes.add(code)
+        self.found.unknown.add(f"extension code {code} is whatever the loader has registered")
 
     def on_persistent_id(self, argument: bytes | None, taken: list[Any]) -> None:
         self._pass_on(taken)
-        self._cannot_know("a persistent id stands for whatever the loader's persistent_load gives")
+        self.found.unknown.add("a persistent id is whatever the loader's persistent_load gives")
 
     def on_reduce(self, argument: None, taken: list[Any]) -> Name | None:
         return self._call(taken[0], taken[1])
@@ -360,7 +391,7 @@ _TWO_LINES = (_Machine.on_global, _Machine.on_inst)
 # Calls to these have their arguments recorded.
 _WATCHED = frozenset(
     {name.rpartition(".")[2] for name in IMPORTERS}
-    | {"code", "getattr", "interpreter_type", "_builtin_type", "_load_type"}
+    | {"code", "getattr", "interpreter_type", "_builtin_type"}
 )
 _ACTIONS: dict[str, Any] = {
     opcode: action

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 from safepickle.loading.readers import BufferReader, WatchedFile
 
 if TYPE_CHECKING:
+    from safepickle.loading.checked import CheckedLoader
     from safepickle.loading.finder import Finder
 
     NUMPY_NAMES: frozenset[str]
@@ -86,6 +87,7 @@ class Unpickler(pickle.Unpickler):
 
     # Mangled, since subclasses have attributes of their own.
     __finder: Finder | None = None
+    __checker: CheckedLoader | None = None
     __source: Any = None
 
     def __init__(
@@ -110,18 +112,20 @@ class Unpickler(pickle.Unpickler):
         _StockUnpickler.__init__(self, source, **options)
         self.__source = source
         self.__finder = self.__checker = None
-        if allow is not None or rename is not None:
+        if allow is not None:
+            from safepickle.loading import allowing, checked
+
+            finder = self.__finder = allowing.GuardedFinder(allow, rename)
+            self.__checker = checked.CheckedLoader(finder, options)
+        elif rename is not None:
             from safepickle.loading.finder import Finder
 
-            self.__finder = Finder(allow, rename)
-            if allow is not None:
-                from safepickle.loading.checked import CheckedLoader
-
-                self.__checker = CheckedLoader(self.__finder, options)
+            self.__finder = Finder(rename)
 
     def find_class(self, module: str, name: str, /) -> Any:
         finder = self.__finder
         if finder is not None and finder.decides(module, name):
+            sys.audit("pickle.find_class", module, name)
             return finder.find(module, name)
         if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
             from safepickle.loading import dill_streams

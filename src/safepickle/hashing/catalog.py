@@ -27,6 +27,7 @@ _EXACT: dict[type, Describer] = {
     object: objects.describe_bare_object,
     pickle.PickleBuffer: objects.describe_buffer,
     types.FunctionType: functions.describe_function,
+    types.TracebackType: objects.describe_traceback,
     types.CodeType: functions.describe_code,
     types.CellType: functions.describe_cell,
     types.MethodType: functions.describe_method,
@@ -88,4 +89,10 @@ _add(
     "transformers.tokenization_utils_base.PreTrainedTokenizerBase",
 )
 _add(_library("numba", "describe_dispatcher"), "numba.core.dispatcher.Dispatcher")
+_add(_library("numba", "describe_ufunc"), "numba.np.ufunc.dufunc.DUFunc")
+_add(_library("numba", "describe_ufunc"), "numba.np.ufunc.gufunc.GUFunc")
+_add(_library("tqdm", "describe_bar"), "tqdm.std.tqdm")
+# These hold addresses.
+_add(_without("_stop_words_id"), "sklearn.feature_extraction.text._VectorizerMixin")
+_add(_without("cls_ref"), "pydantic._internal._decorators.Decorator")
 _add(_without("_has_sorted_indices", "_has_canonical_format"), "scipy.sparse._base._spbase")

@@ -70,7 +70,7 @@ def _body(cls: type) -> dict[str, Any]:
 
 def _is_derived(cls: type, name: str, value: Any) -> bool:
     if type(value) in (GetSetDescriptorType, MemberDescriptorType):
-        return value.__objclass__ is cls  # type: ignore[no-any-return]
+        return value.__objclass__ is cls
     if name == "__doc__" and "__dataclass_fields__" in vars(cls):
         # The one that dataclasses writes has the defaults' reprs, addresses and all.
         return type(value) is not str or value.startswith(f"{cls.__name__}(")

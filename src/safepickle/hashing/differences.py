@@ -10,7 +10,7 @@ from safepickle.culprits import key_text
 from safepickle.errors import printable
 from safepickle.hashing.digests import digest_of, encode
 from safepickle.hashing.nodes import Form, Node, Route
-from safepickle.rebuild.definition import is_constant
+from safepickle.rebuild.constants import is_constant
 
 
 class Difference(NamedTuple):

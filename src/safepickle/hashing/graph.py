@@ -13,7 +13,7 @@ from safepickle.hashing import catalog, objects, packages
 from safepickle.hashing.caches import CacheCheck
 from safepickle.hashing.digests import encode
 from safepickle.hashing.nodes import Node, Route, record
-from safepickle.rebuild.definition import ATOMS
+from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers import origins, places
 from safepickle.reducers.session import Session
 from safepickle.registry import Registry

@@ -5,14 +5,17 @@ from __future__ import annotations
 import copyreg
 import itertools
 import pickle
+import sys
 from collections.abc import Collection
+from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError, type_name
+from safepickle.hashing import packages
 from safepickle.hashing.nodes import BLOCK, Form, Node, attributes, contents, record
 from safepickle.rebuild import hints
-from safepickle.rebuild.definition import ATOMS
-from safepickle.reducers import places
+from safepickle.rebuild.constants import ATOMS
+from safepickle.reducers import origins, places
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.session import Session
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from safepickle.hashing.graph import Graph
 
 _IMMUTABLE = (tuple, frozenset, *ATOMS)
+_variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
 _FIRST_ARGUMENT_IS_RANDOM = (hints.variable, hints.lazy)
 
 
@@ -76,12 +80,16 @@ def own_attributes(obj: Any, without: Collection[str] = ()) -> dict[str, Any]:
     return attributes({**variables, **slots}, without)
 
 
+def default_reduction(obj: Any, protocol: int) -> Reduction:
+    reducer = copyreg.dispatch_table.get(type(obj))
+    return reducer(obj) if reducer else obj.__reduce_ex__(protocol)
+
+
 def reduction_of(obj: Any, session: Session) -> Reduction:
     """What the pickler would write for an object that is no function or class."""
     reduction = session.reduce(obj)
     if reduction is NotImplemented:
-        reducer = copyreg.dispatch_table.get(type(obj))
-        reduction = reducer(obj) if reducer else obj.__reduce_ex__(session.protocol)
+        reduction = default_reduction(obj, session.protocol)
     if isinstance(reduction, str):
         return reduction
     if not isinstance(reduction, tuple) or not 2 <= len(reduction) <= 6:
@@ -116,10 +124,11 @@ def describe_reduced(obj: Any, graph: Graph, without: Collection[str] = ()) -> N
 def _state(state: Any, without: Collection[str]) -> dict[str, Any]:
     if _has_names(state):
         return attributes(state, without)
-    if type(state) is tuple and len(state) == 2 and _has_names(state[1]):
-        if state[0] is None or (_has_names(state[0]) and state[0].keys().isdisjoint(state[1])):
-            both = {**(state[0] or {}), **state[1]}
-            return {".<slots>": len(state[1]), **attributes(both, without)}
+    if type(state) is tuple and len(state) == 2:
+        variables, slots = {} if state[0] is None else state[0], state[1]
+        if _has_names(variables) and _has_names(slots) and variables.keys().isdisjoint(slots):
+            layout = state[0] is None, len(slots)
+            return {".<slots>": layout, **attributes({**variables, **slots}, without)}
     return {".<state>": state}
 
 
@@ -141,8 +150,28 @@ def has_identity(cls: type, graph: Graph) -> bool:
 
 def _describe_global(obj: Any, name: str, graph: Graph) -> Node:
     """An object that pickle would look up by name."""
-    module = getattr(obj, "__module__", None) or type(obj).__module__
-    if graph.session.release(module):
+    cls = type(obj)
+    module = getattr(obj, "__module__", None)
+    if cls is not BuiltinFunctionType and origins.resolve(str(module), name) is not obj:
+        module = _home_of(obj, name)
+    if module and graph.session.release(module):
         return graph.named(module, name)
-    parts = {".__class__": graph.class_of(obj), ".<name>": name, **own_attributes(obj)}
+    state = own_attributes(obj)
+    if not state and graph.session.release(str(cls.__module__)):
+        raise UnpicklableError("only its name can be read; register a fingerprint for its type")
+    parts = {".__class__": graph.class_of(obj), ".<name>": name, **state}
     return record("global", parts, has_identity=True)
+
+
+def _home_of(obj: Any, name: str) -> str | None:
+    """The package that has it. One that only imported it finished its own import later."""
+    for key, module in sys.modules.copy().items():
+        has_it = issubclass(type(module), ModuleType) and _variables_of(module).get(name) is obj
+        if has_it and packages.release_of(key):
+            return key
+    return None
+
+
+def describe_traceback(traceback: Any, graph: Graph) -> Node:
+    """It has nothing but files and line numbers."""
+    return Node("traceback", [])

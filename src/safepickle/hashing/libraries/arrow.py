@@ -62,7 +62,7 @@ def _values(column: Any) -> Node:
         )
     if _types.is_string_view(kind) or _types.is_binary_view(kind):
         column = column.cast(pa.large_binary())
-    parts = {".<length>": len(column)}
+    parts: dict[str, Any] = {".<length>": len(column)}
     if column.null_count and not _types.is_null(kind):
         parts[".is_null()"] = _flat(column.is_null())
         column = column.drop_null()

@@ -20,3 +20,20 @@ def describe_dispatcher(dispatcher: Any, graph: Graph) -> Node:
         ".signatures": None if dispatcher._can_compile else str(dispatcher.nopython_signatures),
     }
     return record("numba function", parts, has_identity=True)
+
+
+def describe_ufunc(ufunc: Any, graph: Graph) -> Node:
+    state = ufunc._reduce_states()
+    inner = state.get("dispatcher")
+    parts = {
+        ".__class__": type(ufunc),
+        ".py_func": inner.py_func if inner else state["py_func"],
+        ".targetoptions": tuple(
+            sorted((inner.targetoptions if inner else state["targetoptions"]).items())
+        ),
+        ".identity": state["identity"],
+        ".signature": state.get("signature"),
+        ".writable_args": state.get("writable_args"),
+        ".types": tuple(ufunc.types) if state["frozen"] else None,
+    }
+    return record("numba ufunc", parts, has_identity=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from safepickle.hashing.nodes import BLOCK, Node, contents, record
-from safepickle.hashing.objects import own_attributes
+from safepickle.hashing.objects import describe_reduced, own_attributes
 
 if TYPE_CHECKING:
     from safepickle.hashing.graph import Graph
@@ -19,7 +19,10 @@ _X87_BYTES = 10  # of a long double that has 63 bits of mantissa; the rest is pa
 
 
 def describe_array(array: Any, graph: Graph) -> Node:
-    extra = own_attributes(array, _MAPPING if isinstance(array, np.memmap) else ())
+    if type(array).__reduce__ is np.ndarray.__reduce__:
+        extra = own_attributes(array, _MAPPING if isinstance(array, np.memmap) else ())
+    else:  # the subclass says which of its attributes are its state
+        extra = {".<reduction>": describe_reduced(array, graph)}
     return _record(array, np.ndarray.view(array, np.ndarray), extra)
 
 

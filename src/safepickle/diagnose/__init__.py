@@ -1,0 +1,7 @@
+"""Reports on an object that is about to be dumped, and on a payload that is about to be loaded."""
+
+from safepickle.diagnose.explaining import explain
+from safepickle.diagnose.explanation import Explanation, Part
+from safepickle.diagnose.scanning import Scan, scan
+
+__all__ = ["Explanation", "Part", "Scan", "explain", "scan"]

@@ -1,0 +1,15 @@
+"""A progress bar counts by what it iterates over, not by its clock."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.hashing.nodes import Node, record
+
+if TYPE_CHECKING:
+    from safepickle.hashing.graph import Graph
+
+
+def describe_bar(bar: Any, graph: Graph) -> Node:
+    parts = {f".{name}": getattr(bar, name) for name in ("__class__", "iterable", "total", "n")}
+    return record("progress bar", parts, has_identity=True)

@@ -1,0 +1,80 @@
+"""The pairs of scripts in pairs.txt, each side in a process and a folder of its own."""
+
+import importlib.util
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import run_script, write_files
+
+HEADING = re.compile(r"^=== (same|different)(?: with (\w+))?: (.+)\n", re.MULTILINE)
+_, *FIELDS = HEADING.split(Path(__file__).with_name("pairs.txt").read_text(encoding="utf-8"))
+PAIRS = [FIELDS[start : start + 4] for start in range(0, len(FIELDS), 4)]
+SLOW_IMPORTS = {"transformers": "transformers.models.bert.tokenization_bert"}
+
+# A fork for each script spares it the imports.
+RUNNER = """
+    import importlib, os, pathlib, sys, traceback, types
+    from safepickle import fingerprint
+
+    for library in sys.argv[1:]:
+        importlib.import_module(library)
+    runner = sys.modules["__main__"]
+    for script in sorted(pathlib.Path.cwd().glob("*/main.py")):
+        if os.fork() == 0:
+            try:
+                os.chdir(script.parent)
+                sys.path[0] = str(script.parent)
+                main = sys.modules["__main__"] = types.ModuleType("__main__")
+                exec(compile(script.read_text(), str(script), "exec"), vars(main))
+                result = fingerprint(main.obj)
+            except BaseException:
+                result = traceback.format_exc()
+            script.with_name("result").write_text(result)
+            os._exit(0)
+        os.wait()
+"""
+
+
+def is_installed(library):
+    return library is None or importlib.util.find_spec(library) is not None
+
+
+def files_of(text, side):
+    chosen = re.sub(r"<<(.*?)\|\|(.*?)>>", lambda both: both[side + 1], text, flags=re.DOTALL)
+    parts = ["main.py", *re.split(r"^--- (.+)\n", chosen, flags=re.MULTILINE)]
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folders = [tmp_path_factory.mktemp("side") for _ in range(2)]
+
+    def run(side):
+        chosen = {n: pair for n, pair in enumerate(PAIRS) if is_installed(pair[1])}
+        # Forks of a process that has every library are slow, so the plain pairs get their own.
+        for group in "plain", "libraries":
+            members = {n: p for n, p in chosen.items() if (p[1] is None) == (group == "plain")}
+            for number, (*_, text) in members.items():
+                write_files(folders[side] / group / str(number), files_of(text, side))
+            libraries = sorted({SLOW_IMPORTS.get(p[1], p[1]) for p in members.values() if p[1]})
+            env = {"PYTHONHASHSEED": str(side + 1), "OMP_NUM_THREADS": "1"}
+            run_script(RUNNER, folders[side] / group, *libraries, env=env)
+        return {int(p.parent.name): p.read_text() for p in folders[side].glob("*/*/result")}
+
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(run, range(2)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the runner forks")
+@pytest.mark.parametrize("number", range(len(PAIRS)), ids=[f"{p[0]}: {p[2]}" for p in PAIRS])
+def test_pair(number, results):
+    expected, library, _, _ = PAIRS[number]
+    if not is_installed(library):
+        pytest.skip(f"needs {library}")
+    a, b = (side[number] for side in results)
+    assert re.fullmatch("[0-9a-f]{32}", a), a
+    assert re.fullmatch("[0-9a-f]{32}", b), b
+    assert (a == b) == (expected == "same")
