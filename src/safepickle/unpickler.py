@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import os
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
-from safepickle.loading.readers import BufferReader, WatchedFile
+from safepickle.forking import importing
 
 if TYPE_CHECKING:
     from safepickle.loading.checked import CheckedLoader
@@ -25,12 +27,18 @@ _DILL_MODULES = frozenset({"dill", "dill.dill", "dill._dill", "dill._shims", "di
 _DILL_BUILTINS = ("__main__", "NoneType")
 
 
+@functools.cache
+def _part(name: str) -> Any:
+    """A module that is imported on first use, to keep `import safepickle` quick."""
+    with importing:
+        return importlib.import_module(f"safepickle.{name}")
+
+
 def loads(
     data: Any,
     /,
     ignore: bool | None = None,
-    *,
-    allow: Iterable[Any] | None = None,
+    allow: Iterable[Any] | None = None,  # as keyword-only, these cost a small payload 7%
     rename: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Any:
@@ -47,18 +55,19 @@ def loads(
         and type(data) is bytes
         and len(data) <= _SEARCHED_SIZE
         # A name ends in a newline, or is followed by STACK_GLOBAL.
-        and (10 not in data or data.find(b"c__builtin__\n") < 0 > data.find(b"dill"))
-        and (0x93 not in data or data.find(b"dill") < 0)
+        and ((10 not in data and 0x93 not in data) or not _may_be_dills(data))
     ):
         try:
             return _stock_loads(data, **options) if options else _stock_loads(data)
         except Exception as error:
-            from safepickle.loading import faults
-
-            faults.clarify(error, BufferReader(data))
+            _part("loading.faults").clarify(error, _part("loading.readers").BufferReader(data))
             raise
-    reader: Any = BufferReader(data)
+    reader = _part("loading.readers").BufferReader(data)
     return Unpickler(reader, allow=allow, rename=rename, **options).load()
+
+
+def _may_be_dills(data: bytes) -> bool:
+    return data.find(b"dill") >= 0 or data.find(b"c__builtin__\n") >= 0
 
 
 def load(
@@ -76,8 +85,7 @@ def load(
     """
     if hasattr(file, "read") or not isinstance(file, (str, os.PathLike)):
         return Unpickler(file, **options).load()  # type: ignore[arg-type]
-    from safepickle.storage import local_path
-
+    local_path = _part("storage").local_path
     with local_path(file, "r", **storage_options or {}) as path, open(path, "rb") as local:
         return Unpickler(local, **options).load()
 
@@ -102,7 +110,8 @@ class Unpickler(pickle.Unpickler):
         allow: Iterable[Any] | None = None,
         rename: Mapping[str, Any] | None = None,
     ) -> None:
-        source: Any = file if isinstance(file, BufferReader) else WatchedFile(file)
+        readers = _part("loading.readers")
+        source = file if type(file) is readers.BufferReader else readers.WatchedFile(file)
         options: Any = {
             "fix_imports": fix_imports,
             "encoding": encoding,
@@ -113,14 +122,10 @@ class Unpickler(pickle.Unpickler):
         self.__source = source
         self.__finder = self.__checker = None
         if allow is not None:
-            from safepickle.loading import allowing, checked
-
-            finder = self.__finder = allowing.GuardedFinder(allow, rename)
-            self.__checker = checked.CheckedLoader(finder, options)
+            self.__finder = _part("loading.allowing").GuardedFinder(allow, rename)
+            self.__checker = _part("loading.checked").CheckedLoader(self.__finder, options)
         elif rename is not None:
-            from safepickle.loading.finder import Finder
-
-            self.__finder = Finder(rename)
+            self.__finder = _part("loading.finder").Finder(rename)
 
     def find_class(self, module: str, name: str, /) -> Any:
         finder = self.__finder
@@ -128,10 +133,8 @@ class Unpickler(pickle.Unpickler):
             sys.audit("pickle.find_class", module, name)
             return finder.find(module, name)
         if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
-            from safepickle.loading import dill_streams
-
             sys.audit("pickle.find_class", module, name)
-            return dill_streams.find(module, name)
+            return _part("loading.dill_streams").find(module, name)
         return _StockUnpickler.find_class(self, module, name)
 
     def load(self) -> Any:
@@ -144,15 +147,11 @@ class Unpickler(pickle.Unpickler):
         try:
             return _StockUnpickler.load(self)
         except Exception as error:
-            from safepickle.loading import faults
-
-            faults.clarify(error, source)
+            _part("loading.faults").clarify(error, source)
             raise
 
 
 def __getattr__(name: str) -> Any:
     if name not in ("NUMPY_NAMES", "STDLIB_NAMES"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from safepickle.loading import ready_lists
-
-    return getattr(ready_lists, name)
+    return getattr(_part("loading.ready_lists"), name)

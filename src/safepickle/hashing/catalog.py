@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from safepickle.forking import importing
 from safepickle.hashing import classes, functions, objects
 from safepickle.hashing.nodes import Node
 from safepickle.registry import Registry, Target
@@ -53,7 +54,8 @@ def _add(describer: Describer, *targets: Target) -> None:
 def _library(file: str, function: str) -> Describer:
     @functools.cache
     def describer() -> Any:
-        return getattr(importlib.import_module(f"{__package__}.libraries.{file}"), function)
+        with importing:
+            return getattr(importlib.import_module(f"{__package__}.libraries.{file}"), function)
 
     return lambda obj, graph: describer()(obj, graph)
 
@@ -92,6 +94,8 @@ _add(_library("numba", "describe_dispatcher"), "numba.core.dispatcher.Dispatcher
 _add(_library("numba", "describe_ufunc"), "numba.np.ufunc.dufunc.DUFunc")
 _add(_library("numba", "describe_ufunc"), "numba.np.ufunc.gufunc.GUFunc")
 _add(_library("tqdm", "describe_bar"), "tqdm.std.tqdm")
+_add(_library("torch", "describe_compiled"), f"{functions.TORCH_COMPILER}.OptimizedModule")
+_add(_library("regex", "describe_pattern"), "_regex.Pattern")
 # These hold addresses.
 _add(_without("_stop_words_id"), "sklearn.feature_extraction.text._VectorizerMixin")
 _add(_without("cls_ref"), "pydantic._internal._decorators.Decorator")

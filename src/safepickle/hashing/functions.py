@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 Parts = Iterator[tuple[str, Any]]
 
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+TORCH_COMPILER = "torch._dynamo.eval_frame"  # its wrappers close over the compiler's caches
 _WHOLE: Collection[Chain] = ((),)
 # With these, code can reach a global, or a module, whose name it gets as data.
 _READ_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
-_IMPORT_BY_STRING = frozenset({"import_module", "__import__", "modules"})
+_IMPORT_BY_STRING = frozenset({"import_module", "__import__"})
 _MODULE_MACHINERY = frozenset(
     f"__{name}__"
     for name in (
@@ -42,6 +43,9 @@ def describe_function(func: FunctionType, graph: Graph) -> Node:
     code = func.__code__
     if code is _DISPATCHER_CODE:
         return describe_reduced(func, graph)
+    if func.__globals__.get("__name__") == TORCH_COMPILER and "__wrapped__" in vars(func):
+        original = vars(func).get("_torchdynamo_orig_callable", vars(func)["__wrapped__"])
+        return record("compiled", {"": original, ".<compiler>": graph.named(TORCH_COMPILER)})
     reading = reading_of(code)
     parts = {
         ".__qualname__": func.__qualname__,
@@ -132,7 +136,7 @@ def _imported(binding: Binding, func: Any, reading: Reading, graph: Graph) -> Pa
     label = f".<imports>.{name}"
     importer = func.__builtins__["__import__"]
     if name not in getattr(importer, "modules", ()):  # a copy's modules came with it
-        if not name or not packages.exists(name):
+        if not packages.exists(name):
             yield label, "not installed"
             return
         # A namespace package has no release of its own; what is taken from it has.
@@ -153,8 +157,8 @@ def _imported(binding: Binding, func: Any, reading: Reading, graph: Graph) -> Pa
 def _imported_by_string(func: FunctionType, reading: Reading, graph: Graph) -> Parts:
     """Modules that `import_module` and the like may be asked for, going by the strings at hand."""
     facts = facts_of(func.__code__)
-    used = _IMPORT_BY_STRING.intersection(facts.names)
-    if not used:
+    imports = not _IMPORT_BY_STRING.isdisjoint(facts.names)
+    if not imports and not {"sys", "modules"}.issubset(facts.names):
         return
     values = [func.__globals__.get(name) for name in facts.global_names if name != "__name__"]
     values += [*closure_variables(func).values(), *(value for _, value in _defaults(func))]
@@ -167,7 +171,7 @@ def _imported_by_string(func: FunctionType, reading: Reading, graph: Graph) -> P
             yield f".<imports>.{name}", graph.named(name)
         elif name in sys.modules:
             yield f".<imports>.{name}", sys.modules[name]
-        elif used != {"modules"} and packages.is_module(name):
+        elif imports and packages.is_module(name):
             yield f".<imports>.{name}", importlib.import_module(name)
 
 

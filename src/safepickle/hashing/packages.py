@@ -8,6 +8,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,9 @@ def release_of(name: str) -> str | None:
 def exists(name: str) -> bool:
     """Whether a module's top-level package can be imported."""
     top = name.partition(".")[0]
-    return sys.modules[top] is not None if top in sys.modules else bool(_find(top, None))
+    if top in sys.modules:
+        return sys.modules[top] is not None
+    return top.isidentifier() and bool(_find(top, None))
 
 
 def is_module(name: str) -> bool:
@@ -107,7 +110,7 @@ def _owners(name: str, folder: str, is_site: bool, moment: float | None) -> str 
     records = sorted(path for pattern in patterns for path in Path(folder).glob(pattern))
     namesakes = [path for path in records if path.stem.partition("-")[0].lower() == name.lower()]
     owners = namesakes or [path for path in records if _provides(path, name)]
-    return ", ".join(map(_release, owners)) or None
+    return ", ".join(filter(None, map(_release, owners))) or None
 
 
 def _provides(record: Path, name: str) -> bool:
@@ -119,13 +122,17 @@ def _provides(record: Path, name: str) -> bool:
     return f"{start}/" in f"\n{files}" or f"{start}." in f"\n{files}"
 
 
-def _release(record: Path) -> str:
+def _release(record: Path) -> str | None:
     distribution = importlib.metadata.PathDistribution(record)
     source = json.loads(distribution.read_text("direct_url.json") or "{}")
-    commit = source.get("vcs_info", {}).get("commit_id", "")
-    # The folder's name has both as a rule, and is far quicker to read than the metadata.
+    if source.get("dir_info", {}).get("editable"):  # its files are links to the user's source
+        return None
+    # Parsing the metadata would also parse the package's whole README.
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    stated = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
     name, _, version = record.stem.partition("-")
-    return f"{name.lower()} {version or distribution.version} {commit}".rstrip()
+    commit = source.get("vcs_info", {}).get("commit_id", "")
+    return f"{name.lower()} {stated[1] if stated else version} {commit}".rstrip()
 
 
 def _compiled(name: str) -> str | None:

@@ -1,1 +1,1 @@
-"""The parts of the unpickler. All but `readers` are imported when first needed."""
+"""The parts of the unpickler. Each is imported when it is first needed."""

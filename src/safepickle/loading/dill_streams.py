@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import LoadError
+from safepickle.forking import importing
 from safepickle.quiet_import import import_quietly
 
 _HANDLE_ONLY, _WITH_POSITION, _WITH_CONTENT = range(3)  # dill's `fmode`
@@ -21,7 +22,9 @@ def find(module: str, name: str) -> Any:
         return vars(sys.modules["__main__"]) if name == "__main__" else type(None)
     if name == "_create_filehandle":  # dill's own empties the file
         return reopen
-    return operator.attrgetter(name)(import_quietly(module.replace("dill.dill", "dill._dill")))
+    with importing:
+        dill_module = import_quietly(module.replace("dill.dill", "dill._dill"))
+    return operator.attrgetter(name)(dill_module)
 
 
 def reopen(

@@ -49,7 +49,10 @@ class WatchedFile:
     """A file that notes whether a load got any bytes, which tells a cut from a clean end."""
 
     def __init__(self, file: Any) -> None:
-        if not (hasattr(file, "read") and hasattr(file, "readline")):
+        for optional in ("peek", "readinto"):
+            if hasattr(file, optional):
+                setattr(self, optional, getattr(file, optional))
+        if not all([hasattr(file, "read"), hasattr(file, "readline")]):
             raise TypeError("file must have 'read' and 'readline' attributes")
         self._file = file
         self._read = file.read
@@ -57,9 +60,6 @@ class WatchedFile:
         self._is_new = True
         self.has_started = False
         self.readline = file.readline
-        for optional in ("peek", "readinto"):
-            if hasattr(file, optional):
-                setattr(self, optional, getattr(file, optional))
 
     def begin(self) -> None:
         is_first, self.has_started, self._start = self._is_new, False, None

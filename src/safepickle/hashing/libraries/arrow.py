@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute
 
 from safepickle.hashing.nodes import Node, contents, record
 
@@ -98,8 +99,6 @@ def _scalar(item: Any) -> Any:
 
 
 def _texts(array: Any) -> Node:
-    import pyarrow.compute
-
     _, offsets, data = array.buffers()
     bounds = memoryview(offsets)[: offsets.size // 8 * 8].cast("q")
     start, end = bounds[array.offset], bounds[array.offset + len(array)]

@@ -88,3 +88,7 @@ def describe_module(module: Any, graph: Graph) -> Node:
         for name, table in tables.items()
     }
     return record(node.kind, {"": node, **hooks}, has_identity=True)
+
+
+def describe_compiled(module: Any, graph: Graph) -> Node:
+    return record("compiled", {".__class__": type(module), "._orig_mod": module._orig_mod})

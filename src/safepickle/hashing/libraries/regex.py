@@ -1,0 +1,15 @@
+"""A pattern of the regex package counts by its source: its compiled form follows set order."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from safepickle.hashing.nodes import Node, record
+
+if TYPE_CHECKING:
+    from safepickle.hashing.graph import Graph
+
+
+def describe_pattern(pattern: Any, graph: Graph) -> Node:
+    parts = {f".{name}": getattr(pattern, name) for name in ("pattern", "flags", "named_lists")}
+    return record("pattern", {".<package>": graph.named("regex"), **parts})
