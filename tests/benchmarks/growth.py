@@ -1,10 +1,13 @@
 """What the benchmarks of fingerprints and diagnosis share: ratios, and growth with size."""
 
 import gc
+import multiprocessing
+import resource
 import time
 import tracemalloc
 
 MOST_GROWTH = 2.0  # of the cost for each item; quadratic growth would be 10 at each step
+MEMORY_NOISE = 10e6
 
 
 def seconds(call):
@@ -34,20 +37,29 @@ def compare(title, ours, peer, target, rounds=5):
     return ratio <= target
 
 
+def cost(call_for, size, results):
+    """The CPU seconds of one call, and the bytes by which it raises the peak memory (on Linux)."""
+    call_for(1)()
+    call = call_for(size)
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    call()
+    took = time.process_time() - start
+    results.put((took, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024))
+
+
 def grows_linearly(title, call_for, size):
     """Print the time and memory at 1, 10 and 100 times `size`. `call_for(size)` sets up a call."""
-    costs = []
+    context, costs = multiprocessing.get_context("fork"), []
     for factor in 1, 10, 100:
-        call = call_for(size * factor)
-        best = min(seconds(call) for _ in range(3 if factor < 100 else 1))
-        costs.append((best, peak_bytes(call)))
-        del call
-    row = "  ".join(f"{best:7.3f} s {peak / 1e6:7.1f} MB" for best, peak in costs)
-    growth = [last / before / 10 for before, last in zip(*costs[1:], strict=True)]
-    print(
-        f"{title:34} {row}  last step: {growth[0]:.2f}x time, {growth[1]:.2f}x memory an item",
-        flush=True,
-    )
+        results = context.Queue()
+        child = context.Process(target=cost, args=(call_for, size * factor, results))
+        child.start()
+        child.join()
+        costs.append(results.get(timeout=1))
+    row = "  ".join(f"{took:6.2f} s {peak / 1e6:5.0f} MB" for took, peak in costs)
+    (took, peak), (last_took, last_peak) = costs[1:]
+    growth = last_took / took / 10, last_peak / max(peak, MEMORY_NOISE) / 10
+    print(f"{title:34} {row}  for each item: {growth[0]:.2f}x, {growth[1]:.2f}x", flush=True)
     return max(growth) <= MOST_GROWTH
 
 

@@ -190,6 +190,22 @@ def test_a_cached_property_that_reaches_outside_is_not_run(tmp_path):
     assert (tmp_path / "log").read_text() == "x"
 
 
+@pytest.mark.parametrize(
+    "statement",
+    ["global count; count += 1", "calls.append(1)", "calls[0] += 1", "Report.runs += 1"],
+)
+def test_a_cached_property_that_changes_shared_state_is_not_run(statement):
+    module = module_with(
+        "import functools\ncount, calls = 0, [0]\nclass Report:\n    runs = 0\n"
+        f"    @functools.cached_property\n    def total(self): {statement}; return 1"
+    )
+    report = module.Report()
+    assert report.total == 1
+    before = module.count, module.calls.copy(), report.runs
+    assert fingerprint(report) == fingerprint(report)
+    assert (module.count, module.calls, report.runs) == before
+
+
 def test_it_needs_no_optional_package_and_imports_none(tmp_path):
     script = """
         import sys

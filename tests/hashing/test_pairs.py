@@ -12,7 +12,11 @@ from support import run_script, write_files
 HEADING = re.compile(r"^=== (same|different)(?: with (\w+))?: (.+)\n", re.MULTILINE)
 _, *FIELDS = HEADING.split(Path(__file__).with_name("pairs.txt").read_text(encoding="utf-8"))
 PAIRS = [FIELDS[start : start + 4] for start in range(0, len(FIELDS), 4)]
-SLOW_IMPORTS = {"transformers": "transformers.models.bert.tokenization_bert"}
+SLOW_IMPORTS = {
+    "transformers": "transformers.models.bert.tokenization_bert",
+    "torch": "torch._dynamo",
+    "sklearn": "sklearn.feature_extraction.text",
+}
 
 # A fork for each script spares it the imports.
 RUNNER = """
@@ -21,6 +25,7 @@ RUNNER = """
 
     for library in sys.argv[1:]:
         importlib.import_module(library)
+    fingerprint([lambda: 0, object(), pathlib.Path()])
     runner = sys.modules["__main__"]
     for script in sorted(pathlib.Path.cwd().glob("*/main.py")):
         if os.fork() == 0:

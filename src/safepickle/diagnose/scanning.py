@@ -34,7 +34,7 @@ _FINDS_A_NAME = frozenset(
 class Scan:
     """What loading a payload would do, as far as its opcodes tell."""
 
-    names: frozenset[str]
+    names: set[str]
     """Each "module.qualname" that it would import, and each module that it would import whole."""
     carries_code: bool
     python: str | None
@@ -81,7 +81,7 @@ def scan(data: Any) -> Scan:
 
 def _scan(file: IO[bytes]) -> Scan:
     survey = opcodes.survey(file)
-    names = frozenset(map(str, survey.names))
+    names = set(map(str, survey.names))
     pythons = _pythons(survey, names)
     unknown = survey.unknown | _opaque(names)
     return Scan(
@@ -95,7 +95,7 @@ def _scan(file: IO[bytes]) -> Scan:
     )
 
 
-def _pythons(survey: Survey, names: frozenset[str]) -> set[str | None]:
+def _pythons(survey: Survey, names: set[str]) -> set[str | None]:
     """What each kind of code in the payload is for. None stands for code that does not say."""
     found: set[str | None] = set()
     if str(_OUR_BYTECODE) in names:
@@ -110,7 +110,7 @@ def _pythons(survey: Survey, names: frozenset[str]) -> set[str | None]:
     return found
 
 
-def _opaque(names: frozenset[str]) -> set[str]:
+def _opaque(names: set[str]) -> set[str]:
     """Well-known functions that lead to more names. Any function may, so this is no full list."""
     notes = {
         _RUNS_TEXT: "runs text, which may import anything",

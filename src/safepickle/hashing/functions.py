@@ -61,6 +61,7 @@ def describe_function(func: FunctionType, graph: Graph) -> Node:
     if graph.session.is_packaged(func.__globals__):
         parts[".<globals>"] = graph.named(func.__globals__["__name__"])
     else:
+        graph.own_functions.append(func)
         parts.update(_globals(func, reading, graph))
         for binding in reading.bindings:
             parts.update(_imported(binding, func, reading, graph))

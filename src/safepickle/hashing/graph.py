@@ -66,6 +66,7 @@ class Graph:
     def __init__(self, registry: Registry | None, checks_caches: bool = True) -> None:
         self.session = HashingSession(registry)
         self.names: set[str] = set()  # of all that counts by name
+        self.own_functions: list[FunctionType] = []
         self.errors: dict[Node, Exception] = {}
         self._nodes: dict[int, Node] = {}
         self._describers: dict[type, catalog.Describer] = {}

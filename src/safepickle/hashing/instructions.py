@@ -49,12 +49,14 @@ class Reading:
         self.digest = _digest(code, steps)
         # Only those that are used: a nested class's line number is a constant too.
         self.constant_indexes = [s.argument or 0 for s in steps if s.opcode in dis.hasconst]
+        self.operations = {step.name for step in steps}
         self.chains = _chains(steps)
         self.bindings = _bindings(steps, facts_of(code).imports)
         self.texts = {constant for constant in code.co_consts if type(constant) is str}
         for inner in (reading_of(c) for c in code.co_consts if type(c) is CodeType):
             self.bindings += inner.bindings
             self.texts |= inner.texts
+            self.operations |= inner.operations
             for name, chains in inner.chains.items():
                 self.chains.setdefault(name, set()).update(chains)
 
