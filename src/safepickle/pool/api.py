@@ -11,7 +11,7 @@ from safepickle.pool import tasks
 from safepickle.pool.crew import Policy
 from safepickle.pool.engine import Engine, checked_seconds
 from safepickle.pool.launcher import Launcher
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.libraries import LIBRARIES, multiprocess
 from safepickle.pool.natives import core_count
 from safepickle.pool.results import (
     ApplyResult,
@@ -76,7 +76,11 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         self._pool = self._engine.supervisor.crew.processes
         self._initializer, self._initargs = initializer, initargs
         self._maxtasksperchild = maxtasksperchild
-        self._terminate = multiprocess.util.Finalize(self, self._engine.terminate, exitpriority=15)
+        # At exit either library would otherwise end its children, and wait for their replacements.
+        self._finalizers = [
+            library.util.Finalize(self, self._engine.terminate, exitpriority=15)
+            for library in LIBRARIES
+        ]
         self._state = _stock.RUN
 
     def apply(self, func: Function, args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}) -> Any:
@@ -160,7 +164,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
     def terminate(self) -> None:
         self._state = _stock.TERMINATE
-        self._terminate()
+        for finalize in self._finalizers:
+            finalize()
 
     def join(self) -> None:
         if self._state == _stock.RUN:

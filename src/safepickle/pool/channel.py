@@ -97,7 +97,10 @@ class Channel:
             )
             frames.append((kind, number, bytes(buffer[meta_at:layout_at]), parcel))
             start = stop
-        self._keep(start, end, max(stop - start, _BUFFER_SIZE))
+        if start == end and len(buffer) == _BUFFER_SIZE:
+            self._filled = 0
+        else:
+            self._keep(start, end, max(stop - start, _BUFFER_SIZE))
         return frames
 
     def _keep(self, start: int, end: int, size: int) -> None:

@@ -18,7 +18,8 @@ from safepickle.pool.packer import Order
 from safepickle.pool.supervisor import Supervisor
 from safepickle.pool.tasks import CALL, Job, Task
 
-_LONGEST_STOP = 10.0  # a finalizer may run in a thread that holds what the supervisor waits for
+_LONGEST_STOP = 2.0  # the supervisor may be stuck in the user's code: a log handler, or a load
+_LAST_WORDS = 0.5
 
 
 class Stream(Job, Protocol):
@@ -99,7 +100,12 @@ class Engine:
         return failure is None
 
     def call(self, job: Job, func: Any, args: Any, kwargs: Any) -> None:
-        order, task = Order(self.packer, CALL, func), Task(job)
+        task = Task(job)
+        if self._is_clear() and self.packer.pack_plain_call(task, func, args, kwargs):
+            if self.admit(job):
+                self.supervisor.submit(task)
+            return
+        order = Order(self.packer, CALL, func)
         if self._is_clear() or self.attempt(task, order.look_ahead):
             self.submit_in_turn(task, order.pack_call, args, kwargs)
 
@@ -170,6 +176,8 @@ class Engine:
                 chunk += itertools.islice(source, size)  # keeps those read before an error
             except BaseException as error:
                 failure = error
+                if self.packer.is_hosts:  # the host reports it in the whole chunk's place
+                    break
             if chunk:
                 self.submit(Task(job, count, len(chunk)), order.pack_items, chunk)
                 count += len(chunk)
@@ -182,18 +190,25 @@ class Engine:
         self.supervisor.crew.wake()
 
     def terminate(self) -> None:
-        if os.getpid() == self._pid:
-            self.is_terminated = True
-            message = "the pool was terminated before this task had finished"
-            self.supervisor.stop(functools.partial(RuntimeError, message))
-            self._join(self._threads[:1], _LONGEST_STOP)
-            self._join(self._threads[1:], 0.5)
+        if os.getpid() != self._pid or self.is_terminated:
+            return
+        self.is_terminated = True
+        supervisor = self.supervisor
+        message = "the pool was terminated before this task had finished"
+        supervisor.stop(functools.partial(RuntimeError, message))
+        self._join([supervisor.thread], _LONGEST_STOP)
+        if supervisor.thread.is_alive() and supervisor.thread is not threading.current_thread():
+            for process in supervisor.crew.processes:
+                process.kill()
+            supervisor.abort_jobs()
+        self._join(self._threads[1:], _LAST_WORDS)
 
     def join(self) -> None:
         """The feeder is done unless the pool was stopped, and may then be stuck in an input."""
         self.check_process()
-        self._join([self.supervisor.thread, self.callbacks.thread], None)
-        self._join([self._feeder.thread], 0.5)
+        patience = _LONGEST_STOP if self.is_terminated else None
+        self._join([self.supervisor.thread, self.callbacks.thread], patience)
+        self._join([self._feeder.thread], _LAST_WORDS)
 
     def _join(self, threads: list[threading.Thread], timeout: float | None) -> None:
         current = threading.current_thread()

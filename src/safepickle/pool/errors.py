@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import signal
+import traceback
 from concurrent.futures.process import BrokenProcessPool
 
 from safepickle.errors import UnpicklableError
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.libraries import multiprocess, multiprocessing
 
 
 class WorkerDiedError(BrokenProcessPool):
@@ -39,8 +40,17 @@ class UnpicklableResultError(UnpicklableError, multiprocess.pool.MaybeEncodingEr
         return type(self), (UnpicklableError(str(self), self.culprits),)
 
 
+class WaitTimeoutError(multiprocess.TimeoutError, multiprocessing.TimeoutError):  # type: ignore[misc]
+    """A wait ran out of time. Code written for either library catches it."""
+
+
+def summary(error: BaseException) -> str:
+    """Its type and message, even if its `__str__` raises."""
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
 def broken(what: str, cause: BaseException) -> BrokenProcessPool:
-    error = BrokenProcessPool(f"{what}: {type(cause).__name__}: {cause}")
+    error = BrokenProcessPool(f"{what}: {summary(cause)}")
     error.__cause__ = cause
     return error
 

@@ -155,7 +155,8 @@ class ProcessPoolExecutor(Executor):
         self.shutdown()
 
     def _cancel_futures(self) -> None:
-        for job in list(self._engine.jobs.values()):
+        """Those first in line count as started, though their workers may not be ready yet."""
+        for job in list(self._engine.jobs.values())[self._max_workers :]:
             if isinstance(job, _FutureJob) and job.future.cancel():
                 job.begin()
 

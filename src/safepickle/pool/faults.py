@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 import safepickle
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate
 from safepickle.pickler import dump_chunks
+from safepickle.pool.errors import summary
 from safepickle.pool.parcels import flat
 from safepickle.reducers.session import Session
 
@@ -39,9 +40,9 @@ class Fault(NamedTuple):
             if not isinstance(error, BaseException):
                 raise TypeError(f"it was loaded as a {type(error).__name__}")
         except BaseException as trouble:
-            why = f"loaded ({trouble!r})" if self.payload else "pickled"
-            summary = self.text.rstrip().rpartition("\n")[2]
-            error = RuntimeError(f"a worker's exception could not be {why}: {summary}")
+            why = f"loaded ({summary(trouble)})" if self.payload else "pickled"
+            last_line = self.text.rstrip().rpartition("\n")[2]
+            error = RuntimeError(f"a worker's exception could not be {why}: {last_line}")
             text = self.text
         else:  # only this process has the source of a notebook's cells
             text = "".join(traceback.format_exception(error))
@@ -69,7 +70,7 @@ def catchable(error: BaseException, label: str, in_iteration: bool) -> BaseExcep
     """Wrap what would end the caller, or pass for the end of its results."""
     if isinstance(error, Exception) and not (in_iteration and isinstance(error, StopIteration)):
         return error
-    wrapper = RuntimeError(f"{label} raised {error!r}")
+    wrapper = RuntimeError(f"{label} raised {summary(error)}")
     wrapper.__cause__ = error
     return wrapper
 

@@ -14,8 +14,8 @@ from safepickle.errors import UnpicklableError
 from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.libraries import LIBRARIES, multiprocess
 from safepickle.pool.parcels import Parcel, pack
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.session import Plan, Session
+from safepickle.reducers.calls import Plan, Reduction
+from safepickle.reducers.session import Session
 
 _TABLES = [library.reduction.ForkingPickler._extra_reducers for library in LIBRARIES]
 _NAMES = [library.__name__ for library in LIBRARIES]

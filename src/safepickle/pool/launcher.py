@@ -35,9 +35,9 @@ class _NeedsFork(Exception):
 def resolve_context(context: Any) -> Any:
     if context is None or isinstance(context, str):
         return multiprocess.get_context(context)
-    if not hasattr(context, "get_start_method"):
+    if not hasattr(context, "get_context"):
         raise TypeError(f"context must be a context or a start method's name, not {context!r}")
-    return context
+    return context.get_context()
 
 
 class Launcher:

@@ -16,7 +16,7 @@ from safepickle.pool.tasks import Brief, Task
 
 # Tasks queue up in a worker only while they are quick: about this much work, in nanoseconds.
 _QUEUED_WORK = 2_000_000
-_LONGEST_QUEUE = 64
+_LONGEST_QUEUE = 128
 _LARGEST_QUEUED = 1 << 18
 
 

@@ -7,7 +7,10 @@ import contextlib
 import functools
 import marshal
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
+
+from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.pool import logs
 from safepickle.pool.copies import warn_of_copies
@@ -16,8 +19,10 @@ from safepickle.pool.handles import SharingSession
 from safepickle.pool.heirs import Heir
 from safepickle.pool.parcels import Parcel, is_tiny, pack_plain
 from safepickle.pool.script_globals import Publisher, Version, syllabus
-from safepickle.pool.sessions import HostSession, TaskSession
-from safepickle.pool.tasks import ONE, Brief, Shared, Task, name_of
+from safepickle.pool.sessions import HostSession, TaskSession, is_being_imported
+from safepickle.pool.tasks import CALL, ONE, Brief, Shared, Task, name_of
+from safepickle.reducers import origins
+from safepickle.registry import default_registry
 
 
 class Packer:
@@ -32,17 +37,29 @@ class Packer:
             self.new_session = functools.partial(HostSession, heirs=[heir])
         self.publisher = Publisher(self.share, forked)
         self.classes: dict[str, type] = {}  # kept, since workers send back only their keys
-        self._levels: Shared | None = None
+        self._bare_brief: Brief | None = None
         self._level_watch = logs.LevelWatch()
 
-    def levels(self) -> Shared:
-        if self._level_watch.has_changed() or self._levels is None:
-            self._levels = self.share(pack_plain(logs.levels()))
-        return self._levels
+    def bare_brief(self) -> Brief:
+        """For a call that needs nothing but the parent's logging levels."""
+        brief = self._bare_brief
+        if self._level_watch.has_changed() or brief is None:
+            levels = self.share(pack_plain(logs.levels()))
+            brief = self._bare_brief = Brief(
+                marshal.dumps((CALL, 0, levels.serial, [], [])), (levels,)
+            )
+        return brief
+
+    def pack_plain_call(self, task: Task, func: Any, args: Any, kwargs: Any) -> bool:
+        """A short cut for an importable function with numbers and strings, if that is the call."""
+        if kwargs or type(args) is not tuple or not all(map(is_tiny, args)) or not _is_named(func):
+            return False
+        task.parcel, task.brief = pack_plain((func, args, {})), self.bare_brief()
+        return True
 
     def close(self) -> None:
         self.publisher.close()
-        self.classes, self._levels = {}, None
+        self.classes, self._bare_brief = {}, None
 
 
 class Order:
@@ -55,7 +72,7 @@ class Order:
         self._function: Shared | None = None
         self._is_single_use = False
         self._proxies: tuple[Any, ...] = ()
-        self._levels = packer.levels()
+        self._levels = packer.bare_brief().shared[0]
         self._versions: dict[str, Version | None] = {}
         self._keys: set[str] = set()
         self._brief: Brief | None = None
@@ -144,6 +161,17 @@ class Order:
         editions = syllabus(self._versions) if self._versions else []
         meta = self._mode, function, self._levels.serial, editions, sorted(self._keys)
         return Brief(marshal.dumps(meta), (self._levels, *shared))
+
+
+def _is_named(func: Any) -> bool:
+    return (
+        type(func) is FunctionType
+        and func.__module__ not in ("__main__", "__mp_main__")
+        and origins.resolve(str(func.__module__), func.__qualname__) is func
+        and not is_being_imported(func.__module__)
+        and not list_registry_pickle_by_value()
+        and default_registry.lookup(FunctionType) is None
+    )
 
 
 @contextlib.contextmanager

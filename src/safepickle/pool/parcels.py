@@ -1,7 +1,7 @@
 """A pickle and its buffers, ready to cross to another process.
 
-A large one lies in a file in shared memory that has no name, so no crash can leave it behind. It is
-a snapshot, and each load copies out of it: what was loaded is ordinary private memory.
+A large one lies in a file in shared memory that has no name, so no crash can leave it behind. A
+worker maps it copy-on-write. The parent copies out of it, so that no result keeps it in being.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import mmap
 import os
 import pickle
 import tempfile
+import weakref
 from typing import Any
 
 import safepickle
@@ -22,6 +23,9 @@ SHARED_MEMORY = "/dev/shm"
 _SHARED_SIZE = 1 << 20  # below this the pipe is as quick
 _OUT_OF_BAND_SIZE = 1 << 16
 _HUGE_SIZE = 4 << 20
+_ALIGNMENT = 64
+_MOST_MAPPINGS = 32  # each holds a descriptor for as long as a task keeps its array
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 class Parcel:
@@ -38,22 +42,30 @@ class Parcel:
         self.segment = segment
         self.size: int = sum(marshal.loads(layout)) if layout else len(data)
 
-    def load(self) -> Any:
+    def load(self, may_map: bool = False) -> Any:
         if not self.layout:
             return safepickle.loads(self.data)
+        if self.segment is not None and self.segment.fd < 0:
+            raise OSError("too many open files to receive shared memory; raise `ulimit -n`")
+        whole = self._map() if may_map else None
         parts, offset = [], 0
         for size in marshal.loads(self.layout):
-            parts.append(self._copy(offset, size))
-            offset += size
+            parts.append(whole[offset : offset + size] if whole else self._copy(offset, size))
+            offset += size + -size % _ALIGNMENT
         return safepickle.loads(parts[0], buffers=parts[1:])
+
+    def _map(self) -> memoryview | None:
+        if self.segment is None or len(_mappings) >= _MOST_MAPPINGS:
+            return None
+        mapping = _Block(self.segment.fd, 0, access=mmap.ACCESS_COPY)
+        _mappings.add(mapping)
+        return memoryview(mapping)
 
     def _copy(self, offset: int, size: int) -> Any:
         block = _allocate(size)
         if self.segment is None:
             block[:] = memoryview(self.data)[offset : offset + size]
             return block
-        if self.segment.fd < 0:
-            raise OSError("too many open files to receive shared memory; raise `ulimit -n`")
         view, done = memoryview(block), 0
         while done < size:
             count = os.preadv(self.segment.fd, [view[done:]], offset + done)
@@ -99,8 +111,11 @@ def pack(obj: Any, session: Session) -> Parcel:
         return Parcel(chunks[0])
     stream = [flat(chunk) for chunk in chunks]
     sizes = [sum(map(len, stream)), *map(len, buffers)]
-    segment = _share(stream + buffers) if sum(sizes) >= _SHARED_SIZE else None
-    return Parcel(b"" if segment else b"".join(stream + buffers), marshal.dumps(sizes), segment)
+    pieces: list[Any] = stream
+    for size, buffer in zip(sizes, buffers, strict=False):
+        pieces += bytes(-size % _ALIGNMENT), buffer
+    segment = _share(pieces) if sum(sizes) >= _SHARED_SIZE else None
+    return Parcel(b"" if segment else b"".join(pieces), marshal.dumps(sizes), segment)
 
 
 def pack_plain(obj: Any) -> Parcel:

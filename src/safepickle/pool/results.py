@@ -8,6 +8,7 @@ import threading
 from typing import Any
 
 from safepickle.pool.engine import Engine
+from safepickle.pool.errors import WaitTimeoutError
 from safepickle.pool.faults import Fault, catchable
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.logs import logger
@@ -25,6 +26,31 @@ def progress_bar(wanted: bool, func: Any, items: Any) -> Any:
     except ImportError as error:
         raise ImportError("progress=True needs tqdm: pip install tqdm") from error
     return tqdm(desc=name_of(func), total=len(items) if hasattr(items, "__len__") else None)
+
+
+class _Latch:
+    """A `threading.Event` that is set once, at a fraction of the cost."""
+
+    __slots__ = ("_gate", "_is_set")
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._gate = threading.Lock()
+        self._gate.acquire()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        self._is_set = True
+        self._gate.release()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        if not self._is_set and self._gate.acquire(
+            True, -1 if timeout is None else max(timeout, 0)
+        ):
+            self._gate.release()
+        return self._is_set
 
 
 class _Job:
@@ -65,10 +91,20 @@ class _Job:
 class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
     def __init__(self, pool: Any, func: Any, callback: Any, error_callback: Any) -> None:
         self._enlist(pool, func)
-        _stock.ApplyResult.__init__(self, pool, callback, error_callback)
+        self._event = _Latch()
+        self._callback, self._error_callback = callback, error_callback
+        self._pool, self._cache, self._job = pool, pool._cache, next(_stock.job_counter)
+        self._cache[self._job] = self
 
     def describe(self, task: Task) -> str:
         return f"the task {self._name}()"
+
+    def get(self, timeout: float | None = None) -> Any:
+        if not self._event.wait(timeout):
+            raise WaitTimeoutError
+        if self._success:
+            return self._value
+        raise self._value
 
     def settle(self, task: Task, succeeded: bool, value: Any) -> None:
         self._finish(succeeded, value if succeeded else catchable(value, str(task), False))
@@ -165,7 +201,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
         try:
             outcome = self._outcomes.get(True, timeout and max(timeout, 0))
         except queue.Empty:
-            raise multiprocess.TimeoutError from None
+            raise WaitTimeoutError from None
         if outcome is None:
             self._outcomes.put(None)
             raise StopIteration

@@ -1,8 +1,9 @@
 """Keeping the workers' `__main__` globals in step with the parent's.
 
 At each call the parent pickles the globals that the task's code can reach, and compares digests.
-Those that changed form a new edition, pickled together so that they still share their parts. A
-worker takes a global only from an edition other than the one it has, and so keeps its own changes.
+Those that changed form a new edition, with any that hold them or that they hold, so that they still
+share their parts. A worker takes a global only from an edition other than the one that it has, and
+so keeps its own changes.
 """
 
 from __future__ import annotations
@@ -16,9 +17,15 @@ from typing import Any, NamedTuple
 from safepickle.errors import UnpicklableError
 from safepickle.pool.faults import rerooted
 from safepickle.pool.parcels import Parcel, pack
-from safepickle.pool.sessions import TaskSession, Variables, main_variables, measure
+from safepickle.pool.sessions import (
+    TaskSession,
+    Variables,
+    main_variables,
+    measure,
+    parts_among_globals,
+)
 from safepickle.pool.tasks import Shared
-from safepickle.rebuild.definition import is_constant
+from safepickle.rebuild.constants import is_constant
 from safepickle.reducers.calls import Call
 
 # A forked worker keeps its own copy of a larger global: not copying it is why users ask for fork.
@@ -34,11 +41,11 @@ Syllabus = list[tuple[int, dict[str, bytes | None]]]
 class _Look(NamedTuple):
     value: Any
     digest: bytes
+    parts: frozenset[str] = frozenset()  # the globals that it holds
 
 
 class Version(NamedTuple):
-    value: Any
-    digest: bytes
+    look: _Look
     edition: Shared
     is_original: bool
 
@@ -71,7 +78,7 @@ class Publisher:
             for name, error in survey.failures.items():
                 if name not in self._set_by_initializer and not (initializing and self._forked):
                     raise rerooted(error, name, f"{name} is a global that the task's code uses")
-            self._issue({n: look for n, look in survey.looks.items() if self._is_new(n, look)})
+            self._issue(self._news(survey.looks))
             versions = {name: self._versions[name] for name in survey.looks}
         return {**dict.fromkeys(survey.seen - versions.keys()), **versions}
 
@@ -81,8 +88,8 @@ class Publisher:
         version = self._versions.get(name)
         if value is _DELETED:
             return version and _Look(value, b"")
-        if version is not None and version.value is value and is_constant(value):
-            return _Look(value, version.digest)
+        if version is not None and version.look.value is value and is_constant(value):
+            return version.look
         inherited = self._forked and version is None and self._is_original(name, value)
         if inherited and name in self._inherited:
             return None
@@ -92,19 +99,39 @@ class Publisher:
             if session.has_handles:
                 raise UnpicklableError(f"cannot pickle {name}: {_HAS_HANDLES}")
             if not inherited or size <= _LARGEST_RESENT:
-                return _Look(value, digest)
+                return self._with_parts(version, _Look(value, digest), variables, session)
         except Exception:
             if not inherited:
                 raise
         self._inherited.add(name)
         return None
 
+    def _with_parts(
+        self, version: Version | None, look: _Look, variables: Variables, session: TaskSession
+    ) -> _Look:
+        if version is not None and not _differ(version.look, look):
+            look = version.look
+        elif not is_constant(look.value):
+            look = look._replace(parts=parts_among_globals(look.value, variables))
+        session.needs.update(dict.fromkeys(sorted(look.parts), variables))
+        return look
+
     def _is_original(self, name: str, value: Any) -> bool:
         return self._original_ids.get(name) == id(value)
 
-    def _is_new(self, name: str, look: _Look) -> bool:
-        version = self._versions.get(name)
-        return version is None or version.value is not look.value or version.digest != look.digest
+    def _news(self, looks: dict[str, _Look]) -> dict[str, _Look]:
+        old = self._versions
+        names = [n for n, look in looks.items() if n not in old or _differ(old[n].look, look)]
+        if not names:
+            return {}
+        known = {n: version.look for n, version in old.items() if n not in looks} | looks
+        news = set(names)
+        for name in names:  # it grows
+            holders = {other for other, look in known.items() if name in look.parts}
+            related = (holders | (known[name].parts & known.keys())) - news
+            names += related
+            news |= related
+        return {name: look for name, look in known.items() if name in news}
 
     def _issue(self, looks: dict[str, _Look]) -> None:
         if not looks:
@@ -116,10 +143,14 @@ class Publisher:
         edition = self._share(pack(steps, TaskSession()))
         for name, look in looks.items():
             is_original = name not in self._versions and self._is_original(name, look.value)
-            self._versions[name] = Version(look.value, look.digest, edition, is_original)
+            self._versions[name] = Version(look, edition, is_original)
 
     def close(self) -> None:
         self._versions, self._pinned = {}, []
+
+
+def _differ(old: _Look, new: _Look) -> bool:
+    return old.value is not new.value or old.digest != new.digest
 
 
 class _Survey:
@@ -169,7 +200,7 @@ def syllabus(versions: Mapping[str, Version | None]) -> Syllabus:
         if version is not None:
             serial = version.edition.serial
             names[serial] = names.pop(serial, {})
-            names[serial][name] = version.digest if version.is_original else None
+            names[serial][name] = version.look.digest if version.is_original else None
     return list(names.items())
 
 
@@ -194,7 +225,7 @@ class Subscriber:
                 if self._editions.get(name) != serial and not self._keeps_own(name, digest)
             }
             if Subscriber.wanted:
-                parcels[serial].load()
+                parcels[serial].load(may_map=True)
             self._editions.update(dict.fromkeys(names, serial))
 
     def _keeps_own(self, name: str, digest: bytes | None) -> bool:

@@ -8,18 +8,18 @@ import operator
 import pickle
 import sys
 from collections.abc import Container
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from safepickle.pickler import dump_chunks
+from safepickle.pickler import Pickler, dump_chunks
 from safepickle.pool.copies import dump_or_leave, stock_multiprocess_dumps
 from safepickle.pool.handles import SharingSession
 from safepickle.pool.inherited import InheritedSession
 from safepickle.pool.parcels import Parcel, flat, pack
 from safepickle.rebuild import tracking
 from safepickle.rebuild.bytecode import facts_of
-from safepickle.reducers.calls import Call, Reduction
-from safepickle.reducers.session import Plan
+from safepickle.rebuild.constants import is_constant
+from safepickle.reducers.calls import Call, Plan, Reduction
 
 Variables = dict[str, Any]
 
@@ -33,6 +33,15 @@ def _is_script(variables: Variables) -> bool:
     return variables is main_variables() or (
         "__cached__" in variables and variables.get("__name__") == "__main__"
     )
+
+
+def is_being_imported(name: str) -> bool:
+    """A module that uses a pool as it is imported goes by value: a worker would do the same."""
+    while name:
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            return True
+        name = name.rpartition(".")[0]
+    return False
 
 
 class TaskSession(SharingSession):
@@ -53,7 +62,10 @@ class TaskSession(SharingSession):
     def by_name(self, obj: FunctionType | type) -> bool:
         if isinstance(obj, type) and obj.__module__ == "__main__" and "<" not in obj.__qualname__:
             self.classes[tracking.key_of(obj)] = obj
-        return super().by_name(obj)
+        return super().by_name(obj) and not is_being_imported(obj.__module__)
+
+    def module_by_value(self, name: str) -> bool:
+        return is_being_imported(name) or super().module_by_value(name)
 
     def namespace(self, variables: Variables) -> Any:
         return Call(main_variables) if _is_script(variables) else super().namespace(variables)
@@ -86,6 +98,7 @@ def _leads_to_submodule(module: ModuleType, func: FunctionType) -> bool:
 
 
 _FUNCTIONS = (FunctionType, type(functools.lru_cache(len)))
+_NOT_DATA = (*_FUNCTIONS, BuiltinFunctionType, type, ModuleType)
 
 
 class ReplySession(SharingSession):
@@ -140,6 +153,24 @@ def sentinel(name: str) -> object:
 def lasting_sentinel(name: str) -> object:
     found = main_variables()[name] = sentinel(name)
     return found
+
+
+def parts_among_globals(value: Any, variables: Variables) -> frozenset[str]:
+    """The names of the mutable globals that a value's pickle holds, its own among them."""
+    met: list[Any] = []
+
+    class Recorder(Pickler):
+        persistent_id = staticmethod(met.append)  # C calls it for every object, at C's speed
+        session_class = staticmethod(lambda *_: TaskSession())
+
+    sink: Any = SimpleNamespace(write=id)
+    Recorder(sink, 5, buffer_callback=lambda _: False).dump(value)
+    name_by_id: dict[int, list[str]] = {}
+    for name, candidate in list(variables.items()):
+        if not is_constant(candidate) and not issubclass(type(candidate), _NOT_DATA):
+            name_by_id.setdefault(id(candidate), []).append(name)
+    found = name_by_id.keys() & map(id, met)
+    return frozenset(name for address in found for name in name_by_id[address])
 
 
 def measure(value: Any, session: TaskSession) -> tuple[bytes, int]:

@@ -25,6 +25,7 @@ from safepickle.pool.parcels import Parcel
 from safepickle.pool.tasks import Job, Task
 
 _IDLE_TICK, _BUSY_TICK = 0.25, 0.02
+_NAP, _WELL_STOCKED = 0.0003, 32
 _LONGEST_WAIT = 0.02  # behind another task, before it is offered to the other workers
 
 
@@ -95,6 +96,8 @@ class Supervisor:
     def _step(self) -> None:
         crew = self.crew
         self._dispatch()
+        if self._all_are_stocked():  # let replies gather, as waking for each costs more than it
+            time.sleep(_NAP)
         now = time.monotonic()  # before the read, so that a task that has replied is never overdue
         crew.exchange(_BUSY_TICK if self.jobs or crew.leaving else _IDLE_TICK)
         while self._commands:
@@ -106,6 +109,12 @@ class Supervisor:
         if self.is_closed and not self.jobs:
             for member in [m for m in crew.members if m.is_ready and not m.tasks]:
                 crew.dismiss(member, self._policy.exit_grace)
+
+    def _all_are_stocked(self) -> bool:
+        for member in self.crew.members:
+            if len(member.tasks) < _WELL_STOCKED:
+                return False
+        return bool(self.crew.members)
 
     def _dispatch(self) -> None:
         """Deal tasks round, to idle workers first."""
@@ -166,16 +175,18 @@ class Supervisor:
         elif task.job.is_abandoned and seconds >= GRACE:  # a short one may finish, and spare it
             self.crew.evict(member)
 
+    def abort_jobs(self) -> None:
+        assert self.failure is not None
+        for job in list(self.jobs.values()):
+            job.abort(self.failure())
+
     def shut_down(self) -> None:
-        failure = self.failure = self.failure or functools.partial(
-            RuntimeError, "the pool has ended"
-        )
+        self.failure = self.failure or functools.partial(RuntimeError, "the pool has ended")
         try:
             self.backlog.close()
             self.crew.disband()
         finally:
-            for job in list(self.jobs.values()):
-                job.abort(failure())
+            self.abort_jobs()
             self._commands.clear()
             self._on_end()
 

@@ -132,7 +132,7 @@ class _Worker:
             if self._inheritance.start:
                 self._globals.assume(marshal.loads(meta)[3])
             self._follow_brief(meta)
-            self._initialize(self._inheritance.start or parcel.load())
+            self._initialize(self._inheritance.start or parcel.load(may_map=True))
         except BaseException as error:
             self._send(kinds.NOT_READY, 0, self._pack_fault(error))
             return False
@@ -184,7 +184,7 @@ class _Worker:
         try:
             if meta != self._meta:
                 self._follow_brief(meta)
-            kind, reply = kinds.VALUE, self._pack_value(self._compute(parcel.load()))
+            kind, reply = kinds.VALUE, self._pack_value(self._compute(parcel.load(may_map=True)))
         except BaseException as error:
             kind, reply = kinds.FAULT, self._pack_fault(error)
         self._send(kind, time.perf_counter_ns() - started, reply)
@@ -206,7 +206,7 @@ class _Worker:
     def _function(self) -> Any:
         func = self._functions.get(self._function_serial, _ABSENT)
         if func is _ABSENT:
-            func = self._shared[self._function_serial].load()
+            func = self._shared[self._function_serial].load(may_map=True)
             if self._keeps_functions:
                 self._functions[self._function_serial] = func
         return func
@@ -224,7 +224,8 @@ class _Worker:
             return self._new_session().pack(value)
         except UnpicklableError as refusal:
             root = "result" if self._mode in (tasks.CALL, tasks.ONE) else "results"
-            raise UnpicklableResultError(rerooted(refusal, root)) from None
+            rerooted(refusal, root)
+            raise UnpicklableResultError(refusal) from None
 
     def _pack_fault(self, error: BaseException) -> Parcel:
         return pack_plain(tuple(Fault.of(error, self._new_session)))

@@ -1,0 +1,256 @@
+"""Scripts, `python -c` and IPython: what workers see of `__main__`."""
+
+import pytest
+from support import run_python, run_script, write_files
+
+GLOBALS = """
+    import functools, pickle, sqlite3, sys, xml.dom.minidom
+    from dataclasses import dataclass
+    from safepickle import Pool, UnpicklableError
+
+    print("started", flush=True)
+    SCALE, TABLE, seen, offset, dynamic, MISSING = 10, {"a": 1}, [], None, None, object()
+    ALIAS = TABLE
+    database = sqlite3.connect(":memory:")
+
+    @dataclass
+    class Point:
+        x: int
+        def scaled(self):
+            return self.x * SCALE
+        def query(self):
+            return database.execute("select 7").fetchone()[0]
+
+    def initialize(value):
+        global offset, database
+        offset, database = value, sqlite3.connect(":memory:")
+        globals()["dyna" + "mic"] = "set"
+
+    def helper(x):
+        return x * SCALE
+
+    def task(x):
+        return Point(helper(x) + offset + TABLE["a"])
+
+    def count(x):
+        seen.append(x)
+        return len(seen)
+
+    @functools.lru_cache
+    def cached():
+        return count(0)
+
+    def make_function():
+        global SCALE
+        SCALE = -1
+        return lambda: SCALE
+
+    pool = Pool(1, initialize, (100,), context=sys.argv[1])
+    TABLE["a"] = 2  # before its first use
+    assert pool.map(task, [1]) == [Point(112)]
+    assert pool.apply(lambda: (dynamic, ALIAS is TABLE or "apart"))[0] == "set"
+    assert pool.apply(Point(1).query) == 7
+    assert pool.apply(lambda: xml.dom.minidom.parseString("<a/>").firstChild.tagName) == "a"
+    assert pool.apply(lambda x: (x is MISSING, MISSING), (MISSING,)) == (True, MISSING)
+
+    assert pool.map(count, range(3), 1) == [1, 2, 3]
+    assert [pool.apply(cached), pool.apply(cached)] == [4, 4]
+    seen = []  # equal to what was sent, but a new one
+    assert pool.apply(count, (0,)) == 1
+
+    SCALE = 20
+    TABLE["a"] = 3
+    assert pool.apply(task, (1,)) == Point(123)
+    assert pool.apply(lambda: ALIAS["a"]) == 3
+    def helper(x):
+        return 0
+    offset = 5
+    assert list(pool.imap(task, [1])) == [Point(8)]
+    Point.scaled = lambda self: "changed"
+    assert pool.apply(lambda p: p.scaled(), (Point(1),)) == "changed"
+    @dataclass
+    class Point:
+        y: int
+    assert pool.apply(task, (1,)).y == 8
+
+    pending = []
+    for SCALE in range(5):
+        pending.append(pool.apply_async(lambda: SCALE))
+    assert [result.get() for result in pending] == list(range(5))
+    assert (pool.apply(make_function)(), SCALE) == (-1, 4)
+
+    del TABLE
+    try:
+        pool.apply(task, (1,))
+    except NameError:
+        print("deleted")
+    rows = {"lazy": (row for row in "ab")}
+    try:
+        pool.apply(lambda: rows)
+    except UnpicklableError as error:
+        print(error.culprits[0].path)
+    pool.terminate()
+"""
+
+
+@pytest.mark.parametrize("context", ["forkserver", "fork", "spawn"])
+def test_globals_of_an_unguarded_script(tmp_path, context):
+    assert run_script(GLOBALS, tmp_path, context) == "started\ndeleted\nrows['lazy']\n"
+
+
+def test_globals_share_their_parts_and_reach_a_replacement(tmp_path):
+    source = """
+        from safepickle import Pool
+
+        FACTOR = 3
+        class Model:
+            def __setstate__(self, state):
+                vars(self).update(state, factor=FACTOR)
+
+        registry, model = {}, Model()
+        model.registry = registry
+        with Pool(1, maxtasksperchild=3) as pool:
+            pool.apply(lambda: registry)
+            for FACTOR in (3, 4):
+                model.version = FACTOR
+                print(pool.map(lambda _: (model.registry is registry, model.factor), "ab", 1))
+    """
+    assert run_script(source, tmp_path) == "[(True, 3), (True, 3)]\n[(True, 4), (True, 4)]\n"
+
+
+def test_a_module_may_use_a_pool_while_it_is_imported(tmp_path):
+    module = """
+        from safepickle import Pool
+
+        print("imported", flush=True)
+        class Row:
+            pass
+        def make(_):
+            return Row()
+        with Pool(1) as pool:
+            print(type(pool.apply(make, (1,))) is type(pool.map(make, [1])[0]) is Row)
+    """
+    write_files(tmp_path, {"eager.py": module})
+    assert run_script("import eager", tmp_path) == "imported\nTrue\n"
+
+
+def test_a_global_that_fails_to_load_fails_every_task_that_needs_it(tmp_path):
+    source = """
+        import importlib
+        from safepickle import Pool
+
+        class Broken:
+            def __reduce__(self):
+                return importlib.import_module, ("not_installed",)
+
+        setting = 1
+        with Pool(1) as pool:
+            pool.map(lambda _: setting, range(300), 1)
+            setting = Broken()
+            results = [pool.apply_async(lambda: setting) for _ in range(3)]
+            pool.apply(abs, (1,))
+            print([result.successful() for result in results])
+    """
+    assert run_script(source, tmp_path) == "[False, False, False]\n"
+
+
+def test_a_forked_worker_keeps_what_it_inherited(tmp_path):
+    pytest.importorskip("numpy")
+    source = """
+        import multiprocess, numpy as np
+        from safepickle import Pool, UnpicklableError
+
+        lock, large = multiprocess.Lock(), np.ones(2_000_000)
+        shared = np.frombuffer(multiprocess.RawArray("d", 2))
+
+        def write(index):
+            with lock:
+                shared[index] += 1
+            return large.ctypes.data
+
+        with Pool(2, context="fork") as pool:
+            for _ in range(2):
+                assert pool.map(write, [0, 1]) == [large.ctypes.data] * 2
+        print(shared)
+        with Pool(1) as pool:
+            for task in (lambda: lock, lambda: shared):
+                try:
+                    pool.apply(task)
+                except UnpicklableError as error:
+                    print(error.culprits[0].path, error.culprits[0].reason)
+    """
+    total, lock, view = run_script(source, tmp_path).splitlines()
+    assert total == "[2. 2.]"
+    assert lock.startswith("lock ") and "initargs" in lock
+    assert view.startswith("shared ") and "context='fork'" in view
+
+
+def test_registered_reducers_serve_results(tmp_path):
+    source = """
+        import sqlite3, safepickle
+
+        safepickle.register(sqlite3.Connection, lambda _: (str, ("a database",)))
+        print(safepickle.Pool(1).apply(sqlite3.connect, (":memory:",)))
+    """
+    assert run_script(source, tmp_path) == "a database\n"
+
+
+def test_python_dash_c_and_a_profiler(tmp_path):
+    source = (
+        "import safepickle\n"
+        "def setup():\n    global n\n    n = 2\n"
+        "print(safepickle.Pool(1, setup).map(lambda x: x * n, [1, 2]))"
+    )
+    write_files(tmp_path, {"script.py": source})
+    for arguments in (["-c", source], ["-m", "cProfile", "-o", "profile", "script.py"]):
+        assert run_python(*arguments, cwd=tmp_path).stdout == "[2, 4]\n"
+
+
+def test_ipython_cells(tmp_path):
+    pytest.importorskip("IPython")
+    source = """
+        import traceback
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        for cell in [
+            "import safepickle; pool = safepickle.Pool(2)",
+            "class Row:\\n    def __init__(self, x): self.x = x * K",
+            "K = 2\\ndef make(x): return Row(x)",
+            "print([(type(row) is Row, row.x) for row in pool.map(make, [1])])",
+            "K = 3",
+            "def make(x): return Row(x + 1)",
+            "print(pool.apply(make, (1,)).x)",
+            "def broken():\\n    return 1 / 0  # in a cell",
+            "result = pool.apply_async(broken); result.wait()",
+        ]:
+            shell.run_cell(cell, store_history=True).raise_error()
+        try:
+            shell.user_ns["result"].get()
+        except ZeroDivisionError as error:
+            print("# in a cell" in str(error.__cause__))
+    """
+    env = {"IPYTHONDIR": str(tmp_path)}
+    assert run_script(source, tmp_path, env=env) == "[(True, 2)]\n6\nTrue\n"
+
+
+def test_a_jupyter_kernel(tmp_path):
+    pytest.importorskip("ipykernel")
+    from jupyter_client.manager import KernelManager
+
+    manager = KernelManager(transport="ipc", ip=str(tmp_path / "k"))
+    manager.start_kernel(cwd=str(tmp_path))
+    client = manager.blocking_client()
+    try:
+        client.start_channels()
+        client.wait_for_ready(60)
+        for cell in [
+            "import safepickle; pool = safepickle.Pool(2); K = 2\ndef scale(x): return x * K",
+            "assert pool.map(scale, [1, 2]) == [2, 4]",
+            "K = 5; assert pool.map(scale, [1]) == [5]",
+        ]:
+            reply = client.execute_interactive(cell, timeout=60, output_hook=lambda _: None)
+            assert reply["content"]["status"] == "ok", reply["content"]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
