@@ -111,7 +111,7 @@ def extension_name(code: int) -> tuple[str, str] | None:
 
 
 class _Layout(NamedTuple):
-    opcode: pickletools.OpcodeInfo
+    is_plain_value: bool  # it only pushes something that cannot be part of a name
     width: int  # of the argument, or pickletools' code for how to find that
     takes_mark: bool
     pops: int  # below the mark, if it takes one
@@ -150,6 +150,11 @@ class _Machine:
         read, argument_of, apply = self.read, self._argument, self._apply
         code = self.first = read(1)
         while code:
+            if code == pickle.MEMOIZE:  # a third of all opcodes, so it skips the general way
+                self.at += 1
+                self.memo[len(self.memo)] = self.stack[-1]
+                code = read(1)
+                continue
             layout = _LAYOUTS.get(code)
             if layout is None:
                 raise ValueError(f"{code!r} is no opcode")
@@ -158,7 +163,10 @@ class _Machine:
             argument = argument_of(layout) if layout.width else None
             if start < self.frame_end < self.at:  # unpicklers disagree on what this means
                 raise ValueError("an opcode runs past the end of its frame")
-            apply(layout, argument)
+            if layout.is_plain_value:
+                self.stack.append(None)
+            else:
+                apply(layout, argument)
             if code == pickle.STOP:
                 self._bytes(max(self.frame_end - self.at, 0))
                 return
@@ -300,9 +308,6 @@ class _Machine:
     def on_dup(self, argument: None, taken: list[Any]) -> Any:
         return self.stack[-1]
 
-    def on_memoize(self, argument: None, taken: list[Any]) -> None:
-        self.memo[len(self.memo)] = self.stack[-1]
-
     def on_binary_put(self, argument: bytes, taken: list[Any]) -> None:
         self.memo[int.from_bytes(argument, "little")] = self.stack[-1]
 
@@ -401,7 +406,6 @@ _ACTIONS: dict[str, Any] = {
         _Machine.on_mark: "MARK",
         _Machine.on_pop: "POP",
         _Machine.on_dup: "DUP",
-        _Machine.on_memoize: "MEMOIZE",
         _Machine.on_binary_put: "BINPUT LONG_BINPUT",
         _Machine.on_put: "PUT",
         _Machine.on_binary_get: "BINGET LONG_BINGET",
@@ -424,7 +428,7 @@ _ACTIONS: dict[str, Any] = {
     for opcode in opcodes.split()
 }
 # These actions work on the stack themselves. Each has the number of results to push.
-_PUSHES_WITHOUT_POPS = {"MARK": 0, "POP": 0, "MEMOIZE": 0, "DUP": 1}
+_PUSHES_WITHOUT_POPS = {"MARK": 0, "POP": 0, "DUP": 1}
 
 
 def _layout(opcode: pickletools.OpcodeInfo) -> _Layout:
@@ -435,7 +439,9 @@ def _layout(opcode: pickletools.OpcodeInfo) -> _Layout:
     if opcode.name in _PUSHES_WITHOUT_POPS:
         pops, pushes = 0, _PUSHES_WITHOUT_POPS[opcode.name]
     width = opcode.arg.n if opcode.arg else 0
-    return _Layout(opcode, width, takes_mark, pops, pushes, _ACTIONS.get(opcode.name))
+    action = _ACTIONS.get(opcode.name)
+    is_plain_value = not before and pushes == 1 and action is None
+    return _Layout(is_plain_value, width, takes_mark, pops, pushes, action)
 
 
 _LAYOUTS = {opcode.code.encode("latin-1"): _layout(opcode) for opcode in pickletools.opcodes}
