@@ -33,6 +33,13 @@ def test_it_is_a_multiprocess_pool(any_pool):
         safepickle.dumps(any_pool)
 
 
+def test_it_has_a_context_to_make_a_manager_with_as_datasets_does(pool):
+    with pool._ctx.Manager() as manager:
+        results = manager.Queue()
+        pool.apply(results.put, (1,))
+        assert results.get() == 1
+
+
 def test_apply(any_pool):
     assert any_pool.apply(square, (3,)) == 9
     assert any_pool.apply(square, kwds={"x": 4}) == 16
@@ -100,8 +107,8 @@ def test_an_exception_keeps_its_own_cause(any_pool):
 
 
 def test_manager_proxies_work_in_tasks(any_pool):
-    for start in (any_pool._ctx.Manager, multiprocessing.get_context("fork").Manager):
-        with start() as manager:
+    for library in (multiprocess, multiprocessing):
+        with library.get_context("fork").Manager() as manager:
             shared = manager.list()
             any_pool.map(shared.append, range(4))
             assert sorted(shared) == [0, 1, 2, 3]

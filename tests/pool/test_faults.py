@@ -154,7 +154,7 @@ def test_a_death_in_the_middle_of_a_reply(pool):
             os.write(self.fileno(), bytes(data)[: len(data) // 2])
             chores.die()
 
-        socket.socket.send = send
+        socket.socket.sendall = send
         return "x" * 1000
 
     fails_alone(pool, WorkerDiedError, "SIGKILL", send_half)

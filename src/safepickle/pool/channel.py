@@ -20,6 +20,7 @@ Frame = tuple[int, int, bytes, Parcel]  # kind, a number, a few bytes, a parcel
 
 # Kind, whether a descriptor comes along, the number, and the sizes of bytes, layout and data.
 _HEADER = struct.Struct("=B?QIIQ")
+_HEADER_SIZE = _HEADER.size
 _FD = struct.Struct("i")
 _BUFFER_SIZE = 1 << 17
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a program may have made that signal fatal
@@ -51,6 +52,17 @@ class Channel:
         if data:
             self._outgoing.append((data, None))
 
+    def send(self, kind: int, number: int, parcel: Parcel) -> None:
+        """For a socket that blocks."""
+        data = parcel.data
+        if parcel.layout or len(data) >= _BUFFER_SIZE:
+            self.put(kind, number, b"", parcel)
+            self.flush()
+        else:
+            self.socket.sendall(
+                _HEADER.pack(kind, False, number, 0, 0, len(data)) + data, _NO_SIGPIPE
+            )
+
     def _seal(self) -> None:
         if self._small:
             small, self._small = self._small, []
@@ -81,21 +93,20 @@ class Channel:
         buffer = self._buffer
         end = self._filled + self._read(buffer[self._filled :])
         frames, start, stop = [], 0, 0
-        while end - start >= _HEADER.size:
-            kind, has_segment, number, *sizes = _HEADER.unpack_from(buffer, start)
-            meta_at = start + _HEADER.size
-            layout_at = meta_at + sizes[0]
-            data_at = layout_at + sizes[1]
-            stop = data_at + sizes[2]
+        # The usual buffer is used again, so frames are cut from a copy of it.
+        view: Any = buffer if len(buffer) > _BUFFER_SIZE else bytes(buffer[:end])
+        while (meta_at := start + _HEADER_SIZE) <= end:
+            kind, has_segment, number, meta, layout, data = _HEADER.unpack_from(view, start)
+            layout_at = meta_at + meta
+            data_at = layout_at + layout
+            stop = data_at + data
             if stop > end:
                 break
-            data = buffer[data_at:stop]
+            segment = self._descriptors.popleft() if has_segment else None
             parcel = Parcel(
-                data if len(buffer) > _BUFFER_SIZE else bytes(data),
-                bytes(buffer[layout_at:data_at]) if sizes[1] else b"",
-                self._descriptors.popleft() if has_segment else None,
+                view[data_at:stop], bytes(view[layout_at:data_at]) if layout else b"", segment
             )
-            frames.append((kind, number, bytes(buffer[meta_at:layout_at]), parcel))
+            frames.append((kind, number, bytes(view[meta_at:layout_at]) if meta else b"", parcel))
             start = stop
         if start == end and len(buffer) == _BUFFER_SIZE:
             self._filled = 0

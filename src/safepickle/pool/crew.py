@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import selectors
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
@@ -54,7 +55,10 @@ class Employer(Protocol):
 
 
 class Crew:
-    """Only `wake` and `processes` are for other threads than the supervisor's."""
+    """But for `wake` and `processes`, it is for the thread that holds `baton`.
+
+    That is the supervisor, which lets go only while it waits.
+    """
 
     def __init__(self, launcher: Launcher, policy: Policy, employer: Employer) -> None:
         self.members: list[Member] = []
@@ -62,6 +66,8 @@ class Crew:
         self.processes: list[Any] = []
         self._launcher, self._policy, self._employer = launcher, policy, employer
         self._failed_starts = 0
+        self.baton = threading.Lock()
+        self.baton.acquire()
         make_room(policy.workers * _DESCRIPTORS_PER_WORKER)
         self._selector = selectors.DefaultSelector()
         self._woken, self._waker = socket_pair()
@@ -76,7 +82,12 @@ class Crew:
         """Wait for the workers, read and write what can be, and bury those that have ended."""
         if self.leaving and not all(member.is_connected for member in self.leaving):
             timeout = _DEATH_TICK
-        for key, events in self._selector.select(timeout):
+        self.baton.release()
+        try:
+            ready = self._selector.select(timeout)
+        finally:
+            self.baton.acquire()
+        for key, events in ready:
             if key.data is None:
                 self._woken.recv(4096)
                 continue

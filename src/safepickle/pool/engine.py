@@ -20,6 +20,7 @@ from safepickle.pool.tasks import CALL, Job, Task
 
 _LONGEST_STOP = 2.0  # the supervisor may be stuck in the user's code: a log handler, or a load
 _LAST_WORDS = 0.5
+_SLOW_TO_PICKLE = 1 << 14
 
 
 class Stream(Job, Protocol):
@@ -179,11 +180,18 @@ class Engine:
                 if self.packer.is_hosts:  # the host reports it in the whole chunk's place
                     break
             if chunk:
-                self.submit(Task(job, count, len(chunk)), order.pack_items, chunk)
+                self._feed_chunk(Task(job, count, len(chunk)), order, chunk)
                 count += len(chunk)
             if len(chunk) < size:
                 break
         supervisor.call(job.end_input, count, failure)
+
+    def _feed_chunk(self, task: Task, order: Order, chunk: list[Any]) -> None:
+        if self.attempt(task, order.pack_items, task, chunk):
+            if task.parcel.size > _SLOW_TO_PICKLE:
+                self.supervisor.send_at_once(task)
+            else:
+                self.supervisor.submit(task)
 
     def close(self) -> None:
         self.supervisor.is_closed = True

@@ -15,7 +15,7 @@ from safepickle.pool.launcher import Launcher
 from safepickle.pool.tasks import Brief, Task
 
 # Tasks queue up in a worker only while they are quick: about this much work, in nanoseconds.
-_QUEUED_WORK = 2_000_000
+_QUEUED_WORK = 8_000_000
 _LONGEST_QUEUE = 128
 _LARGEST_QUEUED = 1 << 18
 

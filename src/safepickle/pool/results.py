@@ -246,7 +246,10 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
         return catchable(error, str(task), True)
 
     def _accept(self, index: int, outcomes: list[Outcome]) -> None:
-        self._early[index] = outcomes
+        if index != self._delivered:
+            self._early[index] = outcomes
+            return
+        self._deliver(outcomes)
         while self._delivered in self._early:
             self._deliver(self._early.pop(self._delivered))
 

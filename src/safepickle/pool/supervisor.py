@@ -1,6 +1,6 @@
 """The one thread that deals tasks to the workers, takes their replies and watches the clock.
 
-Other threads only append to its queues and wake it, so Ctrl-C cannot leave its state half changed.
+Callers' threads only append to its queues and wake it, so Ctrl-C cannot leave it half changed.
 """
 
 from __future__ import annotations
@@ -55,6 +55,19 @@ class Supervisor:
             self._wants_waking = False
             self.crew.wake()
 
+    def send_at_once(self, task: Task) -> None:
+        """For a feeder that pickles on and on, and would keep the GIL from the supervisor."""
+        if not self.crew.baton.acquire(timeout=_BUSY_TICK):
+            self.submit(task)
+            return
+        try:
+            self.backlog.add(task)
+            self._dispatch()
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self.crew.baton.release()
+
     def call(self, command: Callable[..., None], *arguments: Any) -> None:
         """Have the supervisor's thread make a call."""
         self._commands.append(functools.partial(command, *arguments))
@@ -88,10 +101,13 @@ class Supervisor:
             while self.failure is None and (self.crew.members or self.crew.leaving):
                 self._step()
         except BaseException as error:
-            logger.exception("the pool's supervisor failed")
-            self.stop(functools.partial(broken, "the pool's supervisor failed", error))
+            self._fail(error)
         finally:
             self.shut_down()
+
+    def _fail(self, error: BaseException) -> None:
+        self.stop(functools.partial(broken, "the pool's supervisor failed", error))
+        logger.error("the pool's supervisor failed", exc_info=error)
 
     def _step(self) -> None:
         crew = self.crew

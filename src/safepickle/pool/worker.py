@@ -76,7 +76,7 @@ class _Worker:
         self._inheritance = inheritance
         self._channel = Channel(ends.channel)
         self._tickets = Tickets(ends.tickets)
-        self._unsent: collections.deque[Frame] = collections.deque()
+        self._unsent: collections.deque[tuple[int, int, Parcel]] = collections.deque()
         self._send_lock = threading.RLock()
         self._is_sending = False
         self._shared: dict[int, Parcel] = {}
@@ -237,14 +237,13 @@ class _Worker:
         """From any thread. A finalizer or signal handler that logs may even interrupt it."""
         if os.getpid() != self._pid:  # a task forked, and its child has come back here
             os._exit(0)
-        self._unsent.append((kind, number, b"", parcel))
+        self._unsent.append((kind, number, parcel))
         with self._send_lock:
             if self._is_sending:
                 return
             self._is_sending = True
             try:
                 while self._unsent:
-                    self._channel.put(*self._unsent.popleft())
-                    self._channel.flush()
+                    self._channel.send(*self._unsent.popleft())
             finally:
                 self._is_sending = False
