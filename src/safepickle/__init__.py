@@ -17,9 +17,9 @@ from cloudpickle import (
 )
 
 from safepickle.errors import Culprit, LoadError, UnpicklableError
+from safepickle.forking import importing
 from safepickle.pickler import DEFAULT_PROTOCOL, Pickler, dump, dumps
-from safepickle.reducers.catalog import builtin_registry
-from safepickle.registry import Registry, default_registry, register, unregister
+from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
 from safepickle.unpickler import Unpickler, load, loads
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ if TYPE_CHECKING:
     from safepickle.pool import ProcessPoolExecutor as ProcessPoolExecutor
     from safepickle.pool import TaskTimeoutError as TaskTimeoutError
     from safepickle.pool import WorkerDiedError as WorkerDiedError
+    from safepickle.reducers.catalog import builtin_registry as builtin_registry
+    from safepickle.registry import Registry as Registry
+    from safepickle.registry import default_registry as default_registry
+    from safepickle.registry import register as register
+    from safepickle.registry import unregister as unregister
     from safepickle.storage import local_path as local_path
     from safepickle.unpickler import NUMPY_NAMES as NUMPY_NAMES
     from safepickle.unpickler import STDLIB_NAMES as STDLIB_NAMES
@@ -51,6 +56,11 @@ settings: dict[str, Any] = {
 }  # so that code written for dill can set them; they change nothing
 
 _MODULE_BY_LAZY_NAME = {
+    "Registry": "registry",
+    "default_registry": "registry",
+    "register": "registry",
+    "unregister": "registry",
+    "builtin_registry": "reducers.catalog",
     "DillPickler": "dill_pickler",
     "explain": "diagnose",
     "scan": "diagnose",
@@ -77,26 +87,21 @@ __all__ = [
     "PickleError",
     "Pickler",
     "PicklingError",
-    "Registry",
-    "Unpickler",
     "UnpicklableError",
+    "Unpickler",
     "UnpicklingError",
-    "builtin_registry",
     "copy",
-    "default_registry",
     "dump",
     "dumps",
     "list_registry_pickle_by_value",
     "load",
     "loads",
     "pickles",
-    "register",
     "register_pickle_by_value",
-    "unregister",
     "unregister_pickle_by_value",
 ]
-__all__ += [name for name in pickle.__all__ if name not in __all__]  # noqa: PLE0604
-__all__ += list(_MODULE_BY_LAZY_NAME)  # noqa: PLE0605
+__all__ += [name for name in pickle.__all__ if name not in __all__]
+__all__ += list(_MODULE_BY_LAZY_NAME)
 
 
 def copy(obj: Any, *args: Any, ignore: bool | None = None, **options: Any) -> Any:
@@ -118,7 +123,8 @@ def pickles(obj: Any, exact: bool = False, safe: bool = False, **options: Any) -
 
 def __getattr__(name: str) -> Any:
     if name in _MODULE_BY_LAZY_NAME:
-        module = importlib.import_module(f"{__name__}.{_MODULE_BY_LAZY_NAME[name]}")
+        with importing:
+            module = importlib.import_module(f"{__name__}.{_MODULE_BY_LAZY_NAME[name]}")
         value = globals()[name] = getattr(module, name)
         return value
     if name == "dask":

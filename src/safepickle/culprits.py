@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
 import pickle
 import reprlib
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate, type_name
 from safepickle.rebuild.bytecode import closure_variables, facts_of
-from safepickle.rebuild.definition import ATOMS, is_constant
+from safepickle.rebuild.constants import ATOMS, is_constant
+from safepickle.reducers.hash_cycles import OPAQUE
 from safepickle.reducers.instances import raw_attributes
 
 _GENERAL_FIX = "create it inside the task, or give it a reducer with safepickle.register"
@@ -37,7 +40,7 @@ def children(obj: Any) -> Iterator[tuple[str, Any]]:
         yield from ((".<item>", item) for item in list(obj))
     elif issubclass(cls, (list, tuple, collections.deque)):
         base: Any = next(b for b in (list, tuple, collections.deque) if issubclass(cls, b))
-        fields = (f".{name}" for name in getattr(cls, "_fields", ()))
+        fields = (f".{name}" for name in _field_names(cls))
         labels = itertools.chain(fields, map("[{}]".format, itertools.count()))
         yield from zip(labels, list(base.__iter__(obj)), strict=False)
     elif cls is FunctionType:
@@ -49,8 +52,11 @@ def children(obj: Any) -> Iterator[tuple[str, Any]]:
     elif issubclass(cls, functools.partial):
         yield from ((f".{name}", getattr(obj, name)) for name in ("func", "args", "keywords"))
     elif issubclass(cls, BaseException):
-        names = "args", "__cause__", "__context__"
-        yield from ((f".{name}", vars(BaseException)[name].__get__(obj)) for name in names)
+        args, cause, context = (
+            vars(BaseException)[name].__get__(obj) for name in ("args", "__cause__", "__context__")
+        )
+        yield from ((f".args[{index}]", value) for index, value in enumerate(args))
+        yield from ((".__cause__", cause), (".__context__", context))
     elif issubclass(cls, property):
         yield from ((f".{name}", getattr(obj, name)) for name in ("fget", "fset", "fdel"))
     if issubclass(cls, (type, ModuleType)):
@@ -60,6 +66,11 @@ def children(obj: Any) -> Iterator[tuple[str, Any]]:
             yield from ((f".{name}", value) for name, value in list(attributes.items()))
         if cls is not FunctionType:
             yield ".__class__", cls
+
+
+def _field_names(cls: type) -> tuple[str, ...]:
+    fields = getattr(cls, "_fields", None)
+    return fields if type(fields) is tuple else ()
 
 
 def _function_children(func: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -76,7 +87,10 @@ def _function_children(func: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def key_text(key: Any) -> str:
-    return _short.repr(key) if is_constant(key) else f"<{type(key).__name__}>"
+    with contextlib.suppress(ValueError):  # a huge int has no decimal form
+        if is_constant(key):
+            return _short.repr(key)
+    return f"<{type(key).__name__}>"
 
 
 def root_name(obj: Any) -> str:
@@ -121,10 +135,11 @@ class Trail:
         path = parent._path
         assert path is not None
         label = path.last._label_of(self.obj)
-        if label is None and path.last is not parent and type(parent.obj) is dict:
+        in_state = path.last is not parent and type(parent.obj) is dict
+        if label is None and in_state and not issubclass(type(path.last.obj), OPAQUE):
             # A state that __getstate__ built: its keys are the best names there are.
             key = (parent._label_of(self.obj) or "")[2:-2]
-            label = f".{key}" if key.isidentifier() and key != "cell_contents" else None
+            label = f".{key}" if key.isidentifier() else None
         return path if label is None else path.then(label, self)
 
     def _label_of(self, child: Any) -> str | None:
@@ -170,7 +185,7 @@ def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") ->
     culprits = culprits_of(failures, root)
     message = f"cannot {action} {root}:\n{tabulate(culprits)}"
     for _, error in failures:
-        if not _is_refusal(error):
+        if not is_refusal(error):
             add_note(error, message)
             return error
     refusal = UnpicklableError(message, culprits)
@@ -180,7 +195,7 @@ def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") ->
     return refusal
 
 
-def _is_refusal(error: Exception) -> bool:
+def is_refusal(error: Exception) -> bool:
     if type(error) is ValueError:  # from C, as for a ctypes pointer, it is no hook of the user's
         innermost = error.__traceback__
         while innermost and innermost.tb_next:
@@ -194,6 +209,6 @@ def _reason(error: Exception) -> str:
         return str(error)
     if isinstance(error, RecursionError):
         return _TOO_DEEP
-    if _is_refusal(error):
+    if is_refusal(error):
         return f"{error}; {_GENERAL_FIX}"
-    return f"pickling it raised {type(error).__name__}: {error}"
+    return f"pickling it raised {traceback.format_exception_only(error)[0].strip()}"

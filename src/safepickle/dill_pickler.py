@@ -5,15 +5,15 @@ from __future__ import annotations
 import copyreg
 import pickle
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import IO, Any
 
+from safepickle.buffers import Frames
 from safepickle.pickler import DEFAULT_PROTOCOL, buffer_log, checked_protocol, walk
 from safepickle.quiet_import import import_quietly
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.session import ByValue, Session
 from safepickle.registry import Registry
-from safepickle.walker import may_hash_in_a_cycle
 
 dill = import_quietly("dill")
 
@@ -62,11 +62,14 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         protocol = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
         self.session = self.session_class(protocol, registry, by_value, portable)
         self._write = file.write
-        self._chunks: list[Any] = []
+        self._chunks = Frames()
         self._buffers = buffer_log(None if type(buffer_callback) is bool else buffer_callback)
-        sink = SimpleNamespace(write=self._chunks.append)
         super().__init__(
-            sink, protocol, fix_imports=fix_imports, buffer_callback=self._buffers, **settings
+            self._chunks,
+            protocol,
+            fix_imports=fix_imports,
+            buffer_callback=self._buffers,
+            **settings,
         )
 
     def reducer_override(self, obj: Any) -> Reduction:
@@ -88,7 +91,7 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
             self._buffers.restart()
         try:
             _Stock.dump(self, obj)
-            trusted = not may_hash_in_a_cycle(session)
+            trusted = not session.may_hash_in_a_cycle()
         except Exception:  # the walker meets the same fault, and finds its path
             trusted = False
         try:

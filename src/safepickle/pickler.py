@@ -5,23 +5,25 @@ from __future__ import annotations
 import collections
 import copyreg
 import functools
-import io
+import importlib
 import itertools
 import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 from typing import IO, TYPE_CHECKING, Any
 
 import cloudpickle
 
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.session import ByValue, Session
-from safepickle.registry import Registry
+from safepickle.forking import importing
 
 if TYPE_CHECKING:
-    from safepickle.walker import BufferLog, Memo, Walker
+    from safepickle.buffers import BufferLog
+    from safepickle.reducers.calls import Reduction
+    from safepickle.reducers.session import ByValue, Session
+    from safepickle.registry import Registry
+    from safepickle.walker import Memo, Walker
 
 DEFAULT_PROTOCOL = pickle.HIGHEST_PROTOCOL
 BufferCallback = Callable[[pickle.PickleBuffer], Any]
@@ -32,6 +34,25 @@ _UNKNOWN: Any = object()
 # Before 3.12 only the recursion limit keeps the C pickler within its stack.
 _LIMIT_GUARDS_STACK = sys.version_info < (3, 12)
 _SAFE_DEPTH = 12_000
+_recursion_limit = sys.getrecursionlimit
+
+
+@functools.cache
+def _load(module: str) -> Any:
+    """The reducers and the walker load on first use, which plain data never comes to."""
+    with importing:
+        return importlib.import_module(f"safepickle.{module}")
+
+
+def _new_session(*arguments: Any) -> Session:
+    return _load("reducers.session").Session(*arguments)  # type: ignore[no-any-return]
+
+
+class Chunks(list[Any]):
+    """A file that keeps what it is given. Large buffers are not copied until they are joined."""
+
+    __slots__ = ()
+    write = list.append
 
 
 class _Quick(pickle.Pickler):
@@ -39,16 +60,20 @@ class _Quick(pickle.Pickler):
 
     session: Any = None
     plans: Any = MappingProxyType({})
-    protocol = DEFAULT_PROTOCOL
 
     def reducer_override(self, obj: Any) -> Reduction:
         plan = self.plans.get(type(obj), _UNKNOWN)
         if plan is _UNKNOWN:
             if self.session is None:
-                self.session = Session(self.protocol)
+                self.session = _new_session(DEFAULT_PROTOCOL)
             self.plans = self.session.plans
             plan = self.session.plan(type(obj))
         return NotImplemented if plan is None else plan(obj, self.session)
+
+
+# Making a pickler is half the cost of a small message, so those that met only plain data are kept.
+_idle: list[tuple[_Quick, Chunks]] = []
+_SMALL = 2048
 
 
 def dumps(
@@ -71,37 +96,44 @@ def dumps(
     own, or a list. `portable` sends code as source, for another Python version. dill's `byref`,
     `fmode` and `recurse` are accepted, and have no effect.
     """
-    file = io.BytesIO()
     if protocol is None:
         protocol = DEFAULT_PROTOCOL
     if (
-        buffer_callback is None
-        and registry is None
-        and by_value is None
-        and not portable
-        and backend == "cloudpickle"
-        and fix_imports
-        and not (_LIMIT_GUARDS_STACK and sys.getrecursionlimit() > _SAFE_DEPTH)
+        buffer_callback is not None
+        or registry is not None
+        or by_value is not None
+        or portable
+        or backend != "cloudpickle"
+        or not fix_imports
     ):
+        file: Any = Chunks()
+        options: Any = {"registry": registry, "by_value": by_value, "portable": portable}
+        _backend(backend)(
+            file, protocol, buffer_callback=buffer_callback, fix_imports=fix_imports, **options
+        ).dump(obj)
+        return b"".join(file)
+    if protocol != DEFAULT_PROTOCOL or (_LIMIT_GUARDS_STACK and _recursion_limit() > _SAFE_DEPTH):
+        return b"".join(dump_chunks(obj, _new_session(checked_protocol(protocol))))
+    try:
+        pickler, file = _idle.pop()
+    except IndexError:
+        file = Chunks()
         pickler = _Quick(file, protocol)
-        if protocol != DEFAULT_PROTOCOL:
-            pickler.protocol = checked_protocol(protocol)
-        try:
-            pickler.dump(obj)
-        except Exception:  # the walker meets the same fault, and finds its path
-            pass
-        else:
-            session = pickler.session
-            if session is None or not session.hashed or not _may_hash_in_a_cycle(session):
-                return file.getvalue()
-        session = pickler.session or Session(pickler.protocol)
-        del pickler, file
-        return b"".join(walk(obj, session).chunks)
-    options: Any = {"registry": registry, "by_value": by_value, "portable": portable}
-    _backend(backend)(
-        file, protocol, buffer_callback=buffer_callback, fix_imports=fix_imports, **options
-    ).dump(obj)
-    return file.getvalue()
+    try:
+        pickler.dump(obj)
+        payload = b"".join(file)
+    except Exception:  # the walker meets the same fault, and finds its path
+        pass
+    else:
+        if pickler.session is None:
+            if len(payload) < _SMALL:
+                pickler.clear_memo()
+                file.clear()
+                _idle.append((pickler, file))
+            return payload
+        if not pickler.session.may_hash_in_a_cycle():
+            return payload
+    return b"".join(walk(obj, pickler.session or _new_session(protocol)).chunks)
 
 
 def dump(
@@ -131,11 +163,9 @@ def dump(
 
 def dump_chunks(obj: Any, session: Session, buffer_callback: BufferCallback | None = None) -> Any:
     """The payload as a list of bytes-like pieces, decided by a session of the caller's own."""
-    chunks: list[Any] = []
+    chunks = Chunks()
     buffers = buffer_log(buffer_callback)
-    pickler = _Quick(
-        SimpleNamespace(write=chunks.append), session.protocol, buffer_callback=buffers
-    )
+    pickler = _Quick(chunks, session.protocol, buffer_callback=buffers)
     pickler.session = session
     if _succeeds(pickler, obj, session):
         return chunks
@@ -149,7 +179,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """
 
     dispatch_table: Any = collections.ChainMap({}, copyreg.dispatch_table)
-    session_class: Callable[..., Session] = Session
+    session_class: Callable[..., Session] = staticmethod(_new_session)
 
     def __init__(
         self,
@@ -173,11 +203,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.session = self.session_class(self.proto, registry, by_value, portable)
         self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here
         self._write = file.write
-        self._chunks: list[Any] = []  # held back until the dump has succeeded
+        self._chunks = Chunks()  # held back until the dump has succeeded
         self._buffers = buffer_log(buffer_callback)
         self._has_dumped = False
-        sink = SimpleNamespace(write=self._chunks.append)
-        _StockPickler.__init__(self, sink, self.proto, bool(fix_imports), self._buffers)
+        _StockPickler.__init__(self, self._chunks, self.proto, bool(fix_imports), self._buffers)
         # The session consults the table once for each type; C would do so for each object.
         vars(_StockPickler)["dispatch_table"].__set__(self, copyreg.dispatch_table)
 
@@ -232,7 +261,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _succeeds(pickler: Any, obj: Any, session: Session) -> bool:
     """Whether the C pickler wrote a payload that can be trusted."""
-    guarded = _LIMIT_GUARDS_STACK and sys.getrecursionlimit() > _SAFE_DEPTH
+    guarded = _LIMIT_GUARDS_STACK and _recursion_limit() > _SAFE_DEPTH
     guarded = guarded and not hasattr(pickler, "persistent_id")
     if guarded:
         pickler.persistent_id = functools.partial(next, itertools.chain.from_iterable(_watch()))
@@ -243,7 +272,7 @@ def _succeeds(pickler: Any, obj: Any, session: Session) -> bool:
     finally:
         if guarded:
             pickler.persistent_id = _no_persistent_id
-    return not session.hashed or not _may_hash_in_a_cycle(session)
+    return not session.may_hash_in_a_cycle()
 
 
 def _no_persistent_id(obj: Any) -> None:
@@ -261,12 +290,6 @@ def _watch() -> Iterator[Iterator[None]]:
                 raise
 
 
-def _may_hash_in_a_cycle(session: Session) -> bool:
-    from safepickle.walker import may_hash_in_a_cycle
-
-    return may_hash_in_a_cycle(session)
-
-
 def walk(
     obj: Any,
     session: Session,
@@ -275,8 +298,9 @@ def walk(
     buffers: BufferLog | None = None,
 ) -> Walker:
     """Dump carefully, with the hooks of `pickler`, or raise the error that names the culprits."""
-    from safepickle.culprits import error_for, root_name
-    from safepickle.walker import Walker
+    with importing:
+        from safepickle.culprits import error_for, root_name
+        from safepickle.walker import Walker
 
     hooks = getattr(pickler, "reducer_override", None), getattr(pickler, "persistent_id", None)
     walker = Walker(session, *hooks, memo, buffers)
@@ -286,11 +310,7 @@ def walk(
 
 
 def buffer_log(callback: Any) -> BufferLog | None:
-    if callback is None:
-        return None
-    from safepickle.walker import BufferLog
-
-    return BufferLog(callback)
+    return None if callback is None else _load("buffers").BufferLog(callback)
 
 
 def checked_protocol(protocol: int) -> int:
@@ -304,6 +324,4 @@ def _backend(name: str) -> Any:
         return Pickler
     if name != "dill":
         raise ValueError(f"backend must be 'cloudpickle' or 'dill', not {name!r}")
-    from safepickle.dill_pickler import DillPickler
-
-    return DillPickler
+    return _load("dill_pickler").DillPickler

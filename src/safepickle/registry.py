@@ -12,7 +12,6 @@ Reducer = Callable[..., Any]
 R = TypeVar("R", bound=Reducer)
 
 _PURPOSES = ("pickle", "fingerprint")
-_IMMUTABLE_TYPE = 1 << 8
 
 
 class Entry(NamedTuple):
@@ -33,7 +32,7 @@ class _Match(NamedTuple):
 
 class _Answer(NamedTuple):
     edition: object  # replaced whenever the entries change
-    lineage: tuple[int, ...] | None  # None where the class cannot change
+    lineage: int  # changes with the bases, and keeps none of them alive
     match: _Match | None
     watcher: weakref.ref[type]
 
@@ -129,13 +128,13 @@ class Registry:
 
     def lookup(self, cls: type, purpose: Purpose = "pickle") -> Reducer | None:
         """The most specific reducer for instances of `cls`, here or in a parent."""
-        best: _Match | None = None
-        registry: Registry | None = self
-        while registry is not None:
-            match = registry._match(cls, purpose) if registry._entries else None
+        best = self._match(cls, purpose)
+        parent = self.parent
+        while parent is not None:
+            match = parent._match(cls, purpose)
             if match and (best is None or match.depth < best.depth):
                 best = match
-            registry = registry.parent
+            parent = parent.parent
         if best is None:
             return None
         entry, depth = best
@@ -146,7 +145,7 @@ class Registry:
     def _match(self, cls: type, purpose: Purpose) -> _Match | None:
         key = id(cls), purpose
         edition = self._edition
-        lineage = None if cls.__flags__ & _IMMUTABLE_TYPE else tuple(map(id, cls.__mro__))
+        lineage = hash(cls.__mro__)
         answer = self._answers.get(key)
         if answer and answer.edition is edition and answer.lineage == lineage:
             return answer.match

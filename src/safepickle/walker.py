@@ -7,20 +7,20 @@ knows when a set or dict is filled in the middle of a cycle.
 from __future__ import annotations
 
 import copyreg
-import enum
-import gc
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
-from safepickle.culprits import Failure, Trail
+from safepickle.buffers import BufferLog, Frames
+from safepickle.culprits import Failure, Trail, is_refusal
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import cycles
-from safepickle.rebuild.definition import ATOMS, is_constant
+from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.hash_cycles import OPAQUE, hashes_its_state
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.session import Session
 
@@ -28,42 +28,9 @@ Work = Iterator[Any]  # writes an object's opcodes, and yields each child at its
 Memo = dict[int, tuple[int, Any]]
 
 _Stock: Any = pickle._Pickler
-_OPAQUE = (type, FunctionType, ModuleType)
 _MOST_REENTRIES = 2000
-
-
-def hashes_its_state(key: Any) -> bool:
-    if type(key) in (tuple, frozenset):
-        return not ATOMS.issuperset(map(type, key)) and any(map(hashes_its_state, key))
-    cls = type(key)
-    return type(cls.__hash__) is FunctionType and not issubclass(cls, (enum.Enum, type))
-
-
-def may_hash_in_a_cycle(session: Session) -> bool:
-    """Whether an instance that hashes its state can reach a set or dict with such a key."""
-    seen: set[int] = set()
-    level = session.hashed
-    while level:
-        following = []
-        instances = []
-        for obj in filter(gc.is_tracked, level):
-            if id(obj) in seen:
-                continue
-            seen.add(id(obj))
-            cls = type(obj)
-            if issubclass(cls, _OPAQUE):
-                following.append(session.references.get(id(obj)))
-                continue
-            if issubclass(cls, (dict, set, frozenset)) and _has_careful_keys(obj):
-                return True
-            instances.append(obj)
-        level = following + gc.get_referents(*instances)
-    return False
-
-
-def _has_careful_keys(container: Any) -> bool:
-    keys = list(dict.keys(container) if isinstance(container, dict) else container)
-    return not ATOMS.issuperset(map(type, keys)) and any(map(hashes_its_state, keys))
+# How a step failed. An error from an object's own hook is not worked round by its place.
+_REFUSED, _RAISED = 1, 2
 
 
 class _Step(Trail):
@@ -76,7 +43,7 @@ class _Step(Trail):
     def __init__(self, obj: Any, parent: _Step | None, number: int) -> None:
         super().__init__(obj, parent)
         self.number = self.low = number
-        self.failed = False
+        self.failed = 0
         self.lent: Call | None = None
 
 
@@ -110,12 +77,13 @@ class Walker:
                 break
         self.write(pickle.STOP)
         self._stock.framer.end_framing()
+        del self._stock.save  # a cycle, which would keep the memo's objects until a collection
         return self._failures
 
     def _start(self) -> None:
-        self.chunks: list[Any] = []
+        self.chunks = Frames()
         # The standard pickler's methods write the atoms, names and frames.
-        stock = self._stock = _Stock(SimpleNamespace(write=self.chunks.append), self.protocol)
+        stock = self._stock = _Stock(self.chunks, self.protocol)
         stock.memo = self.memo = dict(self._first_memo)
         stock.save = self._save_now
         self.write = stock.write
@@ -134,7 +102,7 @@ class Walker:
         self._count = 0
         self._failures: list[Failure] = []
         self._rescued = False
-        self._tainted: dict[int, Any] = {}
+        self._tainted: dict[int, _Step] = {}
         self._entries: dict[int, int] = {}
         # Objects whose cycle is not closed yet, and the calls that wait for that.
         self._open: dict[int, int] = {}
@@ -159,7 +127,7 @@ class Walker:
                     self._leave(step)
             except Exception as error:
                 self._failures.append(Failure(step, error))
-                step.failed = True
+                step.failed |= _REFUSED if is_refusal(error) else _RAISED
                 self._leave(step)
 
     def _save_now(self, obj: Any, save_persistent_id: bool = True) -> None:
@@ -181,7 +149,7 @@ class Walker:
             self._atoms[cls](obj)
             return False
         if address in self._tainted:
-            self._stack[-1].failed = True
+            self._stack[-1].failed |= self._tainted[address].failed
             return False
         if address in self.memo:
             self._recall(obj)
@@ -227,10 +195,10 @@ class Walker:
                 del self._open[id(order.pop()[1])]
         self._stack.pop()
         del step.work
-        if step.failed and not self._rescue(step.obj):
-            self._tainted[id(step.obj)] = step.obj
+        if step.failed and not self._rescue(step):
+            self._tainted[id(step.obj)] = step
             if self._stack:
-                self._stack[-1].failed = True
+                self._stack[-1].failed |= step.failed
         if self._stack and step.low < self._stack[-1].low:
             self._stack[-1].low = step.low
 
@@ -240,12 +208,14 @@ class Walker:
             calls.append(self._waiting.pop()[1])
         yield from self._discard(reversed(calls))
 
-    def _rescue(self, obj: Any) -> bool:
+    def _rescue(self, step: _Step) -> bool:
         """Arrange for the next pass to do without an object that failed, if it can."""
-        session, address = self.session, id(obj)
+        session, obj, address = self.session, step.obj, id(step.obj)
         if address in session.optional and address not in session.dropped:
             session.dropped.add(address)
-        elif address not in self._replaced and (placed := places.reduce_uncopyable(obj, session)):
+        elif step.failed & _RAISED or address in self._replaced:
+            return False
+        elif placed := places.reduce_uncopyable(obj, session):
             self._replaced[address] = obj, placed
         else:
             return False
@@ -395,7 +365,7 @@ class Walker:
             self._remember(obj)
             return
         self._remember(obj)
-        if state is not None and not issubclass(type(obj), _OPAQUE):
+        if state is not None and not issubclass(type(obj), OPAQUE):
             self._unbuilt.append(step)
         if items is not None:
             yield from self._marked(list(items), pickle.APPENDS)
@@ -431,41 +401,6 @@ class _Unnamed:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-
-
-class BufferLog:
-    """Wraps a `buffer_callback`, so that a second walk hands over no buffer twice."""
-
-    def __init__(self, callback: Callable[[pickle.PickleBuffer], Any]) -> None:
-        self._callback = callback
-        self.restart()
-
-    def restart(self) -> None:
-        self._by_source: dict[tuple[int, int], pickle.PickleBuffer] = {}
-        self._unread = 0
-        self.out_of_band: list[pickle.PickleBuffer] = []
-
-    def __call__(self, buffer: pickle.PickleBuffer) -> Any:
-        in_band = self._callback(buffer)
-        if not in_band:
-            self.out_of_band.append(buffer)
-        return in_band
-
-    def offer_again(self, buffer: pickle.PickleBuffer) -> pickle.PickleBuffer | None:
-        """The out-of-band buffer that has this one's memory, or None if it goes in band."""
-        for handed in self.out_of_band[self._unread :]:
-            self._by_source[_source(handed)] = handed
-        self._unread = len(self.out_of_band)
-        if _source(buffer) in self._by_source:
-            return self._by_source[_source(buffer)]
-        return None if self(buffer) else self.out_of_band[-1]
-
-
-def _source(buffer: pickle.PickleBuffer) -> tuple[int, int]:
-    view = memoryview(buffer)
-    # Slices of one memoryview have the same owner and may have the same size.
-    whole = view.obj is not None and memoryview(view.obj).nbytes == view.nbytes
-    return id(view.obj if whole else buffer), view.nbytes
 
 
 _CONTAINERS: dict[type, Callable[[Walker, Any], Work]] = {

@@ -14,7 +14,8 @@ __all__ = ["array", "blank_array", "fill_array", "record", "scalar", "text", "uf
 def array(cls: Any, shape: tuple[int, ...], dtype: Any, order: str, data: Any) -> Any:
     """An array on the bytes `data`, in their own byte order."""
     _check_plain(dtype)
-    return np.ndarray.__new__(cls, shape, dtype, data, order=order)
+    memory = np.frombuffer(data, np.uint8)  # unlike ndarray, this keeps the buffer from release
+    return np.ndarray.__new__(cls, shape, dtype, memory, order=order)
 
 
 def blank_array(cls: Any) -> Any:

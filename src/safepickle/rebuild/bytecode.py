@@ -5,7 +5,9 @@ from __future__ import annotations
 import dis
 import functools
 import hashlib
+import linecache
 import marshal
+import re
 import weakref
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ _GLOBAL_OPCODES = frozenset(
     {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 )
 _LOOK_UP_BY_STRING = frozenset({"globals", "eval", "exec"})
+_NOTEBOOK_CELL = re.compile(r"ipykernel_\d+[/\\](\d+)\.py$")
 _HAS_DOCSTRING = 0x4000000  # a flag since 3.14
 # The last marshal format without back references, which vary with reference counts.
 _STABLE_MARSHAL = 2
@@ -55,29 +58,30 @@ class Facts:
             *(statement for facts in inner for statement in facts.imports),
         )
         self.doc = _docstring(code)
+        self._marshalled: bytes | None = None
+        self._behaviour: str | None = None
 
+    # Not cached_property: before 3.12 it holds a lock, which a fork could leave held.
     @property
-    def code(self) -> CodeType:
-        code = self._code()
-        assert code is not None, "facts are used only beside their code"
-        return code
-
-    @functools.cached_property
     def marshalled(self) -> bytes | None:
         """The code as bytes, or None if marshal cannot hold one of its constants."""
-        code = self.code
-        return marshal_code(code) if all(map(_marshals, code.co_consts)) else None
+        if self._marshalled is None:
+            code: Any = self._code()
+            self._marshalled = marshal_code(code) if _marshals(code) else b""
+        return self._marshalled or None
 
-    @functools.cached_property
+    @property
     def behaviour(self) -> str:
         """A digest that ignores the code's file and line numbers."""
-        code = self.code
-        constants = [_describe(constant) for constant in code.co_consts]
-        signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-        names = code.co_names, code.co_varnames, code.co_freevars
-        handlers = getattr(code, "co_exceptiontable", b"")
-        text = ascii((code.co_code, handlers, code.co_flags, signature, names, constants))
-        return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+        if self._behaviour is None:
+            code: Any = self._code()
+            constants = [_describe(constant) for constant in code.co_consts]
+            signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+            names = code.co_names, code.co_varnames, code.co_freevars
+            handlers = getattr(code, "co_exceptiontable", b"")
+            text = ascii((code.co_code, handlers, code.co_flags, signature, names, constants))
+            self._behaviour = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+        return self._behaviour
 
 
 _FACTS: dict[int, Facts] = {}
@@ -88,7 +92,17 @@ def facts_of(code: CodeType) -> Facts:
 
 
 def marshal_code(code: CodeType) -> bytes:
+    if cell := _NOTEBOOK_CELL.search(code.co_filename):
+        # Its path has the kernel's process id, which would make each run's payload differ.
+        name, lines = f"<cell {cell[1]}>", linecache.getlines(code.co_filename)
+        linecache.cache[name] = sum(map(len, lines)), None, lines, name
+        code = _moved(code, name)
     return marshal.dumps(code, _STABLE_MARSHAL)
+
+
+def _moved(code: CodeType, filename: str) -> CodeType:
+    constants = tuple(_moved(c, filename) if type(c) is CodeType else c for c in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=constants)
 
 
 def closure_variables(func: FunctionType) -> dict[str, Any]:

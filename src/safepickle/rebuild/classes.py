@@ -10,7 +10,8 @@ from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 from safepickle.rebuild import tracking
-from safepickle.rebuild.definition import definition, is_constant, is_dunder
+from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.definition import definition, is_dunder
 
 __all__ = ["attach", "bare_class", "fill_class"]
 
@@ -80,7 +81,7 @@ def fill_class(cls: type, state: ClassState) -> None:
         for name, value in attributes.items():
             # Data that the origin has not changed stays as this process left it.
             if stamps[name] is None or stamps[name] != (received or {}).get(name):
-                put(cls, sys.intern(name), value)
+                put(cls, name, value)
         record.received = stamps
     for subclass in virtual_subclasses:
         abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]

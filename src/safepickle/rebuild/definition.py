@@ -5,8 +5,12 @@ from __future__ import annotations
 import _thread
 import functools
 import hashlib
+import inspect
+import operator
 import os
 import pickle
+import sys
+from dataclasses import MISSING
 from types import (
     CodeType,
     FunctionType,
@@ -18,10 +22,10 @@ from types import (
 from typing import Any
 
 from safepickle.rebuild.bytecode import closure_variables, facts_of
+from safepickle.rebuild.constants import is_constant
 
 __all__: list[str] = []
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
 _CACHE = type(functools.lru_cache(len))
 _WRAPPED = {
@@ -32,11 +36,12 @@ _WRAPPED = {
     _CACHE: ("__wrapped__",),
 }
 _LAYOUT = (GetSetDescriptorType, MemberDescriptorType)
-
-
-def is_constant(value: Any) -> bool:
-    kind = type(value)
-    return kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, value)))
+_BOOKKEEPING = frozenset(
+    {"__module__", "__dict__", "__weakref__", "_abc_impl", "__annotations__", "__match_args__"}
+    | {"__annotate__", "__annotate_func__", "__dataclass_fields__", "__dataclass_params__"}
+)
+_FIELD_OPTIONS = operator.attrgetter("name", "init", "repr", "hash", "compare", "kw_only")
+_DATACLASS_OPTIONS = operator.attrgetter("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 
 
 def is_dunder(name: Any) -> bool:
@@ -69,16 +74,30 @@ class _Digest:
         if cls.__module__ != "__main__" or id(cls) in self._seen:
             return cls.__module__, cls.__qualname__
         self._seen.add(id(cls))
-        members = vars(cls).get("_member_map_")
+        attributes = vars(cls).copy()
+        members = attributes.get("_member_map_")
         body = [
             (name, self.of_value(value))
-            for name, value in list(vars(cls).items())
-            if not isinstance(value, _LAYOUT) and _defines(name, value, members)
+            for name, value in attributes.items()
+            if name not in _BOOKKEEPING and _defines(name, value, members)
         ]
         if members:
             body += [(name, self.of_value(member._value_)) for name, member in members.items()]
-        fields = list(getattr(cls, "__dataclass_fields__", None) or ())
-        return cls.__qualname__, [self.of_class(base) for base in cls.__bases__], body, fields
+        if "__dataclass_fields__" in attributes:
+            body += self._of_dataclass(cls)
+        bases = [self.of_class(base) for base in cls.__bases__]
+        return cls.__qualname__, bases, body
+
+    def _of_dataclass(self, cls: Any) -> list[Any]:
+        """What its generated methods were written from."""
+        fields = [
+            (*_FIELD_OPTIONS(field), field._field_type.name)
+            + tuple(
+                self.of_value(v) for v in (field.default, field.default_factory) if v is not MISSING
+            )
+            for field in cls.__dataclass_fields__.values()
+        ]
+        return [_DATACLASS_OPTIONS(cls.__dataclass_params__), fields]
 
     def of_value(self, value: Any) -> Any:
         kind = type(value)
@@ -158,8 +177,18 @@ class _DataPickler(pickle.Pickler):
 def _defines(name: Any, value: Any, members: Any) -> bool:
     if members is not None and (name in members or str(name)[:1] == "_" == str(name)[-1:]):
         return type(value) in (FunctionType, classmethod) and name not in members
+    if type(value) is FunctionType:
+        return not _was_generated(value)
     if is_dunder(name):  # the rest is the bookkeeping of Python and of libraries
-        return name in ("__slots__", "__doc__") or (
-            is_behaviour(value) and not name.startswith("__annotate")
-        )
-    return bool(name != "_abc_impl")
+        return name == "__slots__" or is_behaviour(value)
+    return type(value) not in _LAYOUT
+
+
+def _was_generated(method: FunctionType) -> bool:
+    """Whether `dataclasses` wrote this method. `python -c` gives code the same file name."""
+    code = getattr(method.__dict__.get("__wrapped__", method), "__code__", None)
+    if code is None or code.co_filename != "<string>":
+        return False
+    if sys.version_info >= (3, 11):
+        return bool(code.co_qualname.startswith("__create_fn__."))
+    return bool(code.co_firstlineno == 2 and code.co_flags & inspect.CO_NESTED)

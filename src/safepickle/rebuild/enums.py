@@ -16,7 +16,7 @@ Member = tuple[str, Any, tuple[Any, ...]]
 
 
 def bare_enum(
-    meta: type,
+    meta: Any,
     name: str,
     bases: tuple[type, ...],
     body: dict[str, Any],
@@ -26,6 +26,7 @@ def bare_enum(
     members: list[Member],
 ) -> type:
     """The enum and its members, made without the user's `__new__` or `__init__`."""
+    meta = meta or enum.EnumMeta  # which has had two names
     known = classes.known_class(meta, bases, body, key, digest)
     if known is not None:
         return known

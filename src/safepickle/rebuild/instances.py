@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from types import MemberDescriptorType
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
 __all__ = ["blank", "derived", "fill", "fill_container", "fill_raw"]
@@ -12,7 +12,7 @@ __all__ = ["blank", "derived", "fill", "fill_container", "fill_raw"]
 def native_base(cls: type) -> Any:
     """The nearest base whose `__new__` is written in C."""
     base: Any = cls
-    while isinstance(vars(base).get("__new__", staticmethod(len)), staticmethod):
+    while type(base.__dict__.get("__new__")) is not BuiltinFunctionType:
         base = base.__base__
     return base
 

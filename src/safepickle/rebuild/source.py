@@ -9,12 +9,14 @@ import hashlib
 import linecache
 import sys
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 from safepickle.errors import LoadError
 from safepickle.rebuild import classes, functions, tracking
 
 __all__ = ["fill_dataclass", "fill_named_tuple", "function"]
+
+_KINDS = {"_FIELD": Any, "_FIELD_CLASSVAR": ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
 
 
 def function(
@@ -54,11 +56,17 @@ def fill_dataclass(cls: Any, state: tuple[classes.ClassState, dict[str, Any]]) -
         if "__dataclass_fields__" in vars(cls):
             return
         written = dict(vars(cls))
-        for name, options in recipe["fields"].items():
+        annotations = cls.__annotations__
+        # Annotations in strings would be read in a module that is not here, so the kinds are told.
+        cls.__annotations__ = {name: _KINDS[kind] for name, (kind, _) in recipe["fields"].items()}
+        for name, (_, options) in recipe["fields"].items():
             setattr(cls, name, dataclasses.field(**options))
         dataclasses.dataclass(cls, **recipe["options"])
-        for name in recipe["fields"].keys() & written.keys():  # defaults, or slots
-            setattr(cls, name, written[name])
+        cls.__annotations__ = annotations
+        for name in recipe["fields"]:
+            cls.__dataclass_fields__[name].type = annotations[name]
+            if name in written:  # a default, or a slot
+                setattr(cls, name, written[name])
         for name in recipe["state_hooks"]:  # a frozen class with slots needs them
             setattr(cls, f"__{name}__", getattr(dataclasses, f"_dataclass_{name}"))
 

@@ -13,6 +13,7 @@ from typing import Any
 
 __all__ = [
     "advanced",
+    "dead_proxy",
     "dict_view",
     "environment",
     "fill_random",
@@ -39,8 +40,12 @@ def weak_method(method: MethodType | None) -> Any:
     return weakref.WeakMethod(MethodType(_Gone.__call__, _Gone()) if method is None else method)
 
 
-def weak_proxy(*target: Any) -> Any:
-    return weakref.proxy(*(target or (_Gone(),)))
+def weak_proxy(target: Any) -> Any:
+    return weakref.proxy(target)
+
+
+def dead_proxy(is_callable: bool) -> Any:
+    return weakref.proxy(_Gone() if is_callable else set())
 
 
 def fill_weak(container: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> None:

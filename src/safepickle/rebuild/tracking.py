@@ -9,7 +9,9 @@ import threading
 import weakref
 from typing import Any
 
-from safepickle.rebuild.definition import is_constant
+from cloudpickle import cloudpickle
+
+from safepickle.rebuild.constants import is_constant
 
 __all__: list[str] = []
 
@@ -28,6 +30,9 @@ class Record:
 _by_id: dict[int, Record] = {}
 _by_key: dict[str, Record] = {}
 lock = threading.RLock()
+# cloudpickle gets the same keys, so a class comes home even if the way back is cloudpickle's.
+_PEERS_KEYS = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
+_PEERS_CLASSES = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
 
 
 def key_of(obj: Any) -> str:
@@ -35,13 +40,14 @@ def key_of(obj: Any) -> str:
     record = _by_id.get(id(obj))
     if record is None:
         with lock:
-            record = _by_id.get(id(obj)) or _track(obj, os.urandom(16).hex(), is_copy=False)
+            key = _PEERS_KEYS.get(obj) or os.urandom(16).hex()
+            record = _by_id.get(id(obj)) or _track(obj, key, is_copy=False)
     return record.key
 
 
 def find(key: str) -> Any:
     record = _by_key.get(key)
-    return record and record.ref()
+    return record.ref() if record else _PEERS_CLASSES.get(key)
 
 
 def copy_record(obj: Any) -> Record | None:
@@ -64,6 +70,7 @@ def constant_stamp(value: Any) -> Any:
 
 def _track(obj: Any, key: str, is_copy: bool) -> Record:
     record = _by_id[id(obj)] = _by_key[key] = Record(obj, key, is_copy)
+    _PEERS_KEYS[obj], _PEERS_CLASSES[key] = key, obj
     return record
 
 
@@ -77,7 +84,8 @@ def _forget(address: int, key: str, ref: weakref.ref[Any]) -> None:
 def _before_fork() -> None:
     """Key the script's classes now, so that the child knows its own as their copies."""
     for value in list(getattr(sys.modules.get("__main__"), "__dict__", {}).values()):
-        if issubclass(type(value), type) and vars(value).get("__module__") == "__main__":
+        is_class = issubclass(type(value), type) and type(value).__hash__ is not None
+        if is_class and vars(value).get("__module__") == "__main__":
             key_of(value)
 
 

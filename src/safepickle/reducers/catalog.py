@@ -14,13 +14,15 @@ from typing import Any
 
 import cloudpickle
 
-from safepickle.reducers import classes, functions, instances
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.forking import importing
+from safepickle.reducers import classes, functions, instances, origins
+from safepickle.reducers.calls import Call, Plan, Reduction
 from safepickle.registry import Registry, Target
 
+_IMMUTABLE_TYPE = 1 << 8
 _CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
 
-# Unlike users' reducers, these take the session as their second argument.
+# For reading only. Unlike users' reducers, these take the session as their second argument.
 builtin_registry = Registry(None)
 
 
@@ -29,12 +31,15 @@ class _Lazy:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self._function: Plan | None = None  # cached_property's lock would not survive a fork
 
-    @functools.cached_property
-    def function(self) -> Callable[[Any, Any], Reduction]:
-        file, _, function = self.name.rpartition(".")
-        module = importlib.import_module(f"{__package__}.{file}")
-        return getattr(module, function)  # type: ignore[no-any-return]
+    @property
+    def function(self) -> Plan:
+        if self._function is None:
+            file, _, function = self.name.rpartition(".")
+            with importing:
+                self._function = getattr(importlib.import_module(f"{__package__}.{file}"), function)
+        return self._function
 
     def __call__(self, obj: Any, session: Any) -> Reduction:
         return self.function(obj, session)
@@ -49,30 +54,39 @@ def _add(name: str, *targets: Target, subclasses: bool = True, over_hooks: bool 
         builtin_registry.register(target, reducer, subclasses=subclasses, over_hooks=over_hooks)
 
 
-def plan_for(cls: type) -> Callable[[Any, Any], Reduction] | None:
+def plan_for(cls: type) -> Plan | None:
     """The built-in reducer for a type, then cloudpickle's, then a check of pickle's default."""
-    if cls in _CORE:
-        return _CORE[cls]
+    if cls in _PLANS:
+        return _PLANS[cls]
     reducer: Any = builtin_registry.lookup(cls)
+    plan: Plan | None
     if reducer is not None:
-        return reducer.function  # type: ignore[no-any-return]
-    if cls in _CLOUDPICKLE_TABLE:
-        return lambda obj, _: _CLOUDPICKLE_TABLE[cls](obj)
-    return instances.plan_for_plain(cls)
+        for_subclasses = reducer.function in (instances.reduce_value, instances.reduce_container)
+        plan = None if for_subclasses and origins.is_standard(cls.__module__) else reducer.function
+    elif cls in _CLOUDPICKLE_TABLE:
+        plan = _reduce_with_cloudpickle
+    else:
+        plan = instances.plan_for_plain(cls)
+    if cls.__flags__ & _IMMUTABLE_TYPE:  # any other class may have gained a hook by the next dump
+        _PLANS[cls] = plan
+    return plan
 
 
-def registered_with_dill(cls: type, protocol: int) -> Callable[[Any], Reduction] | None:
-    """What a user registered with `dill.register`, as a reducer."""
-    pickler = getattr(sys.modules["dill"], "Pickler", None)  # None while dill is being imported
-    save = pickler and dict.get(pickler.dispatch, cls)
-    if save is None or str(save.__module__).partition(".")[0] in ("dill", "pickle"):
+def _reduce_with_cloudpickle(obj: Any, session: Any) -> Reduction:
+    return _CLOUDPICKLE_TABLE[type(obj)](obj)
+
+
+def registered_with_dill(save: Any, protocol: int) -> Callable[[Any], Reduction] | None:
+    """An entry of dill's table as a reducer, if a user put it there."""
+    if save.__module__ in ("dill._dill", "pickle"):
         return None
-    from safepickle.reducers.dill_entries import reduce_with_dill
+    with importing:
+        from safepickle.reducers.dill_entries import reduce_with_dill
 
     return functools.partial(reduce_with_dill, save, protocol)
 
 
-_CORE: dict[type, Callable[[Any, Any], Reduction] | None] = {
+_PLANS: dict[type, Plan | None] = {
     Call: None,
     type: classes.reduce_class,
     types.FunctionType: functions.reduce_function,
@@ -88,6 +102,7 @@ _add("functions.reduce_cached", type(functools.lru_cache(len)))
 _add("functions.reduce_wrapper", classmethod, staticmethod)
 # A metaclass's hooks say nothing about its classes: pickle never calls them.
 _add("classes.reduce_class", type, over_hooks=True)
+_add("classes.reduce_descriptor", types.GetSetDescriptorType, types.MemberDescriptorType)
 _add("classes.reduce_property", property)
 _add("classes.reduce_cached_property", functools.cached_property)
 _add("classes.reduce_member", "enum.Enum")
@@ -98,7 +113,13 @@ _add("instances.reduce_value", "builtins.frozenset", "builtins.bytearray", "deci
 _add(
     "instances.reduce_value", *(f"datetime.{n}" for n in ("date", "datetime", "time", "timedelta"))
 )
-_add("instances.reduce_value", "fractions.Fraction", "pathlib.PurePath", "pathlib._local.PurePath")
+_add(
+    "instances.reduce_value",
+    "array.array",
+    "fractions.Fraction",
+    "pathlib.PurePath",
+    "pathlib._local.PurePath",
+)
 _add("exceptions.reduce_exception", BaseException, over_hooks=True)
 _add("exceptions.reduce_traceback", types.TracebackType)
 

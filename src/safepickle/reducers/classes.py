@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import abc
+import collections
 import enum
 import functools
+import operator
 import sys
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.forking import importing
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, tracking
-from safepickle.rebuild.definition import definition, is_behaviour, is_constant, is_dunder, stamp
-from safepickle.reducers import origins, places
+from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.definition import definition, is_behaviour, is_dunder, stamp
+from safepickle.reducers import data_classes, origins, places
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.functions import lazy_annotations
 from safepickle.reducers.instances import attributes_of
@@ -26,6 +30,7 @@ _INTERPRETER_TYPES = {cls: name for name, cls in names.INTERPRETER_TYPES.items()
 # Made again with the class, or caches.
 _REMADE = frozenset(
     {"_abc_impl", "__slotnames__", "__annotate_func__", "__annotations_cache__", "__annotate__"}
+    | {"__classdictcell__"}
 )
 # Only the class statement can set these.
 _CREATION_ONLY = frozenset(
@@ -58,12 +63,15 @@ def reduce_class(cls: type, session: Session, **changes: Any) -> Reduction:
         *_identity(cls, session),
     )
     if session.portable:
-        from safepickle.reducers.generated import take_recipe
+        with importing:
+            from safepickle.reducers.generated import take_recipe
 
         if found := take_recipe(cls, attributes):
             fill, recipe = found
             state = _class_state(cls, attributes, session), recipe
             return filled(rebuild.bare_class, arguments, fill, state)
+    if "__dataclass_fields__" in attributes:
+        data_classes.shorten(attributes)
     state = _class_state(cls, attributes, session)
     return filled(rebuild.bare_class, arguments, rebuild.fill_class, state)
 
@@ -109,7 +117,8 @@ def _identity(cls: type, session: Session) -> tuple[str, bytes | None]:
 
 
 def _attributes(cls: type, session: Session) -> dict[str, Any]:
-    attributes = {}
+    # These two come first in a copy, and a copy must dump as its origin does.
+    attributes = {name: None for name in ("__module__", "__doc__") if name in vars(cls)}
     for name, value in list(vars(cls).items()):
         kind = type(value)
         if name in _REMADE or (name == "__annotations__" and kind is dict and not value):
@@ -119,16 +128,20 @@ def _attributes(cls: type, session: Session) -> dict[str, Any]:
                 continue
         elif kind.__name__ == "CField":  # ctypes makes these from _fields_
             continue
-        # A fresh string, since whether names are interned would change the payload's bytes.
-        attributes["".join(name)] = value
+        attributes[_fresh(name)] = value
     if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
         attributes.update(lazy_annotations(cls, session.portable))
     return attributes
 
 
+def _fresh(name: Any) -> Any:
+    """A new string, since whether two names are one object would change the payload's bytes."""
+    return (name + " ")[:-1] if type(name) is str else name
+
+
 def _body(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
     """What the class is created with: what must be, and the constants that hooks may read."""
-    body: dict[str, Any] = {"__qualname__": "".join(cls.__qualname__)}
+    body: dict[str, Any] = {"__qualname__": _fresh(cls.__qualname__)}
     for name, value in list(attributes.items()):
         if name in _CREATION_ONLY:
             body[name] = attributes.pop(name)
@@ -146,7 +159,8 @@ def _class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any
     stamps = {
         name: digest
         for name, value in attributes.items()
-        if not (is_dunder(name) or is_constant(value) or is_behaviour(value))
+        if type(value) is not FunctionType
+        and not (is_dunder(name) or is_constant(value) or is_behaviour(value))
         and (digest := stamp(value))
     }
     virtual: tuple[type, ...] = ()
@@ -175,11 +189,12 @@ def _reduce_enum(cls: Any, session: Session) -> Reduction:
             del attributes[name]
         elif inherited and _is_enums_own(value):
             del attributes[name]  # the loader's metaclass puts its own there
-    body = {"__qualname__": "".join(cls.__qualname__), "__module__": cls.__module__}
+    body = {"__qualname__": _fresh(cls.__qualname__), "__module__": cls.__module__}
     if getattr(cls, "_boundary_", None) is not None:
         body["_boundary_"] = cls._boundary_.value
     made = [(name, m._value_, _member_arguments(m)) for name, m in members.items()]
-    arguments = type(cls), cls.__name__, cls.__bases__, body, *_identity(cls, session)
+    meta = None if type(cls) is enum.EnumMeta else type(cls)
+    arguments = meta, cls.__name__, cls.__bases__, body, *_identity(cls, session)
     own = {
         name: {k: v for k, v in vars(member).items() if k not in _MEMBER_BOOKKEEPING}
         for name, member in members.items()
@@ -233,3 +248,13 @@ def reduce_cached_property(prop: Any, session: Session) -> Reduction:
     """Before 3.12 it needs a lock and after it has none, so the loader's constructor makes it."""
     state = {name: value for name, value in vars(prop).items() if name != "lock"}
     return instances.derived, (type(prop), functools.cached_property, (prop.func,)), state
+
+
+def reduce_descriptor(descriptor: Any, session: Session) -> Reduction:
+    """Some, such as `__dict__` and those of `type`, give a value when they are read by getattr."""
+    owner, name = descriptor.__objclass__, descriptor.__name__
+    if getattr(owner, name, None) is descriptor:
+        return getattr, (owner, name)
+    if name not in vars(owner):  # since 3.15 all classes share one `__dict__` descriptor
+        owner = collections.UserDict
+    return operator.getitem, (Call(vars, owner), name)

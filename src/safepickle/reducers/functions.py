@@ -12,10 +12,11 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.forking import importing
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
-from safepickle.rebuild.definition import ATOMS
+from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.instances import derived
 from safepickle.reducers.calls import Call, Reduction, after, filled
 
@@ -30,7 +31,7 @@ _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__")
 
 
 def reduce_function(func: FunctionType, session: Session) -> Reduction:
-    if session.by_name(func):
+    if func.__globals__.get("__package__") == "safepickle.rebuild" or session.by_name(func):
         return NotImplemented
     code = func.__code__
     if code is _DISPATCHER_CODE:
@@ -61,7 +62,8 @@ def reduce_function(func: FunctionType, session: Session) -> Reduction:
     state = variables, attributes, tuple(needs)
     session.references[id(func)] = state, closure
     if session.portable:
-        from safepickle.reducers.source import function_from_source
+        with importing:
+            from safepickle.reducers.source import function_from_source
 
         return filled(*function_from_source(func, namespace, session), rebuild.fill_function, state)
     return rebuild.function, (code, namespace, closure), state, None, None, rebuild.fill_function

@@ -39,9 +39,9 @@ def _dataclass_recipe(cls: Any, attributes: dict[str, Any]) -> dict[str, Any]:
     own = attributes.get("__annotations__", {})
     return {
         "fields": {
-            name: _field_options(field)
-            for name, field in fields.items()
-            if name in own and field._field_type.name != "_FIELD_CLASSVAR"
+            name: (fields[name]._field_type.name, _field_options(fields[name]))
+            for name in own
+            if name in fields
         },
         "options": {name: getattr(parameters, name) for name in _CLASS_OPTIONS},
         "state_hooks": [name for name in ("getstate", "setstate") if f"__{name}__" in generated],

@@ -6,13 +6,12 @@ import collections
 import contextlib
 import copyreg
 import sys
-from collections.abc import Callable
 from types import FunctionType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import instances as rebuild
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Plan, Reduction, filled
 from safepickle.reducers.places import reduce_stateless
 
 if TYPE_CHECKING:
@@ -20,6 +19,9 @@ if TYPE_CHECKING:
 
 _OBJECT_GETSTATE = getattr(object, "__getstate__", None)
 _ITEM_HOOKS = ("__setitem__", "append", "extend", "__iter__", "items")
+_HOOKS = frozenset(
+    {"__new__", "__getattr__", "__setattr__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
+)
 _CONSTRUCTORS = ("__new__", "__init__")
 _VALUES = (tuple, str, bytes, int, float, complex)
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
@@ -72,10 +74,15 @@ def expect(obj: Any, *attributes: str) -> None:
         )
 
 
-def plan_for_plain(cls: Any) -> Callable[[Any, Session], Reduction] | None:
+def plan_for_plain(cls: Any) -> Plan | None:
     """What pickle's default gets wrong for a class that no reducer serves."""
     if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
         return None
+    simple = len(cls.__mro__) == 2 and cls.__new__ is object.__new__
+    if simple and _HOOKS.isdisjoint(vars(cls)):  # most classes, for which the rest is too slow
+        if getattr(cls, "__slots__", None):
+            return None
+        return _reduce_plain if cls.__dictoffset__ else reduce_stateless
     if type(cls.__new__) is FunctionType and not _describes_its_new(cls):
         return _reduce_constructed
     if _forwards(cls):
@@ -175,8 +182,6 @@ def reduce_container(obj: Any, session: Session) -> Reduction:
     """A subclass of a mutable container. pickle would feed its items through its hooks again."""
     cls = type(obj)
     base: Any = next(base for base in _CONTAINERS if isinstance(obj, base))
-    if cls is base:
-        return NotImplemented
     own_dict = cls.__dictoffset__ and raw_attributes(obj)[0] is obj
     if base in (dict, list) and not isinstance(obj, collections.Counter):
         new_fits = type(cls.__new__) is not FunctionType or _describes_its_new(cls)
@@ -201,14 +206,14 @@ def reduce_value(obj: Any, session: Session) -> Reduction:
     cls = type(obj)
     hooks = ("__reduce__", "__reduce_ex__")
     base: Any = next(c for c in cls.__mro__ if any(hook in vars(c) for hook in hooks))
-    if cls is base:
-        return NotImplemented
     variables, slots = raw_attributes(obj)
     added = variables or (slots and _overrides(cls, base, tuple(slots)))
     if not added and not _overrides(cls, base, _CONSTRUCTORS):
         return NotImplemented
     if issubclass(base, (set, frozenset)):
         arguments: Any = (list(base.__iter__(obj)),)
+    elif base.__module__ == "array":
+        arguments = obj.typecode, obj.tolist()
     elif issubclass(base, bytearray):
         arguments = (bytes(obj),)
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import enum
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, ModuleType
@@ -12,12 +11,11 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from safepickle.rebuild import functions as rebuild
-from safepickle.reducers import catalog, origins
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers import catalog, hash_cycles, origins
+from safepickle.reducers.calls import Call, Plan, Reduction
 from safepickle.registry import Registry, default_registry
 
 T = TypeVar("T")
-Plan = Callable[[Any, Any], Reduction]
 ByValue = str | ModuleType | Iterable[str | ModuleType] | None
 
 _IDENTITY = ("__name__", "__package__", "__path__", "__file__")
@@ -55,6 +53,9 @@ class Session:
     def begin(self) -> None:
         """Forget what may have changed since the last dump."""
         self.plans: dict[type, Plan | None] = {}
+        self._has_entries = self.registry.parent is not None or bool(self.registry)
+        dill_pickler = getattr(sys.modules.get("dill"), "Pickler", None)
+        self._dill_table = dill_pickler.dispatch if dill_pickler else {}
         self.registered_by_value: set[str] = _BY_VALUE_MODULES()
         # Instances whose hash reads their attributes, and what by-value code refers to.
         self.hashed: list[Any] = []
@@ -73,13 +74,15 @@ class Session:
 
     def plan(self, cls: type) -> Plan | None:
         """Choose the reducer for a type. None leaves it to pickle."""
-        reducer = self._users_reducer(cls)
         plan: Plan | None
-        if reducer is not None:
+        asks_users = self._has_entries or self.table is not None or cls in self._dill_table
+        if (asks_users or cls in _COPYREG_TABLE or cls in _CLOUDPICKLE_TABLE) and (
+            reducer := self._users_reducer(cls)
+        ):
             plan = lambda obj, _: reducer(obj)  # noqa: E731
         else:
             plan = catalog.plan_for(cls)
-        if type(cls.__hash__) is FunctionType and not issubclass(cls, (enum.Enum, type)):
+        if type(cls.__hash__) is FunctionType and hash_cycles.has_python_hash(cls):
             plan = _watching_hash(plan)
         self.plans[cls] = plan
         return plan
@@ -90,19 +93,21 @@ class Session:
             reducer = self.table.get(cls)
             if reducer is not None and reducer is not in_copyreg and not _is_stock(reducer):
                 return reducer  # type: ignore[no-any-return]
-        reducer = self.registry.lookup(cls)
-        if reducer is not None:
+        if self._has_entries and (reducer := self.registry.lookup(cls)):
             return reducer
-        reducer = _CLOUDPICKLE_TABLE.get(cls)
-        if reducer is not None and not _is_stock(reducer):
-            return reducer  # type: ignore[no-any-return]
+        if cls in _CLOUDPICKLE_TABLE and not _is_stock(_CLOUDPICKLE_TABLE[cls]):
+            return _CLOUDPICKLE_TABLE[cls]  # type: ignore[no-any-return]
         if in_copyreg is not None and not (
             _package_of(in_copyreg) in _MENDED_PACKAGES and catalog.builtin_registry.lookup(cls)
         ):
             return in_copyreg  # type: ignore[no-any-return]
-        if "dill" in sys.modules:
-            return catalog.registered_with_dill(cls, self.protocol)
+        if cls in self._dill_table:
+            return catalog.registered_with_dill(self._dill_table[cls], self.protocol)
         return None
+
+    def may_hash_in_a_cycle(self) -> bool:
+        """Whether what has been reduced so far needs the walker to load right."""
+        return bool(self.hashed) and hash_cycles.may_hash_in_a_cycle(self.hashed, self.references)
 
     def module_by_value(self, name: str) -> bool:
         """Whether the user asked for this module, or a package above it, to go by value."""

@@ -1,7 +1,6 @@
 """For `portable=True`: a function's source, checked against the code that is running."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast

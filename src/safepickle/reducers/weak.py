@@ -28,7 +28,7 @@ def reduce_proxy(proxy: Any, session: Session) -> Reduction:
     try:  # a proxy shows its target only through what is bound to it
         target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
     except ReferenceError:
-        return rebuild.weak_proxy, ()
+        return rebuild.dead_proxy, (callable(proxy),)
     return rebuild.weak_proxy, (target,)
 
 

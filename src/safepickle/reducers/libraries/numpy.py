@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from safepickle.reducers.session import Session
 
 _HEAP_TYPE = 1 << 9
+_from_buffer = np.zeros(1).__reduce_ex__(5)[0]
 
 
 def reduce_float(value: Any, session: Session) -> Reduction:
@@ -55,17 +56,20 @@ def reduce_dtype(dtype: Any, session: Session) -> Reduction:
 
 
 def reduce_array(array: Any, session: Session) -> Reduction:
-    cls, dtype, flags = type(array), np.ndarray.dtype.__get__(array), array.flags
-    if cls is np.ndarray and flags.writeable and (dtype.isnative or dtype.hasobject):
-        return NotImplemented
+    cls, flags = type(array), array.flags
+    dtype = array.dtype if cls is np.ndarray else np.ndarray.dtype.__get__(array)
+    if cls is np.ndarray:
+        is_number = dtype.isbuiltin == 1 and dtype.char in "?bBhHiIlLefdFD"
+        if is_number and session.protocol >= 5 and flags.c_contiguous and array.size:
+            # numpy's own form, less the dtype object. As a buffer it keeps its writeable flag.
+            return _from_buffer, (pickle.PickleBuffer(array), dtype.str, array.shape, "C")
+        if flags.writeable and (dtype.isnative or dtype.hasobject):
+            return NotImplemented
     attributes = None if cls is np.ndarray else with_changes(array)
     plain = np.ndarray.view(array, np.ndarray)
     if dtype.hasobject or not dtype.itemsize or dtype.isbuiltin == 2:
         state = np.ndarray.__reduce__(plain)[2], flags.writeable, attributes
         return filled(rebuild.blank_array, (cls,), rebuild.fill_array, state)
-    if cls is np.ndarray and session.protocol >= 5 and dtype.isnative and flags.forc:
-        if dtype.kind in "biufc":
-            return NotImplemented  # as a buffer, it keeps its flag
     order = "F" if flags.fnc else "C"
     raw = plain.ravel(order).view(np.uint8)
     data = pickle.PickleBuffer(raw) if session.protocol >= 5 else bytearray(raw.data)

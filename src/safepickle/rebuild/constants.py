@@ -1,0 +1,14 @@
+"""Values that cannot change, and refer to nothing that can."""
+
+from __future__ import annotations
+
+from typing import Any
+
+__all__: list[str] = []
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+
+def is_constant(value: Any) -> bool:
+    kind = type(value)
+    return kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, value)))
