@@ -34,8 +34,8 @@ class Changes:
         getattr(owner, name)
         self.add(owner, name, value)
 
-    def wrap(self, owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-        """Replace a method with `wrapper(stock, self, ...)`."""
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """Replace a method, or a module's function, with `wrapper(stock, ...)`."""
         stock = getattr(owner, name)
 
         @functools.wraps(stock)

@@ -6,16 +6,16 @@ import functools
 import pickle
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-from safepickle.errors import add_note
-from safepickle.hosts import dask_headers
+from safepickle.hosts import dask_faults, dask_headers, dask_tokens
 from safepickle.hosts.changes import Changes, StandIn
 from safepickle.hosts.cloudpickle import stock_dumps
 from safepickle.pickler import DEFAULT_PROTOCOL, dump_chunks
 from safepickle.pool.copies import dump_or_leave, warn_of_copies
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.session import ByValue, Plan, Session
+from safepickle.rebuild.constants import ATOMS
+from safepickle.reducers.calls import Plan, Reduction
+from safepickle.reducers.session import ByValue, Session
 
 # What `install` was given. dask's pickler is the process's, so this is too.
 by_value: ByValue = None
@@ -72,6 +72,8 @@ def dumps(obj: Any, protocol: int | None = None, *, buffer_callback: Any = None)
 
 
 def _dumps_or_stock(stock: Callable[..., bytes], x: Any, **options: Any) -> bytes:
+    if type(x) in ATOMS or (type(x) is type and x in ATOMS):  # a task's result, and its type
+        return pickle.dumps(x, options.get("protocol") or DEFAULT_PROTOCOL)
     return dump_or_leave(lambda: dumps(x, **options), lambda: stock(x, **options))
 
 
@@ -80,46 +82,9 @@ def _patch_pickle(module: Any, changes: Changes) -> None:
     changes.on_undo(lambda: globals().update(by_value=None))
 
 
-def _fail(error: BaseException) -> NoReturn:
-    raise error
-
-
-def _failing_task(error: Exception, note: str) -> Any:
-    from dask._task_spec import Task
-
-    add_note(error, note)
-    return Task(None, functools.partial(_fail, error))
-
-
-def _patch_messages(core: Any, changes: Changes) -> None:
-    """The scheduler sends tasks in batches, and a fault in one would end the worker's stream with
-    the client still waiting. Such a task is replaced with one that raises the fault."""
-    from dask._task_spec import GraphNode
-
-    stock = core.pickle
-
-    def dumps(x: Any, **options: Any) -> Any:
-        try:
-            return stock.dumps(x, **options)
-        except Exception as error:
-            if not isinstance(x, GraphNode):
-                raise
-            task = _failing_task(error, "The scheduler could not pass this task on to a worker.")
-            return stock.dumps(task, **options)
-
-    def loads(payload: bytes, **options: Any) -> Any:
-        try:
-            return stock.loads(payload, **options)
-        except Exception as error:
-            if GraphNode.__module__.encode() not in payload[:64]:  # its class is named first
-                raise
-            return _failing_task(
-                error,
-                "The worker could not load this task. If it lacks a module of yours, "
-                "call safepickle.dask.install(client, by_value='local').",
-            )
-
-    changes.replace(core, "pickle", StandIn(stock, dumps=dumps, loads=loads))
+def _patch_worker(worker: Any, changes: Changes) -> None:
+    dask_headers.patch_log_event("Worker", worker, changes)
+    dask_faults.patch_transfers(worker, changes)
 
 
 def _patch_shuffle(module: Any, changes: Changes) -> None:
@@ -137,12 +102,13 @@ def _dumps_for_processes(obj: Any) -> bytes:
 
 SEAMS = {
     "dask.multiprocessing": _patch_processes,
+    "dask.tokenize": dask_tokens.patch_tokenize,
     "distributed.protocol.pickle": _patch_pickle,
-    "distributed.protocol.core": _patch_messages,
+    "distributed.protocol.core": dask_faults.patch_messages,
     "distributed.protocol.serialize": dask_headers.patch_serialize,
     "distributed.shuffle._core": _patch_shuffle,
     "distributed.shuffle._pickle": _patch_shuffle,
     "distributed.client": functools.partial(dask_headers.patch_log_event, "Client"),
     "distributed.nanny": functools.partial(dask_headers.patch_log_event, "Nanny"),
-    "distributed.worker": functools.partial(dask_headers.patch_log_event, "Worker"),
+    "distributed.worker": _patch_worker,
 }

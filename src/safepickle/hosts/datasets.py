@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from safepickle.forking import importing
 from safepickle.hosts import switchboard
 from safepickle.hosts.changes import Changes, StandIn
 
@@ -44,7 +45,8 @@ def _hashed_bytes(stock: Callable[[Any], bytes], value: Any) -> bytes:
             return stock(value)
         except Exception:  # if ours fails too, its error has the path
             pass
-    from safepickle.hashing import fingerprint
+    with importing:
+        from safepickle.hashing import fingerprint
 
     return fingerprint(value).encode()
 

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import pickle
+from types import ModuleType
 from typing import Any
 
+from safepickle.forking import importing
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.takeover import take_over
 from safepickle.pickler import dumps
+from safepickle.rebuild import names
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.loggers import is_registered
 
 
 def _engine(host: Any, file: Any, protocol: int | None = None, **options: Any) -> Any:
     if host._session:  # a whole module, which dill's loader puts back in place
         return None
-    from safepickle.hosts.dill_engine import DillEngine
+    with importing:
+        from safepickle.hosts.dill_engine import DillEngine
 
     return DillEngine(host, file, **options)
 
 
-def _rescue_logger(pickler: Any, obj: Any) -> Reduction:
+def _rescue(pickler: Any, obj: Any) -> Reduction:
     """For sessions and subclasses, which keep their output: only what would raise is changed."""
+    if type(obj) is ModuleType and obj.__name__.partition(".")[0] == "safepickle":
+        return names.module, (obj.__name__,)  # dill would copy an editable install's insides
     reduce = getattr(type(obj), "__reduce__", None)
     if getattr(reduce, "__qualname__", "") != "Logger.__reduce__" or type(obj) in pickler.dispatch:
         return NotImplemented
-    from safepickle.reducers.loggers import is_registered
-
     if is_registered(obj) or type(obj) in getattr(pickler, "dispatch_table", ()):
         return NotImplemented
     return pickle.loads, (dumps(obj),)  # whole, since dill would truncate a handler's file
@@ -35,7 +40,7 @@ def _patch_pickler(dill: Any, changes: Changes) -> None:
     for name in ("_session", "dispatch"):
         getattr(dill.Pickler, name)
     take_over(dill.Pickler, changes, _engine)
-    changes.add(dill.Pickler, "reducer_override", _rescue_logger)
+    changes.add(dill.Pickler, "reducer_override", _rescue)
 
 
 SEAMS = {"dill": _patch_pickler}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 from collections.abc import Callable
@@ -16,13 +17,19 @@ def _patch_loky(reduction: Any, changes: Changes) -> None:
     if reduction.get_loky_pickler_name() != "cloudpickle":
         return  # the user's own choice
 
+    earlier = reduction.get_loky_pickler()
+
     def restore() -> None:
         if reduction.get_loky_pickler_name() == "safepickle":
             reduction.set_loky_pickler("cloudpickle")
+            reduction._LokyPickler = earlier  # the call has made a new class
 
     reduction.set_loky_pickler("safepickle")
     changes.on_undo(restore)
-    changes.wrap(reduction.get_loky_pickler(), "dump", _dump_and_warn)
+    pickler = reduction.get_loky_pickler()
+    changes.wrap(pickler, "dump", _dump_and_warn)
+    # loky copies the table for each message, and a dict copies far faster than our ChainMap.
+    changes.add(pickler, "dispatch_table", copyreg.dispatch_table)
 
 
 def _dump_and_warn(stock: Callable[[Any, Any], None], pickler: Any, obj: Any) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.takeover import pickler_for_pipes, take_over
+from safepickle.hosts.takeover import pickler_for_pipes, take_over_pipes
 
 
 def _engine(host: Any, file: Any, protocol: int | None = None, **options: Any) -> Any:
@@ -17,7 +17,7 @@ def _engine(host: Any, file: Any, protocol: int | None = None, **options: Any) -
 
 
 def _patch_pickler(reduction: Any, changes: Changes) -> None:
-    take_over(reduction.ForkingPickler, changes, _engine, to_process=True)
+    take_over_pipes(reduction.ForkingPickler, changes, _engine)
 
 
 def _patch_pool(pool: Any, changes: Changes) -> None:

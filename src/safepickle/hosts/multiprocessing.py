@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.takeover import pickler_for_pipes, take_over
+from safepickle.hosts.takeover import pickler_for_pipes, take_over_pipes
 
 
 def _engine(
@@ -21,7 +21,7 @@ def _engine(
 
 
 def _patch_pickler(reduction: Any, changes: Changes) -> None:
-    take_over(reduction.ForkingPickler, changes, _engine, to_process=True)
+    take_over_pipes(reduction.ForkingPickler, changes, _engine)
 
 
 SEAMS = {"multiprocessing.reduction": _patch_pickler}

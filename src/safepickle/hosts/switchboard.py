@@ -52,6 +52,8 @@ def turn_off(host: str) -> None:
 
 
 def _seams(host: str) -> dict[str, object]:
+    if host == "fingerprints":  # only a switch, which the datasets host reads
+        return {}
     return importlib.import_module(f"{__package__}.{host}").SEAMS  # type: ignore[no-any-return]
 
 

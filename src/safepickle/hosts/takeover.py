@@ -5,6 +5,8 @@ Subclasses keep their output: other libraries hash it, or read it without safepi
 
 from __future__ import annotations
 
+import contextlib
+import io
 import pickle
 from collections.abc import Callable
 from types import BuiltinMethodType, SimpleNamespace
@@ -101,6 +103,27 @@ def _is_customised(host: Any) -> bool:
     if named is not None and type(named) is not BuiltinMethodType:
         return True
     return bool(host.fast) or any(hook in vars(host) for hook in _HOOKS)
+
+
+class _Plain(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        raise pickle.PicklingError("not plain data")
+
+
+def take_over_pipes(cls: type, changes: Changes, engine: Engine) -> None:
+    """For a `ForkingPickler`. Most messages are small and plain, and need no session."""
+    stock = vars(cls)["dumps"].__func__
+
+    def dumps(owner: type, obj: Any, protocol: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        if owner is cls and not args and not kwargs:
+            file = io.BytesIO()
+            with contextlib.suppress(pickle.PicklingError, RecursionError):
+                _Plain(file, protocol).dump(obj)
+                return file.getbuffer()
+        return stock(owner, obj, protocol, *args, **kwargs)
+
+    take_over(cls, changes, engine, to_process=True)
+    changes.add(cls, "dumps", classmethod(dumps))
 
 
 def pickler_for_pipes(

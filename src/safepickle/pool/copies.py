@@ -6,6 +6,7 @@ import functools
 import gc
 import io
 import logging
+import pickle
 import sys
 import threading
 import warnings
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from safepickle.errors import UnpicklableError, type_name
+from safepickle.reducers.calls import Call
 from safepickle.reducers.session import Session
 
 T = TypeVar("T")
@@ -56,11 +58,7 @@ def _report(refusal: Exception) -> None:
 
 def stock_multiprocess_dumps(obj: Any) -> bytes:
     """What unpatched multiprocess would send, as a payload that `pickle.loads` reads."""
-    import pickle
-
     from multiprocess.reduction import ForkingPickler
-
-    from safepickle.reducers.calls import Call
 
     file = io.BytesIO()
     stock: Any = pickle._Pickler

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import dis
 import enum
 import functools
 import itertools
@@ -15,7 +17,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from safepickle.rebuild import script
-from safepickle.rebuild.definition import is_constant
+from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.tracking import constant_stamp
 
 START_METHODS = ("fork", "spawn", "forkserver")
@@ -125,8 +127,6 @@ def _script_path() -> str | None:
 
 @functools.cache
 def _rerun(path: str | None) -> _Rerun:
-    import ast
-
     class Unguard(ast.NodeTransformer):
         def visit_If(self, node: ast.If) -> ast.AST:
             tests = [node.test]
@@ -158,8 +158,6 @@ def _rerun(path: str | None) -> _Rerun:
 
 
 def _stored(code: CodeType, opcodes: tuple[str, ...]) -> frozenset[str]:
-    import dis
-
     return frozenset(i.argval for i in dis.get_instructions(code) if i.opname in opcodes)
 
 

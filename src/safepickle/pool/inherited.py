@@ -21,8 +21,8 @@ from safepickle.rebuild import names, script, tracking
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import stamp
 from safepickle.reducers import origins
-from safepickle.reducers.calls import Call, Reduction, filled
-from safepickle.reducers.session import Plan, Session
+from safepickle.reducers.calls import Call, Plan, Reduction, filled
+from safepickle.reducers.session import Session
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _CACHE = type(functools.lru_cache(len))
@@ -89,14 +89,16 @@ class InheritedSession(ModuleSession):
     ) -> None:
         super().__init__(protocol, *options)
         self.table: Any = None if table is None else HostTable(table)
-        self._given_heirs = heirs
+        self._heirs = heirs
+        self._assigned_names: frozenset[str] | None = None
         self._strangers = strangers
         self._copying = False  # this is the dump of a copy that goes beside a name
 
-    @functools.cached_property
+    @property
     def heirs(self) -> Sequence[Heir]:
         """With no process to send to yet, the receiver is taken for one that is forked later."""
-        return self._given_heirs or relatives() or [Heir("fork")]
+        self._heirs = self._heirs or relatives() or [Heir("fork")]
+        return self._heirs
 
     def plan(self, cls: type) -> Plan | None:
         plan = super().plan(cls)
@@ -197,12 +199,14 @@ class InheritedSession(ModuleSession):
             return ()
         return tuple(heir.token for heir in self.heirs if heir.has(name, value) is Has.OLDER)
 
-    @functools.cached_property
+    @property
     def _assigned(self) -> frozenset[str]:
         """The globals that the script's functions set, so that each process has its own."""
-        values = filter(_is_definition, list(script.namespace().values()))
-        codes = [func.__code__ for value in values for func in script.functions_of(value)]
-        return frozenset().union(*map(assigned_globals, codes))
+        if self._assigned_names is None:
+            values = filter(_is_from_script, list(script.namespace().values()))
+            codes = [func.__code__ for value in values for func in script.functions_of(value)]
+            self._assigned_names = frozenset().union(*map(assigned_globals, codes))
+        return self._assigned_names
 
 
 def _reduce_definition(plan: Plan | None, obj: Any, session: InheritedSession) -> Reduction:
@@ -221,8 +225,12 @@ def _is_definition(value: Any) -> bool:
     return type(value) in (FunctionType, _CACHE) or issubclass(type(value), type)
 
 
+def _is_from_script(value: Any) -> bool:
+    return _is_definition(value) and getattr(value, "__module__", None) in _SCRIPTS
+
+
 def _globals_used(definition: Any) -> list[str]:
-    if getattr(definition, "__module__", None) not in _SCRIPTS:
+    if not _is_from_script(definition):
         return []
     lineage = definition.__mro__ if isinstance(definition, type) else (definition,)
     owners = [owner for owner in lineage if owner.__module__ in _SCRIPTS]

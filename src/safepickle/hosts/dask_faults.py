@@ -1,0 +1,93 @@
+"""Serialization faults that would leave a client waiting. Each becomes the error of a task."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from safepickle.errors import add_note
+from safepickle.hosts.changes import Changes, StandIn
+
+_fetching = contextvars.ContextVar("fetching", default=False)
+_NOT_LOADED = (
+    "The worker could not load this task. If it lacks a module of yours, "
+    "call safepickle.dask.install(client, by_value='local')."
+)
+
+
+class _Undelivered:
+    """Stands for a result that did not survive the move from another worker."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _fail, (self.error,)  # nobody else is to take it for the result
+
+
+def _fail(error: Exception) -> NoReturn:
+    raise error
+
+
+def _failing_task(error: Exception) -> Any:
+    from dask._task_spec import Task
+
+    return Task(None, functools.partial(_fail, error))
+
+
+def patch_messages(core: Any, changes: Changes) -> None:
+    """Tasks go to a worker in batches, and a fault in one would end the worker's stream."""
+    from dask._task_spec import GraphNode
+
+    pickle, deserialize = core.pickle, core.merge_and_deserialize
+
+    def dumps(x: Any, **options: Any) -> Any:
+        try:
+            return pickle.dumps(x, **options)
+        except Exception as error:
+            if not isinstance(x, GraphNode):
+                raise
+            add_note(error, "The scheduler could not pass this task on to a worker.")
+            return pickle.dumps(_failing_task(error), **options)
+
+    def loads(payload: bytes, **options: Any) -> Any:
+        try:
+            return pickle.loads(payload, **options)
+        except Exception as error:
+            if GraphNode.__module__.encode() not in payload[:64]:  # its class is named first
+                raise
+            add_note(error, _NOT_LOADED)
+            return _failing_task(error)
+
+    def merge_and_deserialize(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return deserialize(*args, **kwargs)
+        except Exception as error:
+            if not _fetching.get():
+                raise
+            add_note(error, "An input of this task could not be moved between workers.")
+            return _Undelivered(error)
+
+    changes.replace(core, "pickle", StandIn(pickle, dumps=dumps, loads=loads))
+    changes.replace(core, "merge_and_deserialize", merge_and_deserialize)
+
+
+def patch_transfers(worker: Any, changes: Changes) -> None:
+    """A worker that cannot fetch a task's input tells nobody, and the task waits for ever."""
+
+    async def gather_dep(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        earlier = _fetching.set(True)
+        try:
+            return await stock(*args, **kwargs)
+        finally:
+            _fetching.reset(earlier)
+
+    def run(stock: Callable[..., Any], task: Any, data: dict[Any, Any], *args: Any) -> Any:
+        missing = next((value for value in data.values() if type(value) is _Undelivered), None)
+        return stock(task if missing is None else _failing_task(missing.error), data, *args)
+
+    changes.wrap(worker.Worker, "gather_dep", gather_dep)
+    changes.wrap(worker, "_run_task_simple", run)
+    changes.wrap(worker, "_run_task_async", run)

@@ -1,0 +1,137 @@
+"""dask and distributed, on real clusters."""
+
+# ruff: noqa: F811
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from hosts.stores import s3  # noqa: F401
+from support import run_python, run_script, write_files
+
+pytest.importorskip("distributed")
+
+HERE = Path(__file__).parent
+CHECKS = re.findall(r"^def (check_\w+)", (HERE / "dask_checks.py").read_text(), re.MULTILINE)
+
+
+@pytest.fixture(scope="module", params=["local", "commands"])
+def outcomes(request, tmp_path_factory, s3):
+    for library in ("xgboost", "lightgbm", "sklearn", "pyarrow"):
+        pytest.importorskip(library)
+    folder = tmp_path_factory.mktemp(request.param)
+    run_python(HERE / "dask_checks.py", request.param, json.dumps(s3), cwd=folder, timeout=280)
+    return json.loads((folder / "outcomes.json").read_text())
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize("check", CHECKS)
+def test_on_a_cluster(outcomes, check):
+    assert outcomes[check] is None, outcomes[check]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copy(HERE / "clusters.py", tmp_path)
+    return tmp_path
+
+
+def test_a_preload_and_a_worker_without_a_nanny(folder):
+    script = """
+    import logging, threading, time
+    import clusters, safepickle, safepickle.dask
+
+    safepickle.patch("dask")
+    with clusters.Commands() as commands:
+        commands.scheduler("--preload", "safepickle.dask")
+        commands.worker("--preload", "safepickle.dask", "--no-nanny")
+        client = commands.client(1)
+        assert not client.submit(lambda lock: lock, threading.Lock()).result(30).locked()
+
+        def dawdle():
+            time.sleep(2)
+
+        safepickle.dask.install(client, stall_warning=0.3)
+        client.submit(dawdle).result(30)
+    """
+    write_files(folder, {"script.py": script})
+    assert "in dawdle\n    time.sleep(2)" in run_python("script.py", cwd=folder).stderr
+
+
+def test_install_names_the_process_that_is_at_fault(folder):
+    lacking = "import sys; sys.modules['safepickle'] = None"
+    # Only the version that it reports differs, so no second Python with dask is needed.
+    older = "import sys; sys.version_info = (3, 9, *sys.version_info[2:])"
+    script = f"""
+    import clusters, safepickle.dask
+
+    with clusters.Commands() as commands:
+        commands.scheduler()
+        commands.worker("--no-nanny", "--preload", {lacking!r})
+        client = commands.client(1)
+        client.run_on_scheduler(exec, {older!r})
+        try:
+            safepickle.dask.install(client)
+        except RuntimeError as error:
+            print(error)
+        assert client.submit(abs, -1).result(30) == 1
+    """
+    output = run_script(script, folder)
+    assert re.search(r"the worker at tcp://127.0.0.1:\d+ cannot import safepickle", output)
+    assert re.search(r"the scheduler at tcp://127.0.0.1:\d+ runs Python 3.9", output)
+
+
+def test_an_asynchronous_client_and_the_serializer_family(tmp_path):
+    script = """
+    import asyncio, threading
+    import numpy as np
+    from distributed import Client, Scheduler, Worker
+    import safepickle.dask
+
+    async def main():
+        here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        scheduler = Scheduler(dashboard=False, **here)
+        async with scheduler, Worker(scheduler.address, **here):
+            options = {"asynchronous": True, "serializers": ["dask", "safepickle"]}
+            async with Client(scheduler.address, **options) as client:
+                lock, array = await client.submit(lambda: (threading.Lock(), np.ones(3)))
+                assert not lock.locked() and array.flags.writeable
+                await safepickle.dask.install(client)
+                assert await client.submit(bool, lock)
+                for options in ({"stall_warning": 0}, {"by_value": ["no_such_module"]}):
+                    try:
+                        safepickle.dask.install(client, **options)
+                    except ValueError:
+                        continue
+                    raise AssertionError(options)
+
+    asyncio.run(main())
+    """
+    run_script(script, tmp_path)
+
+
+def test_the_processes_scheduler_and_tokens(tmp_path):
+    script = """
+    import logging, threading
+    import dask, safepickle
+    from dask.tokenize import tokenize
+
+    def tokens(values=(lambda n: n, logging.Logger("own"), range(3))):
+        return [tokenize(value) for value in values]
+
+    if __name__ == "__main__":
+        task = dask.delayed(lambda lock: lock)(threading.Lock())
+        options = {"scheduler": "processes", "num_workers": 1}
+        explicit = {"func_dumps": safepickle.dumps, "func_loads": safepickle.loads}
+        assert not task.compute(**options, **explicit).locked()
+        before = tokens()
+        with safepickle.patch("dask"):
+            assert not task.compute(**options).locked()
+        with safepickle.patch():
+            assert tokens() == before
+            assert tokenize(threading.Lock()) != tokenize(threading.Lock())
+    """
+    run_script(script, tmp_path)

@@ -1,0 +1,179 @@
+"""`local_path`, and `dump` and `load` with a path or a URL."""
+
+# ruff: noqa: F811
+
+import os
+import re
+import socket
+import stat
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from hosts.stores import gs, s3  # noqa: F401
+from support import run_script, write_files
+
+import safepickle
+from safepickle import local_path
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("scratch")
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture(params=["path", "file", "memory", "s3", "gs"])
+def store(request, tmp_path):
+    """A folder's URL and its storage options."""
+    if request.param == "path":
+        return str(tmp_path), {}
+    pytest.importorskip("fsspec")
+    if request.param in ("file", "memory"):
+        return f"{request.param}://{tmp_path}", {}
+    options = request.getfixturevalue(request.param)
+    return f"{request.param}://bucket/{tmp_path.name}", options
+
+
+def read(url, options):
+    with local_path(url, "r", **options) as path:
+        if os.path.isfile(path):
+            return Path(path).read_text()
+        files = (file for file in Path(path).rglob("*") if file.is_file())
+        return {file.relative_to(path).as_posix(): file.read_text() for file in files}
+
+
+def write(url, options, text):
+    with local_path(url, "w", **options) as path:
+        Path(path).write_text(text)
+    return path
+
+
+def test_a_file_is_written_and_replaced(store, scratch):
+    root, options = store
+    for text in ("first", "second"):
+        path = write(f"{root}/a b.txt", options, text)
+        assert path.endswith("a b.txt") and not os.path.exists(path)
+        assert read(f"{root}/a b.txt", options) == text
+    assert read(root, options) == {"a b.txt": "second"} and not os.listdir(scratch)
+
+
+def test_parts_join_those_in_the_folder(store, scratch):
+    root, options = store
+    for parts in ({"p0": "old", "year=1/p1": "one"}, {"p0": "new", "year=1/p2": "two"}):
+        with local_path(f"{root}/table/", "w", **options) as path:
+            write_files(path, parts)
+    assert read(f"{root}/table", options) == {"p0": "new", "year=1/p1": "one", "year=1/p2": "two"}
+    assert not os.listdir(scratch)
+
+
+@pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt])
+def test_a_failed_block_changes_nothing(store, scratch, failure):
+    root, options = store
+    write(f"{root}/kept", options, "old")
+    with pytest.raises(failure), local_path(f"{root}/kept", "w", **options) as path:
+        Path(path).write_text("half")
+        raise failure
+    assert read(root, options) == {"kept": "old"}
+    assert not os.path.exists(os.path.dirname(path)) and not os.listdir(scratch)
+
+
+def test_nothing_to_write_or_to_read(store, scratch):
+    root, options = store
+    with pytest.raises(FileNotFoundError, match="wrote nothing"):  # noqa: SIM117
+        with local_path(f"{root}/absent", "w", **options):
+            pass
+    with pytest.raises(FileNotFoundError):
+        read(f"{root}/absent", options)
+    assert not os.listdir(scratch)
+
+
+def test_dump_and_load(store):
+    root, options = store
+    url = f"{root}/state.pkl"
+    safepickle.dump({"lock": threading.Lock(), "step": 1}, url, storage_options=options)
+    with socket.socket() as sock, pytest.raises(safepickle.UnpicklableError):
+        safepickle.dump([bytes(200_000), sock], url, storage_options=options)
+    assert safepickle.load(url, storage_options=options)["step"] == 1
+
+
+def test_a_failed_upload_says_where_the_copy_is(s3):
+    with pytest.raises(OSError, match="finished copy is at") as caught:
+        write("s3://no-such-bucket/result.txt", s3, "hours of work")
+    place = re.search(r"copy is at (\S+result\.txt)", str(caught.value))[1]
+    assert Path(place).read_text() == "hours of work"
+
+
+def test_a_file_does_not_replace_a_folder(tmp_path):
+    write_files(tmp_path, {"table/part": "kept"})
+    with pytest.raises(IsADirectoryError, match="finished copy is at"):
+        write(tmp_path / "table", {}, "new")
+    assert read(tmp_path / "table", {}) == {"part": "kept"}
+
+
+def test_a_link_and_its_permissions_stay(tmp_path):
+    target, link = tmp_path / "target", tmp_path / "link"
+    target.touch(0o600)
+    link.symlink_to(target)
+    write(link, {}, "new")
+    assert link.is_symlink() and target.read_text() == "new"
+    assert stat.S_IMODE(target.stat().st_mode) == 0o600
+
+
+def test_a_pipe_is_written_to(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    writer = threading.Thread(target=safepickle.dump, args=([1], pipe))
+    writer.start()
+    assert safepickle.load(pipe) == [1] and pipe.is_fifo()
+    writer.join()
+
+
+def test_bad_arguments(tmp_path):
+    with pytest.raises(ValueError, match="mode must be"), local_path(tmp_path, "a"):
+        pass
+    with pytest.raises(FileNotFoundError, match="missing/file"):
+        write(tmp_path / "missing/file", {}, "text")
+
+
+def test_a_stored_name_cannot_leave_the_download(scratch):
+    memory = pytest.importorskip("fsspec").filesystem("memory")
+    memory.pipe("/odd/../../escaped", b"text")
+    with pytest.raises(ValueError, match="leads out of its folder"):
+        read("memory://odd", {})
+    assert not os.listdir(scratch)
+
+
+def test_a_path_needs_no_fsspec_and_a_url_says_that_it_does(tmp_path):
+    script = """
+    import sys
+    sys.modules["fsspec"] = None
+    import safepickle
+
+    safepickle.dump([1], "state.pkl")
+    assert safepickle.load("state.pkl") == [1]
+    try:
+        safepickle.dump([1], "s3://bucket/state.pkl")
+    except ImportError as error:
+        print(error.__notes__)
+    """
+    assert "pip install fsspec" in run_script(script, tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["script.py", "state.pkl"]
+
+
+def test_a_forked_worker_writes_after_its_parent(s3, tmp_path):
+    script = f"""
+    import multiprocessing
+    import safepickle
+
+    def write(number):
+        safepickle.dump(number, "s3://bucket/forked.pkl", storage_options={s3})
+
+    write(1)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(write, (2,)).get(60)
+    assert safepickle.load("s3://bucket/forked.pkl", storage_options={s3}) == 2
+    """
+    run_script(script, tmp_path)
