@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -48,5 +47,5 @@ class Frames(list[Any]):
 
     def write(self, data: Any) -> None:
         # A frame is a view of a BytesIO, which could not be collected beside it.
-        is_frame = type(data) is memoryview and type(data.obj) is io.BytesIO
+        is_frame = type(data) is memoryview and type(data.obj).__module__ == "_io"
         self.append(bytes(data) if is_frame else data)

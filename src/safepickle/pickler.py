@@ -178,7 +178,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     A subclass's `dispatch_table`, `reducer_override` and `persistent_id` come before them.
     """
 
-    dispatch_table: Any = collections.ChainMap({}, copyreg.dispatch_table)
+    dispatch_table: Any = collections.ChainMap({}, copyreg.dispatch_table)  # noqa: RUF012
+    memo: Any
     session_class: Callable[..., Session] = staticmethod(_new_session)
 
     def __init__(

@@ -96,7 +96,7 @@ class Walker:
             int: stock.save_long,
             float: stock.save_float,
         }
-        self._strings = {str: stock.save_str, bytes: stock.save_bytes}
+        self._strings: dict[type, Any] = {str: stock.save_str, bytes: stock.save_bytes}
         self._strings[bytearray] = stock.save_bytearray
         self._stack: list[_Step] = []
         self._count = 0
@@ -293,7 +293,7 @@ class Walker:
         return True
 
     def _is_settled(self, value: Any) -> bool:
-        cls = type(value)
+        cls: Any = type(value)
         if id(value) in self.memo or cls in ATOMS:
             return True
         if cls in (list, set, dict):

@@ -76,7 +76,7 @@ def test_hooks_of_subclasses_come_first(base, beside):
     lock = threading.Lock()
 
     class Custom(base):
-        dispatch_table = collections.ChainMap(
+        dispatch_table = collections.ChainMap(  # noqa: RUF012
             {type(lock): lambda _: (str, ("table",))}, safepickle.Pickler.dispatch_table
         )
 

@@ -43,13 +43,9 @@ def known_class(
     twin: Any = sys.modules.get("__main__")
     for name in body["__qualname__"].split("."):
         twin = getattr(twin, "__dict__", {}).get(name)
-    if (
-        type(twin) is meta
-        and twin.__bases__ == bases
-        and not tracking.copy_record(twin)
-        and definition(twin) == digest
-    ):
-        return twin  # type: ignore[no-any-return]
+    found: type | None = twin if type(twin) is meta else None  # type: ignore[assignment]
+    if found is not None and found.__bases__ == bases and not tracking.copy_record(found):
+        return found if definition(found) == digest else tracked
     return tracked
 
 
@@ -121,10 +117,10 @@ def _create(meta: type, name: str, bases: tuple[type, ...], body: dict[str, Any]
         if type(cls) is meta and cls.__bases__ == bases and tracking.copy_record(cls) is None:
             return cls
     with hooks_skipped(hooked, name):
-        cls = _native(meta, "__new__")(meta, name, bases, dict(body))
-    if isinstance(cls, abc.ABCMeta):
-        abc._abc_init(cls)  # type: ignore[attr-defined]
-    return cls
+        bare: type = _native(meta, "__new__")(meta, name, bases, dict(body))
+    if isinstance(bare, abc.ABCMeta):
+        abc._abc_init(bare)  # type: ignore[attr-defined]
+    return bare
 
 
 @contextlib.contextmanager

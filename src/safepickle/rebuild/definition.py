@@ -91,9 +91,11 @@ class _Digest:
     def _of_dataclass(self, cls: Any) -> list[Any]:
         """What its generated methods were written from."""
         fields = [
-            (*_FIELD_OPTIONS(field), field._field_type.name)
-            + tuple(
-                self.of_value(v) for v in (field.default, field.default_factory) if v is not MISSING
+            (
+                _FIELD_OPTIONS(field),
+                field._field_type.name,
+                field.default is MISSING or [self.of_value(field.default)],
+                field.default_factory is MISSING or [self.of_value(field.default_factory)],
             )
             for field in cls.__dataclass_fields__.values()
         ]
@@ -153,7 +155,7 @@ class _DataPickler(pickle.Pickler):
     digest: _Digest
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
+        kind: Any = type(obj)
         if obj is str:
             return NotImplemented
         if isinstance(obj, type):

@@ -39,19 +39,19 @@ def bare_enum(
         return new
 
     namespace: Any = enum.EnumMeta.__prepare__(name, bases)
-    stand_ins = {"__new__": new_member, "__init__": lambda *_: None}
+    stand_ins: dict[str, Any] = {"__new__": new_member, "__init__": lambda *_: None}
     indexes = {made[0]: index for index, made in enumerate(members)}
     if member_type is tuple:  # enum wraps a tuple member's arguments once more
         stand_ins["__new__"] = lambda cls, arguments: new_member(cls, *arguments)
     for attribute, value in {**body, **stand_ins, **indexes}.items():
         if attribute != "_boundary_":
             namespace[attribute] = value
-    options = {}
+    options: dict[str, Any] = {}
     if sys.version_info >= (3, 11) and "_boundary_" in body:
         options["boundary"] = enum.FlagBoundary(body["_boundary_"])
     copies = {cls for base in bases for cls in base.__mro__ if tracking.copy_record(cls)}
     with classes.hooks_skipped([c for c in copies if "__init_subclass__" in vars(c)], name):
-        cls = enum.EnumMeta.__new__(meta, name, bases, namespace, **options)  # type: ignore[type-var]
+        cls = enum.EnumMeta.__new__(meta, name, bases, namespace, **options)
     for stand_in in ("__init__", "__new_member__", "_new_member_"):
         if stand_in in vars(cls):
             type.__delattr__(cls, stand_in)

@@ -13,15 +13,12 @@ from safepickle.errors import LoadError, type_name
 
 __all__ = ["interpreter_type", "module", "placed", "script_sentinel", "sentinel"]
 
+_MAPPINGS: list[Any] = [{}, collections.OrderedDict()]
+_VIEWS = [view for m in _MAPPINGS for view in (m.keys(), m.values(), m.items())]
+_ITERABLES: list[Any] = [*_VIEWS, [], (), set(), range(0), "", b""]
 # Types that no module offers under their own name.
 INTERPRETER_TYPES: dict[str, type] = {
-    **{
-        type(sample).__name__: type(sample)
-        for mapping in ({}, collections.OrderedDict[str, str]())
-        for view in (mapping.keys(), mapping.values(), mapping.items())
-        for sample in (view, iter(view))
-    },
-    **{type(iter(x)).__name__: type(iter(x)) for x in ([], (), set[str](), range(0), "", b"")},
+    **{type(sample).__name__: type(sample) for sample in [*_VIEWS, *map(iter, _ITERABLES)]},
     "lock": type(threading.Lock()),
     **{
         name: value

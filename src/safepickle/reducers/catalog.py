@@ -157,7 +157,7 @@ _add("weak.reduce_container", "weakref.WeakValueDictionary", "weakref.WeakKeyDic
 _add("weak.reduce_container", "_weakrefset.WeakSet")
 
 _add("views.reduce_mapping_proxy", types.MappingProxyType)
-_add("views.reduce_dict_view", *(type(view) for view in ({}.keys(), {}.values(), {}.items())))
+_add("views.reduce_dict_view", "builtins.dict_keys", "builtins.dict_values", "builtins.dict_items")
 _add("views.reduce_memoryview", memoryview)
 
 _add("standard.reduce_struct", "_struct.Struct")

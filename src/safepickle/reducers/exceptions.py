@@ -37,7 +37,7 @@ def reduce_exception(error: BaseException, session: Session) -> Reduction:
         parses_arguments = issubclass(cls, (OSError, SyntaxError, UnicodeError))
         if not parses_arguments and all(part is not error for part in args):
             return cls, args  # this loads where safepickle is not installed
-    parts = (error.message, error.exceptions) if isinstance(error, _GROUP) else ()  # type: ignore[attr-defined]
+    parts = (error.message, error.exceptions) if isinstance(error, _GROUP) else ()
     state = args, fields, attributes, links
     return filled(instances.blank, (cls, *parts), rebuild.fill_exception, state)
 
@@ -67,7 +67,7 @@ def _fields(error: BaseException) -> dict[str, Any]:
         and (value := field.__get__(error)) is not None
     }
     if isinstance(error, OSError) and hasattr(error, "characters_written"):
-        fields["characters_written"] = error.characters_written  # type: ignore[attr-defined]
+        fields["characters_written"] = error.characters_written
     return fields
 
 

@@ -14,7 +14,7 @@ _CLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 
 
 def take_recipe(cls: Any, attributes: dict[str, Any]) -> tuple[Callable[..., None], Any] | None:
-    """Remove the generated attributes. Returns the function that makes them again, and its input."""
+    """Remove the generated attributes. Returns what makes them again, and its input."""
     if "__dataclass_fields__" in attributes:
         return source.fill_dataclass, _dataclass_recipe(cls, attributes)
     if "_fields" in attributes and issubclass(cls, tuple):
@@ -36,6 +36,7 @@ def _dataclass_recipe(cls: Any, attributes: dict[str, Any]) -> dict[str, Any]:
     ]
     for name in generated:
         del attributes[name]
+    attributes["__doc__"] = cls.__doc__  # since 3.15 it is written on first use
     own = attributes.get("__annotations__", {})
     return {
         "fields": {
@@ -59,6 +60,6 @@ def _was_written_by(value: Any, module: str) -> bool:
     if not inspect.isfunction(func):
         return False
     func = inspect.unwrap(func)
-    return func.__globals__.get("__name__") == module or (
+    return bool(func.__globals__.get("__name__") == module) or bool(
         func.__code__.co_filename == "<string>" and func.__name__.startswith("__")
     )

@@ -61,7 +61,8 @@ def reduce_alias(alias: Any, session: Session) -> Reduction:
         return name
     if alias.__type_params__:  # the syntax would make new parameters, so this one is eager
         options = {"type_params": alias.__type_params__}
-        return functools.partial(type(alias), **options), (alias.__name__, alias.__value__)
+        cls: Any = type(alias)
+        return functools.partial(cls, **options), (alias.__name__, alias.__value__)
     return _lazy((None, alias.__name__, alias.__module__, {}), (alias.__value__,))
 
 

@@ -33,9 +33,8 @@ def attributes_of(obj: Any) -> Any:
     if type(hook) is FunctionType:
         return hook(obj)
     variables, slots = raw_attributes(obj)
-    if variables is not obj and not variables:
-        variables = None
-    return (variables, slots) if slots else variables
+    state = variables if variables is obj or variables else None
+    return (state, slots) if slots else state
 
 
 def raw_attributes(obj: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -117,7 +116,7 @@ def _describes_its_new(cls: Any) -> bool:
 
 
 def _reduce_constructed(obj: Any, session: Session) -> Reduction:
-    """A `__new__` with its own arguments. It still runs if it gives the value back, as for interning."""
+    """A `__new__` with its own arguments. It still runs if it gives the value back."""
     cls = type(obj)
     base = rebuild.native_base(cls)
     if base is object:

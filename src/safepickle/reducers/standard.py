@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import operator
 import os
+import random
 import re
 import struct
 from typing import TYPE_CHECKING, Any
@@ -49,11 +50,9 @@ def reduce_match(match: re.Match[Any], session: Session) -> Reduction:
 
 def reduce_random(generator: Any, session: Session) -> Reduction:
     """`random.random` and its siblings are methods of one generator, which `random.seed` sets."""
-    import random
-
     if generator is random._inst:  # type: ignore[attr-defined,unused-ignore]
         return places.by_place(generator, places.Place("random", "_inst"))
-    cls = type(generator)
+    cls: Any = type(generator)
     if isinstance(generator, random.SystemRandom):
         return from_state(generator, vars(generator))
     if cls is random.Random or cls.__reduce__ is not random.Random.__reduce__:

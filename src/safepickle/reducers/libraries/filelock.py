@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 def reduce_lock(lock: Any, session: Session) -> Reduction:
     """It arrives free, as any lock does. A held copy would close some other file when it ends."""
-    parameters = inspect.signature(type(lock).__init__).parameters
+    cls: Any = type(lock)
+    parameters = inspect.signature(cls.__init__).parameters
     options = {name: getattr(lock, name) for name in parameters if hasattr(lock, name)}
     options.update(lock_file=os.path.abspath(lock.lock_file), thread_local=lock.is_thread_local())
     if not getattr(lock, "has_explicit_mode", True):
         del options["mode"]
-    return functools.partial(type(lock), **options), ()
+    return functools.partial(cls, **options), ()

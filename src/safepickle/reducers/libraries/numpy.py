@@ -35,7 +35,7 @@ def reduce_scalar(value: Any, session: Session) -> Reduction:
     make: Any
     if isinstance(value, (np.str_, np.bytes_)):
         plain = str.__getitem__ if isinstance(value, str) else bytes.__getitem__
-        make, arguments = rebuild.text, (cls, plain(value, slice(None)))  # type: ignore[operator]
+        make, arguments = rebuild.text, (cls, plain(value, slice(None)))
     elif cls is value.dtype.type and value.dtype.kind in "biu":
         return cls, (value.item(),)
     elif value.dtype.hasobject:
@@ -85,7 +85,7 @@ def reduce_memmap(array: Any, session: Session) -> Reduction:
 
 
 def reduce_ufunc(ufunc: Any, session: Session) -> Reduction:
-    """One from `frompyfunc` has no name to be found by, and only the collector sees its function."""
+    """One from `frompyfunc` has no importable name, and only the collector sees its function."""
     parts = gc.get_referents(ufunc)
     if not ufunc.__name__.endswith(" (vectorized)") or not parts:
         return NotImplemented

@@ -23,9 +23,8 @@ def reduce_storage(storage: Any, session: Session) -> Reduction:
     if first is storage:
         return NotImplemented
     memory = Call(getattr, first, "_untyped_storage")
-    wrap = functools.partial(
-        type(storage), wrap_storage=memory, dtype=storage.dtype, _internal=True
-    )
+    cls: Any = type(storage)
+    wrap = functools.partial(cls, wrap_storage=memory, dtype=storage.dtype, _internal=True)
     return wrap, ()
 
 
