@@ -53,32 +53,44 @@ def files_of(text, side):
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def run_side(folder, side, pairs):
+    for number, (*_, text) in pairs.items():
+        write_files(folder / str(number), files_of(text, side))
+    libraries = sorted({SLOW_IMPORTS.get(p[1], p[1]) for p in pairs.values() if p[1]})
+    env = {"PYTHONHASHSEED": str(side + 1), "OMP_NUM_THREADS": "1"}
+    run_script(RUNNER, folder, *libraries, env=env, timeout=280)
+    return {int(path.parent.name): path.read_text() for path in folder.glob("*/result")}
+
+
+def run_both_sides(tmp_path_factory, with_libraries):
+    pairs = {
+        number: pair
+        for number, pair in enumerate(PAIRS)
+        if bool(pair[1]) == with_libraries and is_installed(pair[1])
+    }
     folders = [tmp_path_factory.mktemp("side") for _ in range(2)]
-
-    def run(side):
-        chosen = {n: pair for n, pair in enumerate(PAIRS) if is_installed(pair[1])}
-        # Forks of a process that has every library are slow, so the plain pairs get their own.
-        for group in "plain", "libraries":
-            members = {n: p for n, p in chosen.items() if (p[1] is None) == (group == "plain")}
-            for number, (*_, text) in members.items():
-                write_files(folders[side] / group / str(number), files_of(text, side))
-            libraries = sorted({SLOW_IMPORTS.get(p[1], p[1]) for p in members.values() if p[1]})
-            env = {"PYTHONHASHSEED": str(side + 1), "OMP_NUM_THREADS": "1"}
-            run_script(RUNNER, folders[side] / group, *libraries, env=env)
-        return {int(p.parent.name): p.read_text() for p in folders[side].glob("*/*/result")}
-
     with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(run, range(2)))
+        return list(threads.map(run_side, folders, range(2), [pairs] * 2))
 
 
+@pytest.fixture(scope="module")
+def plain_results(tmp_path_factory):
+    return run_both_sides(tmp_path_factory, with_libraries=False)
+
+
+@pytest.fixture(scope="module")
+def library_results(tmp_path_factory):
+    return run_both_sides(tmp_path_factory, with_libraries=True)
+
+
+@pytest.mark.timeout(300)  # on a busy machine, importing the libraries takes over a minute
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the runner forks")
 @pytest.mark.parametrize("number", range(len(PAIRS)), ids=[f"{p[0]}: {p[2]}" for p in PAIRS])
-def test_pair(number, results):
+def test_pair(number, request):
     expected, library, _, _ = PAIRS[number]
     if not is_installed(library):
         pytest.skip(f"needs {library}")
+    results = request.getfixturevalue("library_results" if library else "plain_results")
     a, b = (side[number] for side in results)
     assert re.fullmatch("[0-9a-f]{32}", a), a
     assert re.fullmatch("[0-9a-f]{32}", b), b
