@@ -29,12 +29,11 @@ def cpu_time():
 
 @contextlib.contextmanager
 def dask_graph():
-    import dask
     from distributed import Client
 
     options = {"n_workers": 2, "threads_per_worker": 1, "silence_logs": logging.ERROR}
-    with Client(host="127.0.0.1", dashboard_address=None, **options):
-        yield lambda function: dask.compute(*map(dask.delayed(function), range(TASKS)))
+    with Client(host="127.0.0.1", dashboard_address=None, **options) as client:
+        yield lambda function: client.gather(client.map(function, range(TASKS), pure=False))
 
 
 @contextlib.contextmanager
