@@ -128,7 +128,7 @@ def _attributes(cls: type, session: Session) -> dict[str, Any]:
                 continue
         elif kind.__name__ == "CField":  # ctypes makes these from _fields_
             continue
-        attributes[_fresh(name)] = value
+        attributes[_fresh(name)] = _fresh(value) if name == "__module__" else value
     if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
         attributes.update(lazy_annotations(cls, session.portable))
     return attributes

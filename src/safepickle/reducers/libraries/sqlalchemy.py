@@ -88,7 +88,7 @@ def _listeners(target: Any) -> dict[str, list[Any]]:
 
 def _is_built_in(listener: Any) -> bool:
     if getattr(listener, "__module__", None) == "sqlalchemy.util.langhelpers":  # runs it once
-        listener = closure_variables(listener).get("strong_fn")
+        listener = closure_variables(listener)["fn"]
     return getattr(listener, "__module__", None) in (_FACTORY, "sqlalchemy.engine.default")
 
 
