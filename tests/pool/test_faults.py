@@ -220,6 +220,15 @@ def test_a_failing_initializer_is_reported_and_given_up(tmp_path, context, call,
     assert len(os.listdir(tmp_path)) <= 8
 
 
+def test_kills_during_start_up_do_not_break_the_pool():
+    with Pool(1, context="spawn") as pool:
+        for _ in range(8):
+            (process,) = pool._pool
+            process.kill()
+            assert wait_for(lambda: pool._pool != [process])  # noqa: B023
+        still_works(pool)
+
+
 def test_a_pool_goes_on_with_the_workers_that_could_start(tmp_path, caplog):
     def take_the_only_licence():
         try:

@@ -27,6 +27,7 @@ GRACE = 0.5  # seconds between SIGTERM and SIGKILL
 _LONGEST_DEATH = 5.0  # even SIGKILL waits for a process that is stuck in the kernel
 _DEATH_TICK = 0.001
 _SPARE_STARTS = 5  # failed starts in a row that are borne
+_KILLS = (-9, -15)  # SIGKILL and SIGTERM
 _MOST_STRANDINGS = 10
 _DESCRIPTORS_PER_WORKER = 8
 
@@ -65,7 +66,7 @@ class Crew:
         self.leaving: list[Member] = []
         self.processes: list[Any] = []
         self._launcher, self._policy, self._employer = launcher, policy, employer
-        self._failed_starts = 0
+        self._failed_starts = 0.0
         self.baton = threading.Lock()
         self.baton.acquire()
         make_room(policy.workers * _DESCRIPTORS_PER_WORKER)
@@ -169,11 +170,11 @@ class Crew:
             self.dismiss(member, GRACE)
             self._after_failed_start(failure)
 
-    def _after_failed_start(self, failure: Failure) -> None:
+    def _after_failed_start(self, failure: Failure, blame: float = 1) -> None:
         """Try again a few times, and then go on with the workers that did start."""
-        self._failed_starts += 1
+        self._failed_starts += blame
         is_executor = self._policy.is_executor
-        may_retry = self._failed_starts <= _SPARE_STARTS and not is_executor
+        may_retry = self._failed_starts <= _SPARE_STARTS and not (is_executor and blame == 1)
         if may_retry and self._employer.wants_workers():
             self._refill()
         elif is_executor or not self.members:
@@ -243,7 +244,15 @@ class Crew:
             task.job.settle(task, False, WorkerDiedError(f"{fate} during {task}", exitcode))
         if not member.is_ready and not member.is_dismissed:
             message = f"{fate} as it started, in an import or the initializer"
-            self._after_failed_start(functools.partial(BrokenProcessPool, message))
+            self._after_failed_start(
+                functools.partial(BrokenProcessPool, message), self._blame(exitcode)
+            )
+
+    def _blame(self, exitcode: int | None) -> float:
+        """A kill comes from outside, though an initializer may have run out of memory."""
+        if exitcode not in _KILLS:
+            return 1
+        return 0.5 if self._launcher.has_initializer else 0.05
 
     def disband(self) -> None:
         """An idle worker is asked, so that it flushes its output and its queues."""

@@ -53,6 +53,7 @@ class Launcher:
         is_hosts: bool,
     ) -> None:
         self.context = resolve_context(context)
+        self.has_initializer = initializer is not None
         self._workers = workers
         self._make_process = make_process
         self._is_hosts = is_hosts
