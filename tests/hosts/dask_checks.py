@@ -292,6 +292,8 @@ def until(answer):
 
 
 def main(stack):
+    endpoint = str(json.loads(sys.argv[2]).get("endpoint_url"))
+    assert endpoint.startswith("http://127.0.0.1:"), "the store must be on loopback"
     if sys.argv[1] == "local":
         safepickle.patch()
         client = stack.enter_context(clusters.local())
