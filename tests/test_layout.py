@@ -11,7 +11,7 @@ LAYERS = [
     {"pool"},
     {"diagnose"},
     {"hashing"},
-    {"pickler", "dill_pickler", "unpickler", "loading", "storage"},
+    {"pickler", "dill_pickler", "unpickler", "loading", "copying", "storage"},
     {"walker", "buffers"},
     {"culprits"},
     {"opcodes"},

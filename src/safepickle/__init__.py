@@ -23,6 +23,8 @@ from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
 from safepickle.unpickler import Unpickler, load, loads
 
 if TYPE_CHECKING:
+    from safepickle.copying import copy as copy
+    from safepickle.copying import pickles as pickles
     from safepickle.diagnose import explain as explain
     from safepickle.diagnose import scan as scan
     from safepickle.dill_pickler import DillPickler as DillPickler
@@ -61,6 +63,8 @@ _MODULE_BY_LAZY_NAME = {
     "register": "registry",
     "unregister": "registry",
     "builtin_registry": "reducers.catalog",
+    "copy": "copying",
+    "pickles": "copying",
     "DillPickler": "dill_pickler",
     "explain": "diagnose",
     "scan": "diagnose",
@@ -90,35 +94,16 @@ __all__ = [
     "UnpicklableError",
     "Unpickler",
     "UnpicklingError",
-    "copy",
     "dump",
     "dumps",
     "list_registry_pickle_by_value",
     "load",
     "loads",
-    "pickles",
     "register_pickle_by_value",
     "unregister_pickle_by_value",
 ]
 __all__ += [name for name in pickle.__all__ if name not in __all__]
 __all__ += list(_MODULE_BY_LAZY_NAME)
-
-
-def copy(obj: Any, *args: Any, ignore: bool | None = None, **options: Any) -> Any:
-    """Copy an object through `dumps` and `loads`."""
-    return loads(dumps(obj, *args, **options))
-
-
-def pickles(obj: Any, exact: bool = False, safe: bool = False, **options: Any) -> bool:
-    """Whether `obj` survives `copy`. If `exact`, the copy must also equal it."""
-    try:
-        twin = copy(obj, **options)
-        if not exact:
-            return True
-        equal = twin == obj
-        return bool(equal.all() if hasattr(equal, "all") else equal)
-    except Exception:  # the failure is the answer; `explain` gives its cause
-        return False
 
 
 def __getattr__(name: str) -> Any:

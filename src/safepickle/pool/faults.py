@@ -6,12 +6,12 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
-import safepickle
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate
 from safepickle.pickler import dump_chunks
 from safepickle.pool.errors import summary
 from safepickle.pool.parcels import flat
 from safepickle.reducers.session import Session
+from safepickle.unpickler import loads
 
 
 class Fault(NamedTuple):
@@ -36,7 +36,7 @@ class Fault(NamedTuple):
     def rebuild(self, traceback_class: Callable[[str], BaseException]) -> BaseException:
         """The exception, with the worker's frames. They are also its cause, if it has no other."""
         try:
-            error = safepickle.loads(self.payload)
+            error = loads(self.payload)
             if not isinstance(error, BaseException):
                 raise TypeError(f"it was loaded as a {type(error).__name__}")
         except BaseException as trouble:

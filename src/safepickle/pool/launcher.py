@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import safepickle
+from safepickle.copying import pickles
 from safepickle.pool import channel as kinds
 from safepickle.pool import natives, worker
 from safepickle.pool.copies import warn_of_copies
@@ -106,7 +106,7 @@ class Launcher:
         self._brief = Order(self.packer, CALL, None).start_brief(session)
 
     def _pack_start(self, session: SharingSession, may_fork: bool) -> Parcel:
-        reducers = [entry for entry in default_registry if safepickle.pickles(entry)]
+        reducers = [entry for entry in default_registry if pickles(entry)]
         session.refuses_views = not self._is_hosts
         try:
             return session.pack(self._start._replace(reducers=reducers))

@@ -13,8 +13,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import safepickle
+from safepickle.copying import pickles
+from safepickle.pickler import dumps
 from safepickle.pool.parcels import is_tiny
+from safepickle.unpickler import loads
 
 logger = logging.getLogger("safepickle.pool")
 
@@ -123,7 +125,7 @@ def _call_handlers_in_worker(self: logging.Logger, record: logging.LogRecord) ->
 def receive(payload: Any) -> None:
     """In the parent, which may itself be a worker."""
     try:
-        _handle(*safepickle.loads(payload))
+        _handle(*loads(payload))
     except Exception:
         logging.Handler().handleError(logging.makeLogRecord({"msg": "a worker's record"}))
 
@@ -177,10 +179,10 @@ def _send(
             attributes["msg"] = record.msg
         copies = {name: _or_repr(value) for name, value in attributes.items()}
         with contextlib.suppress(ConnectionError):  # the parent has gone, and this process follows
-            forwarder.send(safepickle.dumps((log.name, copies, handled)))
+            forwarder.send(dumps((log.name, copies, handled)))
     except Exception:  # as from any handler: printed, never raised into the task
         logging.Handler().handleError(record)
 
 
 def _or_repr(value: Any) -> Any:
-    return value if is_tiny(value) or safepickle.pickles(value) else repr(value)
+    return value if is_tiny(value) or pickles(value) else repr(value)

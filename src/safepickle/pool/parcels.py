@@ -14,10 +14,10 @@ import tempfile
 import weakref
 from typing import Any
 
-import safepickle
 from safepickle.pickler import dump_chunks
 from safepickle.pool.descriptors import Descriptor
 from safepickle.reducers.session import Session
+from safepickle.unpickler import loads
 
 SHARED_MEMORY = "/dev/shm"
 _SHARED_SIZE = 1 << 20  # below this the pipe is as quick
@@ -44,7 +44,7 @@ class Parcel:
 
     def load(self, may_map: bool = False) -> Any:
         if not self.layout:
-            return safepickle.loads(self.data)
+            return loads(self.data)
         if self.segment is not None and self.segment.fd < 0:
             raise OSError("too many open files to receive shared memory; raise `ulimit -n`")
         whole = self._map() if may_map else None
@@ -52,7 +52,7 @@ class Parcel:
         for size in marshal.loads(self.layout):
             parts.append(whole[offset : offset + size] if whole else self._copy(offset, size))
             offset += size + -size % _ALIGNMENT
-        return safepickle.loads(parts[0], buffers=parts[1:])
+        return loads(parts[0], buffers=parts[1:])
 
     def _map(self) -> memoryview | None:
         if self.segment is None or len(_mappings) >= _MOST_MAPPINGS:

@@ -165,6 +165,7 @@ _add("standard.reduce_match", "re.Match")
 _add("standard.reduce_random", "random.Random", over_hooks=True)
 _add("standard.reduce_environment", "os._Environ")
 _add("standard.reduce_key", "functools.KeyWrapper")
+_add("standard.reduce_argument", "argparse.Action", "argparse._ActionsContainer")
 _add("standard.reduce_super", super)
 if sys.version_info >= (3, 14):  # itertools lost its own reducers
     _add("iterators.reduce_count", "itertools.count", subclasses=False)

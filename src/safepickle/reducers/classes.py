@@ -96,11 +96,16 @@ def _reduce_by_other_name(cls: type, session: Session) -> Reduction:
     if session.module_by_value(module_name) or tracking.copy_record(cls):
         return None
     current = origins.resolve(module_name, cls.__qualname__)
-    if isinstance(current, type) and origins.is_standard(module_name):
+    reloaded = isinstance(current, type) and _lineage(current) == _lineage(cls)
+    if reloaded and origins.is_standard(module_name):
         return places.by_place(cls, places.Place(module_name, cls.__qualname__))
     variables = list(getattr(sys.modules[module_name], "__dict__", {}).items())
     name = next((name for name, value in variables if value is cls), None)
     return places.by_place(cls, places.Place(module_name, name)) if name else None
+
+
+def _lineage(cls: type) -> list[str]:
+    return [base.__qualname__ for base in cls.__mro__]
 
 
 def _metaclass(cls: type, session: Session) -> Any:

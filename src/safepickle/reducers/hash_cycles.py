@@ -11,6 +11,7 @@ from safepickle.rebuild.constants import ATOMS
 
 # These lead to the whole interpreter. What they take along by value is in `references`.
 OPAQUE = (type, FunctionType, ModuleType)
+_BY_NAME = (enum.Enum, type)  # these are whole as soon as they are made
 
 
 def hashes_its_state(key: Any) -> bool:
@@ -20,7 +21,10 @@ def hashes_its_state(key: Any) -> bool:
 
 
 def has_python_hash(cls: type) -> bool:
-    return type(cls.__hash__) is FunctionType and not issubclass(cls, (enum.Enum, type))
+    for base in cls.__mro__:  # not cls.__hash__, which would run a descriptor such as a mock's
+        if "__hash__" in base.__dict__:
+            return type(base.__dict__["__hash__"]) is FunctionType and not issubclass(cls, _BY_NAME)
+    return False
 
 
 def may_hash_in_a_cycle(hashed: list[Any], references: dict[int, Any]) -> bool:

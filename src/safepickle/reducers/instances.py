@@ -20,7 +20,15 @@ if TYPE_CHECKING:
 _OBJECT_GETSTATE = getattr(object, "__getstate__", None)
 _ITEM_HOOKS = ("__setitem__", "append", "extend", "__iter__", "items")
 _HOOKS = frozenset(
-    {"__new__", "__getattr__", "__setattr__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
+    {
+        "__new__",
+        "__getattr__",
+        "__getattribute__",
+        "__setattr__",
+        "__getstate__",
+        "__getnewargs__",
+        "__getnewargs_ex__",
+    }
 )
 _CONSTRUCTORS = ("__new__", "__init__")
 _VALUES = (tuple, str, bytes, int, float, complex)
@@ -84,6 +92,8 @@ def plan_for_plain(cls: Any) -> Plan | None:
         return _reduce_plain if cls.__dictoffset__ else reduce_stateless
     if type(cls.__new__) is FunctionType and not _describes_its_new(cls):
         return _reduce_constructed
+    if type(cls.__getattribute__) is FunctionType and rebuild.native_base(cls) is object:
+        return _reduce_intercepting
     if _forwards(cls):
         return _reduce_forwarding
     if getattr(cls, "__getstate__", None) is not _OBJECT_GETSTATE or hasattr(cls, "__getnewargs__"):
@@ -148,6 +158,15 @@ def _reduce_forwarding(obj: Any, session: Session) -> Reduction:
     ):
         return NotImplemented
     return _reduce_past_hooks(obj, session)
+
+
+def _reduce_intercepting(obj: Any, session: Session) -> Reduction:
+    """`__getattribute__` may hand pickle the hooks of whatever the object stands for."""
+    if getattr(obj.__reduce_ex__, "__self__", None) is not obj:
+        return _reduce_past_hooks(obj, session)
+    return (
+        NotImplemented if hasattr(type(obj), "__setstate__") else _reduce_forwarding(obj, session)
+    )
 
 
 def _answers_when_empty(cls: type) -> bool:

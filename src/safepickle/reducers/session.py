@@ -25,6 +25,7 @@ _CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
 _COPYREG_TABLE: dict[type, Any] = copyreg.dispatch_table
 _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
 _UNKNOWN: Any = object()
+_IMMUTABLE_TYPE = 1 << 8
 
 
 class Session:
@@ -82,7 +83,7 @@ class Session:
             plan = lambda obj, _: reducer(obj)  # noqa: E731
         else:
             plan = catalog.plan_for(cls)
-        if type(cls.__hash__) is FunctionType and hash_cycles.has_python_hash(cls):
+        if not cls.__flags__ & _IMMUTABLE_TYPE and hash_cycles.has_python_hash(cls):
             plan = _watching_hash(plan)
         self.plans[cls] = plan
         return plan

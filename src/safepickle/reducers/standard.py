@@ -8,6 +8,7 @@ import os
 import random
 import re
 import struct
+import sys
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
@@ -15,7 +16,7 @@ from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction, filled
-from safepickle.reducers.instances import attributes_of, from_state
+from safepickle.reducers.instances import attributes_of, from_state, with_changes
 
 if TYPE_CHECKING:
     from safepickle.reducers.session import Session
@@ -78,3 +79,14 @@ def reduce_key(wrapper: Any, session: Session) -> Reduction:
 
 def reduce_super(proxy: Any, session: Session) -> Reduction:
     return super, (proxy.__thisclass__, proxy.__self__)
+
+
+def reduce_argument(obj: Any, session: Session) -> Reduction:
+    """argparse tells its SUPPRESS from other strings by identity."""
+    module = sys.modules["argparse"]
+    marked = [name for name, value in vars(obj).items() if value is module.SUPPRESS]
+    if not marked:
+        return NotImplemented
+    return from_state(
+        obj, with_changes(obj, **dict.fromkeys(marked, Call(getattr, module, "SUPPRESS")))
+    )

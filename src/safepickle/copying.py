@@ -1,0 +1,25 @@
+"""dill's `copy` and `pickles`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from safepickle.pickler import dumps
+from safepickle.unpickler import loads
+
+
+def copy(obj: Any, *args: Any, ignore: bool | None = None, **options: Any) -> Any:
+    """Copy an object through `dumps` and `loads`."""
+    return loads(dumps(obj, *args, **options))
+
+
+def pickles(obj: Any, exact: bool = False, safe: bool = False, **options: Any) -> bool:
+    """Whether `obj` survives `copy`. If `exact`, the copy must also equal it."""
+    try:
+        twin = copy(obj, **options)
+        if not exact:
+            return True
+        equal = twin == obj
+        return bool(equal.all() if hasattr(equal, "all") else equal)
+    except Exception:  # the failure is the answer; `explain` gives its cause
+        return False
