@@ -21,7 +21,7 @@ WORK = {
     "10,000 records": (records, 10_000),
     "10,000 instances": (lambda n: list(map(Row, range(n))), 10_000),
     "10,000 numpy scalars": (lambda n: list(np.arange(float(n))), 10_000),
-    "200 closures": (lambda n: [(lambda i: lambda: i)(i) for i in range(n)], 200),
+    "200 closures": (lambda n: [(lambda k: lambda: k)(i) for i in range(n)], 200),
     "a chain of 2,000": (chain, 2_000),
 }
 FAILURES = {

@@ -87,6 +87,5 @@ def reduce_argument(obj: Any, session: Session) -> Reduction:
     marked = [name for name, value in vars(obj).items() if value is module.SUPPRESS]
     if not marked:
         return NotImplemented
-    return from_state(
-        obj, with_changes(obj, **dict.fromkeys(marked, Call(getattr, module, "SUPPRESS")))
-    )
+    changes: dict[str, Any] = dict.fromkeys(marked, Call(getattr, module, "SUPPRESS"))
+    return from_state(obj, with_changes(obj, **changes))
