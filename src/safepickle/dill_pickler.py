@@ -91,7 +91,7 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
             self._buffers.restart()
         try:
             _Stock.dump(self, obj)
-            trusted = not session.may_hash_in_a_cycle()
+            trusted = not session.needs_walker()
         except Exception:  # the walker meets the same fault, and finds its path
             trusted = False
         try:

@@ -131,7 +131,7 @@ def dumps(
                 file.clear()
                 _idle.append((pickler, file))
             return payload
-        if not pickler.session.may_hash_in_a_cycle():
+        if not pickler.session.needs_walker():
             return payload
     return b"".join(walk(obj, pickler.session or _new_session(protocol)).chunks)
 
@@ -219,6 +219,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._has_dumped = False
 
     def dump(self, obj: Any) -> None:
+        if "_chunks" not in vars(self):
+            raise pickle.PicklingError(f"{type(self).__name__} did not call Pickler.__init__()")
         session, chunks = self.session, self._chunks
         session.begin()
         session.table = self.dispatch_table
@@ -273,7 +275,7 @@ def _succeeds(pickler: Any, obj: Any, session: Session) -> bool:
     finally:
         if guarded:
             pickler.persistent_id = _no_persistent_id
-    return not session.may_hash_in_a_cycle()
+    return not session.needs_walker()
 
 
 def _no_persistent_id(obj: Any) -> None:

@@ -70,6 +70,7 @@ class Walker:
 
     def run(self, root: Any) -> list[Failure]:
         """Leaves the payload in `chunks`, unless there are failures."""
+        self.session.root = (root,)
         while True:
             self._start()
             self._walk(root)

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _namespace_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
-_class_body = vars(type)["__dict__"].__get__
+
+
+def _class_body(cls: Any) -> Any:
+    return vars(type)["__dict__"].__get__(cls) or {}  # None for a C type that was never used
 
 
 class Place(NamedTuple):
@@ -87,9 +90,15 @@ _index = _Index()
 
 def place_of(obj: Any, session: Session, thorough: bool = True) -> Place | None:
     """Where the loader has this object too. The module that defines its class is preferred."""
-    if not session.places_are_fresh:
+    place = _known_place(obj, session)
+    if place is None and not session.places_are_fresh:
         _index.refresh(thorough)
         session.places_are_fresh = thorough
+        place = _known_place(obj, session)
+    return place
+
+
+def _known_place(obj: Any, session: Session) -> Place | None:
     home = getattr(type(obj), "__module__", None)
     places = sorted(_index.places.get(id(obj), ()), key=lambda place: place.module != home)
     usable = (p for p in places if p.holds(obj) and not session.module_by_value(p.module))
@@ -117,7 +126,8 @@ def reduce_stateless(obj: Any, session: Session) -> Reduction:
     cls = type(obj)
     if not session.by_name(cls):
         return NotImplemented
-    place = place_of(obj, session, thorough=cls is object)
+    is_scripts = cls is object and obj in names.KEY_BY_SENTINEL
+    place = None if is_scripts else place_of(obj, session, thorough=cls is object)
     if place:
         return names.sentinel, (*place, cls)
     if cls is object:

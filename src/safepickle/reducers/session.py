@@ -65,6 +65,9 @@ class Session:
         self.optional: dict[int, Any] = {}
         self.dropped: set[int] = set()
         self.places_are_fresh = False
+        # The object being dumped, in a tuple. Only the walker tells it, if a reducer wants it.
+        self.root: tuple[Any] | None = None
+        self.wants_root = False
 
     def reduce(self, obj: Any) -> Reduction:
         """A pickler's `reducer_override`."""
@@ -106,8 +109,10 @@ class Session:
             return catalog.registered_with_dill(self._dill_table[cls], self.protocol)
         return None
 
-    def may_hash_in_a_cycle(self) -> bool:
-        """Whether what has been reduced so far needs the walker to load right."""
+    def needs_walker(self) -> bool:
+        """Whether what has been reduced so far may load wrongly unless the walker writes it."""
+        if self.wants_root:
+            return True
         return bool(self.hashed) and hash_cycles.may_hash_in_a_cycle(self.hashed, self.references)
 
     def module_by_value(self, name: str) -> bool:
