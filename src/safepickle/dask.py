@@ -93,6 +93,8 @@ def _log_stall(event: tuple[float, str]) -> None:
 
 
 class _OnScheduler(SchedulerPlugin):  # type: ignore[misc]
+    idempotent = True  # a second `install` would otherwise warn
+
     def start(self, scheduler: Any) -> None:
         patch("dask")
 
