@@ -58,6 +58,7 @@ class Chunks(list[Any]):
 class _Quick(pickle.Pickler):
     """The pickler behind `dumps`. Plain data never reaches Python, so it gets no session."""
 
+    protocol: int
     session: Any = None
     plans: Any = MappingProxyType({})
 
@@ -65,14 +66,14 @@ class _Quick(pickle.Pickler):
         plan = self.plans.get(type(obj), _UNKNOWN)
         if plan is _UNKNOWN:
             if self.session is None:
-                self.session = _new_session(DEFAULT_PROTOCOL)
+                self.session = _new_session(self.protocol)
             self.plans = self.session.plans
             plan = self.session.plan(type(obj))
         return NotImplemented if plan is None else plan(obj, self.session)
 
 
 # Making a pickler is half the cost of a small message, so those that met only plain data are kept.
-_idle: list[tuple[_Quick, Chunks]] = []
+_idle: dict[int, list[tuple[_Quick, Chunks]]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
 _SMALL = 2048
 
 
@@ -112,13 +113,15 @@ def dumps(
             file, protocol, buffer_callback=buffer_callback, fix_imports=fix_imports, **options
         ).dump(obj)
         return b"".join(file)
-    if protocol != DEFAULT_PROTOCOL or (_LIMIT_GUARDS_STACK and _recursion_limit() > _SAFE_DEPTH):
+    idle = _idle.get(protocol)
+    if idle is None or (_LIMIT_GUARDS_STACK and _recursion_limit() > _SAFE_DEPTH):
         return b"".join(dump_chunks(obj, _new_session(checked_protocol(protocol))))
     try:
-        pickler, file = _idle.pop()
+        pickler, file = idle.pop()
     except IndexError:
         file = Chunks()
         pickler = _Quick(file, protocol)
+        pickler.protocol = protocol
     try:
         pickler.dump(obj)
         payload = b"".join(file)
@@ -129,7 +132,7 @@ def dumps(
             if len(payload) < _SMALL:
                 pickler.clear_memo()
                 file.clear()
-                _idle.append((pickler, file))
+                idle.append((pickler, file))
             return payload
         if not pickler.session.needs_walker():
             return payload
