@@ -66,7 +66,7 @@ class _Quick(pickle.Pickler):
         plan = self.plans.get(type(obj), _UNKNOWN)
         if plan is _UNKNOWN:
             if self.session is None:
-                self.session = _new_session(self.protocol)
+                self.session = _load("reducers.session").DefaultSession(self.protocol)
             self.plans = self.session.plans
             plan = self.session.plan(type(obj))
         return NotImplemented if plan is None else plan(obj, self.session)

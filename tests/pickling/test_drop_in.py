@@ -124,6 +124,7 @@ def test_one_pickler_keeps_identity_across_dumps_and_failures(pickler_class, pro
 
 def test_copyreg_entries_keep_their_effect(monkeypatch):
     lock = threading.Lock()
+    assert type(safepickle.copy(lock)) is type(lock)
     monkeypatch.setitem(copyreg.dispatch_table, type(lock), lambda _: (str, ("mine",)))
     assert safepickle.copy(lock) == "mine"
 

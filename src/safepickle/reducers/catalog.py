@@ -72,6 +72,11 @@ def plan_for(cls: type) -> Plan | None:
     return plan
 
 
+def is_chosen_for(cls: type, plan: Plan | None) -> bool:
+    """Whether `plan` is the built-in one, for a type that cannot change."""
+    return cls in _PLANS and _PLANS[cls] is plan
+
+
 def _reduce_with_cloudpickle(obj: Any, session: Any) -> Reduction:
     return _CLOUDPICKLE_TABLE[type(obj)](obj)
 

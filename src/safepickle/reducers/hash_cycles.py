@@ -21,10 +21,9 @@ def hashes_its_state(key: Any) -> bool:
 
 
 def has_python_hash(cls: type) -> bool:
-    for base in cls.__mro__:  # not cls.__hash__, which would run a descriptor such as a mock's
-        if "__hash__" in base.__dict__:
-            return type(base.__dict__["__hash__"]) is FunctionType and not issubclass(cls, _BY_NAME)
-    return False
+    # A mock keeps a descriptor here, which would add to the mock if it were run.
+    hook = cls.__dict__.get("__hash__") or cls.__hash__
+    return type(hook) is FunctionType and not issubclass(cls, _BY_NAME)
 
 
 def may_hash_in_a_cycle(hashed: list[Any], references: dict[int, Any]) -> bool:

@@ -6,7 +6,7 @@ import copyreg
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import cloudpickle
 
@@ -166,6 +166,28 @@ class Session:
         """Mark `part` as one that the caller can do without. False once it has failed to dump."""
         self.optional[id(part)] = part
         return id(part) not in self.dropped
+
+
+class DefaultSession(Session):
+    """For a dump with no options. It starts with the last one's choices for immutable types."""
+
+    _tables: ClassVar[list[dict[type, Any]]] = []
+    _recalled: ClassVar[dict[type, Plan | None]] = {}
+
+    def begin(self) -> None:
+        super().begin()
+        tables = [_COPYREG_TABLE, _CLOUDPICKLE_TABLE, self._dill_table]
+        if tables != self._tables:
+            DefaultSession._recalled = {}
+            DefaultSession._tables = [dict(table) for table in tables]
+        self._kept = {} if self._has_entries else self._recalled
+        self.plans = self._kept.copy()
+
+    def plan(self, cls: type) -> Plan | None:
+        plan = super().plan(cls)
+        if catalog.is_chosen_for(cls, plan):
+            self._kept[cls] = plan
+        return plan
 
 
 def _identity(variables: dict[str, Any]) -> dict[str, Any]:
