@@ -37,22 +37,26 @@ def compare(title, ours, peer, target, rounds=5):
     return ratio <= target
 
 
-def cost(call_for, size, results):
+def cost(call_for, size, results, traced):
     """The CPU seconds of one call, and the bytes by which it raises the peak memory (on Linux)."""
     call_for(1)()
     call = call_for(size)
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
     call()
     took = time.process_time() - start
-    results.put((took, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024))
+    added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+    results.put((took, peak_bytes(call) if traced else added))
 
 
-def grows_linearly(title, call_for, size):
-    """Print the time and memory at 1, 10 and 100 times `size`. `call_for(size)` sets up a call."""
+def grows_linearly(title, call_for, size, traced=False):
+    """Print the time and memory at 1, 10 and 100 times `size`. `call_for(size)` sets up a call.
+
+    `traced` counts allocations instead, for a call whose set-up has already raised the peak.
+    """
     context, costs = multiprocessing.get_context("fork"), []
     for factor in 1, 10, 100:
         results = context.Queue()
-        child = context.Process(target=cost, args=(call_for, size * factor, results))
+        child = context.Process(target=cost, args=(call_for, size * factor, results, traced))
         child.start()
         child.join()
         costs.append(results.get(timeout=1))

@@ -2,15 +2,16 @@
 
     python tests/benchmarks/patching.py [--rounds N]
 
-Each side has a process and warm workers of its own, and they take turns. A figure is the best
-round's CPU time, summed over the process and its workers, which other load disturbs less than it
-does wall time. The target is at most 5% more. The tasks do nothing, which is the worst case.
+Each side has a process and warm workers of its own. Both run at once, so that a change in the
+machine's speed meets them alike. A figure is the median round's ratio of CPU times, each summed
+over a process and its workers. The target is at most 5% more. The tasks do nothing.
 """
 
 import argparse
 import contextlib
 import logging
 import operator
+import statistics
 import subprocess
 import sys
 import time
@@ -48,27 +49,24 @@ JOBS = {"dask, 10,000 tasks": dask_graph, "joblib, 10,000 tasks": joblib_run}
 
 
 def serve(job, side):
-    """Run the function that each input line names, and print the CPU and wall times."""
+    """Run the function that each input line names, and print its CPU time."""
     if side == "patched":
         import safepickle
 
         safepickle.patch()
     with JOBS[job]() as run:
         for line in sys.stdin:
-            cpu, wall = cpu_time(), time.perf_counter()
+            cpu = cpu_time()
             results = run(FUNCTIONS[line.strip()])
-            print(cpu_time() - cpu, time.perf_counter() - wall, flush=True)
+            print(cpu_time() - cpu, flush=True)
             assert list(results) == [-n for n in range(len(results))]
 
 
-def measure(sides, function, rounds):
-    """The best CPU time and the best wall time of each side."""
-    times = {side: [] for side in sides}
-    for number in range(rounds):
-        for side in sorted(sides, reverse=bool(number % 2)):
-            print(function, file=sides[side].stdin, flush=True)
-            times[side].append([float(word) for word in sides[side].stdout.readline().split()])
-    return [list(map(min, zip(*times[side], strict=True))) for side in ("stock", "patched")]
+def ratio(sides, function):
+    for side in sides.values():
+        print(function, file=side.stdin, flush=True)
+    stock, patched = (float(sides[name].stdout.readline()) for name in ("stock", "patched"))
+    return patched / stock
 
 
 def main(rounds, jobs):
@@ -83,14 +81,10 @@ def main(rounds, jobs):
                 for side in ("stock", "patched")
             }
             for function in FUNCTIONS:
-                (cpu, wall), (our_cpu, our_wall) = measure(sides, function, rounds)
-                met &= our_cpu <= TARGET * cpu
-                print(
-                    f"{job:22} {function:21} CPU {cpu:6.2f} s -> {our_cpu:6.2f} s "
-                    f"({our_cpu / cpu:.2f})   wall {wall:6.2f} s -> {our_wall:6.2f} s "
-                    f"({our_wall / wall:.2f})",
-                    flush=True,
-                )
+                ratios = [ratio(sides, function) for _ in range(rounds)]
+                median, each = statistics.median(ratios), " ".join(map("{:.2f}".format, ratios))
+                met &= median <= TARGET
+                print(f"{job:22} {function:21} {median:.2f}x (rounds: {each})", flush=True)
     return 0 if met else 1
 
 

@@ -38,7 +38,8 @@ def refused(obj):
 
 def rows():
     def row(title, call, make, size):
-        return grows_linearly(title, lambda n: functools.partial(call, make(n)), size)
+        traced = call is safepickle.loads
+        return grows_linearly(title, lambda n: functools.partial(call, make(n)), size, traced)
 
     for title, (make, size) in WORK.items():
         yield row(f"dumps {title}", safepickle.dumps, make, size)
