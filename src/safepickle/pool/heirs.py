@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from safepickle.forking import importing
 from safepickle.rebuild import script
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.tracking import constant_stamp
@@ -151,7 +152,8 @@ def _rerun(path: str | None) -> _Rerun:
     guarded: list[ast.stmt] = []
     try:
         with open(path, "rb") as file:
-            tree = Unguard().visit(ast.parse(file.read()))
+            with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
+                tree = Unguard().visit(ast.parse(file.read()))
     except (OSError, SyntaxError, ValueError):  # frozen, compiled or moved: any name may be there
         return _Rerun(frozenset({"__name__"}), frozenset())
     return _Rerun(bound_by(tree.body) | {"__name__"}, bound_by(guarded))

@@ -65,7 +65,9 @@ def reduce_function(func: FunctionType, session: Session) -> Reduction:
         with importing:
             from safepickle.reducers.source import function_from_source
 
-        return filled(*function_from_source(func, namespace, session), rebuild.fill_function, state)
+            # Under the lock too: in 3.11, two threads in ast.parse at once raise SystemError.
+            made = function_from_source(func, namespace, session)
+        return filled(*made, rebuild.fill_function, state)
     return rebuild.function, (code, namespace, closure), state, None, None, rebuild.fill_function
 
 
