@@ -151,9 +151,9 @@ def _rerun(path: str | None) -> _Rerun:
         return _Rerun(frozenset(), frozenset())
     guarded: list[ast.stmt] = []
     try:
-        with open(path, "rb") as file:
-            with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
-                tree = Unguard().visit(ast.parse(file.read()))
+        # In 3.11, two threads in ast.parse at once raise SystemError.
+        with open(path, "rb") as file, importing:
+            tree = Unguard().visit(ast.parse(file.read()))
     except (OSError, SyntaxError, ValueError):  # frozen, compiled or moved: any name may be there
         return _Rerun(frozenset({"__name__"}), frozenset())
     return _Rerun(bound_by(tree.body) | {"__name__"}, bound_by(guarded))
