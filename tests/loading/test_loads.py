@@ -126,7 +126,7 @@ def test_a_cut_file_does_not_end_a_loop_quietly():
     ("data", "message"),
     [
         (b'{"a": 1}', "looks like JSON"),
-        (gzip.compress(b"N."), "looks like a gzip file"),
+        (gzip.compress(b"N.", mtime=0), "looks like a gzip file"),
         (b"PK\x03\x04\n" + bytes(30), "looks like a zip archive"),
         (b"city,size\nOslo,1\n", "not a pickle"),
         (b"Id,size\n1,2\n", "not a pickle"),
