@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import os
 import threading
+from typing import Any
 
 # A module that another thread is importing at a fork stays locked in the child for ever.
 importing = threading.RLock()
 _forker = threading.local()
 _PATIENCE = 5.0  # seconds; the importing thread may itself be waiting for the one that forks
+
+
+@functools.cache
+def part(name: str) -> Any:
+    """A module of ours that is imported on first use, to keep `import safepickle` quick."""
+    with importing:
+        return importlib.import_module(f"safepickle.{name}")
 
 
 def _before_fork() -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import copyreg
 import functools
-import importlib
 import itertools
 import os
 import pickle
@@ -16,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import cloudpickle
 
-from safepickle.forking import importing
+from safepickle.forking import importing, part
 
 if TYPE_CHECKING:
     from safepickle.buffers import BufferLog
@@ -37,15 +36,8 @@ _SAFE_DEPTH = 12_000
 _recursion_limit = sys.getrecursionlimit
 
 
-@functools.cache
-def _load(module: str) -> Any:
-    """The reducers and the walker load on first use, which plain data never comes to."""
-    with importing:
-        return importlib.import_module(f"safepickle.{module}")
-
-
 def _new_session(*arguments: Any) -> Session:
-    return _load("reducers.session").Session(*arguments)  # type: ignore[no-any-return]
+    return part("reducers.session").Session(*arguments)  # type: ignore[no-any-return]
 
 
 class Chunks(list[Any]):
@@ -66,7 +58,7 @@ class _Quick(pickle.Pickler):
         plan = self.plans.get(type(obj), _UNKNOWN)
         if plan is _UNKNOWN:
             if self.session is None:
-                self.session = _load("reducers.session").DefaultSession(self.protocol)
+                self.session = part("reducers.session").DefaultSession(self.protocol)
             self.plans = self.session.plans
             plan = self.session.plan(type(obj))
         return NotImplemented if plan is None else plan(obj, self.session)
@@ -316,7 +308,7 @@ def walk(
 
 
 def buffer_log(callback: Any) -> BufferLog | None:
-    return None if callback is None else _load("buffers").BufferLog(callback)
+    return None if callback is None else part("buffers").BufferLog(callback)
 
 
 def checked_protocol(protocol: int) -> int:
@@ -330,4 +322,4 @@ def _backend(name: str) -> Any:
         return Pickler
     if name != "dill":
         raise ValueError(f"backend must be 'cloudpickle' or 'dill', not {name!r}")
-    return _load("dill_pickler").DillPickler
+    return part("dill_pickler").DillPickler

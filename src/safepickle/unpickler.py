@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import os
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
-from safepickle.forking import importing
+from safepickle.forking import part
 
 if TYPE_CHECKING:
     from safepickle.loading.checked import CheckedLoader
@@ -25,13 +23,6 @@ _StockUnpickler = pickle.Unpickler
 _SEARCHED_SIZE = 8192
 _DILL_MODULES = frozenset({"dill", "dill.dill", "dill._dill", "dill._shims", "dill.session"})
 _DILL_BUILTINS = ("__main__", "NoneType")
-
-
-@functools.cache
-def _part(name: str) -> Any:
-    """A module that is imported on first use, to keep `import safepickle` quick."""
-    with importing:
-        return importlib.import_module(f"safepickle.{name}")
 
 
 def loads(
@@ -60,9 +51,9 @@ def loads(
         try:
             return _stock_loads(data, **options) if options else _stock_loads(data)
         except Exception as error:
-            _part("loading.faults").clarify(error, _part("loading.readers").BufferReader(data))
+            part("loading.faults").clarify(error, part("loading.readers").BufferReader(data))
             raise
-    reader = _part("loading.readers").BufferReader(data)
+    reader = part("loading.readers").BufferReader(data)
     return Unpickler(reader, allow=allow, rename=rename, **options).load()
 
 
@@ -85,7 +76,7 @@ def load(
     """
     if hasattr(file, "read") or not isinstance(file, (str, os.PathLike)):
         return Unpickler(file, **options).load()  # type: ignore[arg-type]
-    local_path = _part("storage").local_path
+    local_path = part("storage").local_path
     with local_path(file, "r", **storage_options or {}) as path, open(path, "rb") as local:
         return Unpickler(local, **options).load()
 
@@ -110,7 +101,7 @@ class Unpickler(pickle.Unpickler):
         allow: Iterable[Any] | None = None,
         rename: Mapping[str, Any] | None = None,
     ) -> None:
-        readers = _part("loading.readers")
+        readers = part("loading.readers")
         source = file if type(file) is readers.BufferReader else readers.WatchedFile(file)
         options: Any = {
             "fix_imports": fix_imports,
@@ -122,10 +113,10 @@ class Unpickler(pickle.Unpickler):
         self.__source = source
         self.__finder = self.__checker = None
         if allow is not None:
-            self.__finder = _part("loading.allowing").GuardedFinder(allow, rename)
-            self.__checker = _part("loading.checked").CheckedLoader(self.__finder, options)
+            self.__finder = part("loading.allowing").GuardedFinder(allow, rename)
+            self.__checker = part("loading.checked").CheckedLoader(self.__finder, options)
         elif rename is not None:
-            self.__finder = _part("loading.finder").Finder(rename)
+            self.__finder = part("loading.finder").Finder(rename)
 
     def find_class(self, module: str, name: str, /) -> Any:
         finder = self.__finder
@@ -134,7 +125,7 @@ class Unpickler(pickle.Unpickler):
             return finder.find(module, name)
         if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
             sys.audit("pickle.find_class", module, name)
-            return _part("loading.dill_streams").find(module, name)
+            return part("loading.dill_streams").find(module, name)
         return _StockUnpickler.find_class(self, module, name)
 
     def load(self) -> Any:
@@ -147,11 +138,11 @@ class Unpickler(pickle.Unpickler):
         try:
             return _StockUnpickler.load(self)
         except Exception as error:
-            _part("loading.faults").clarify(error, source)
+            part("loading.faults").clarify(error, source)
             raise
 
 
 def __getattr__(name: str) -> Any:
     if name not in ("NUMPY_NAMES", "STDLIB_NAMES"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_part("loading.ready_lists"), name)
+    return getattr(part("loading.ready_lists"), name)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle.hashing.functions import annotations_of, script_name
 from safepickle.hashing.nodes import Form, Node, attributes, record
+from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
 from safepickle.rebuild.definition import is_dunder
 
 if TYPE_CHECKING:
     from safepickle.hashing.graph import Graph
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _METHODS = (FunctionType, classmethod, staticmethod, property)
 # Positions, caches, and what Python or a library derives from the rest of the body.
 _INCIDENTAL = frozenset(
@@ -30,7 +30,7 @@ _MEMBER_BOOKKEEPING = ("__objclass__", "_sort_order_", "_inverted_")
 
 
 def describe_class(cls: type, graph: Graph) -> Node:
-    is_native = cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE
+    is_native = cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE
     if is_native or graph.session.by_name(cls) or _is_packaged_under_another_name(cls, graph):
         return graph.named(str(cls.__module__), cls.__qualname__)
     parts = {

@@ -6,6 +6,7 @@ from typing import Any
 
 __all__: list[str] = []
 
+HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8  # bits of `type.__flags__`
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 

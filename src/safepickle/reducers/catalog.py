@@ -15,12 +15,12 @@ from typing import Any
 import cloudpickle
 
 from safepickle.forking import importing
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import classes, functions, instances, origins
 from safepickle.reducers.calls import Call, Plan, Reduction
 from safepickle.registry import Registry, Target
 
-_IMMUTABLE_TYPE = 1 << 8
-_CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
+CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
 
 # For reading only. Unlike users' reducers, these take the session as their second argument.
 builtin_registry = Registry(None)
@@ -63,11 +63,11 @@ def plan_for(cls: type) -> Plan | None:
     if reducer is not None:
         for_subclasses = reducer.function in (instances.reduce_value, instances.reduce_container)
         plan = None if for_subclasses and origins.is_standard(cls.__module__) else reducer.function
-    elif cls in _CLOUDPICKLE_TABLE:
+    elif cls in CLOUDPICKLE_TABLE:
         plan = _reduce_with_cloudpickle
     else:
         plan = instances.plan_for_plain(cls)
-    if cls.__flags__ & _IMMUTABLE_TYPE:  # any other class may have gained a hook by the next dump
+    if cls.__flags__ & IMMUTABLE_TYPE:  # any other class may have gained a hook by the next dump
         _PLANS[cls] = plan
     return plan
 
@@ -78,7 +78,7 @@ def is_chosen_for(cls: type, plan: Plan | None) -> bool:
 
 
 def _reduce_with_cloudpickle(obj: Any, session: Any) -> Reduction:
-    return _CLOUDPICKLE_TABLE[type(obj)](obj)
+    return CLOUDPICKLE_TABLE[type(obj)](obj)
 
 
 def registered_with_dill(save: Any, protocol: int) -> Callable[[Any], Reduction] | None:

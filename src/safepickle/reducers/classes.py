@@ -15,7 +15,7 @@ from safepickle.errors import UnpicklableError
 from safepickle.forking import importing
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, tracking
-from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import definition, is_behaviour, is_dunder, stamp
 from safepickle.reducers import data_classes, origins, places
 from safepickle.reducers.calls import Call, Reduction, after, filled
@@ -25,7 +25,6 @@ from safepickle.reducers.instances import attributes_of
 if TYPE_CHECKING:
     from safepickle.reducers.session import Session
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _INTERPRETER_TYPES = {cls: name for name, cls in names.INTERPRETER_TYPES.items()}
 # Made again with the class, or caches.
 _REMADE = frozenset(
@@ -47,7 +46,7 @@ def reduce_class(cls: type, session: Session, **changes: Any) -> Reduction:
     """`changes` replace attributes, if the class goes by value."""
     if session.by_name(cls):
         return NotImplemented
-    if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
+    if cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE:
         return _reduce_native_class(cls, session)
     if (elsewhere := _reduce_by_other_name(cls, session)) is not None:
         return elsewhere
@@ -111,7 +110,7 @@ def _lineage(cls: type) -> list[str]:
 def _metaclass(cls: type, session: Session) -> Any:
     """Some that are written in C, such as those of ctypes, can be reached only through a base."""
     meta = type(cls)
-    if meta.__flags__ & _IMMUTABLE_TYPE and not session.by_name(meta):
+    if meta.__flags__ & IMMUTABLE_TYPE and not session.by_name(meta):
         return next((Call(type, base) for base in cls.__bases__ if type(base) is meta), meta)
     return meta
 

@@ -11,8 +11,10 @@ from typing import Any, ClassVar, TypeVar
 import cloudpickle
 
 from safepickle.rebuild import functions as rebuild
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import catalog, hash_cycles, origins
 from safepickle.reducers.calls import Call, Plan, Reduction
+from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
 from safepickle.registry import Registry, default_registry
 
 T = TypeVar("T")
@@ -21,11 +23,9 @@ ByValue = str | ModuleType | Iterable[str | ModuleType] | None
 _IDENTITY = ("__name__", "__package__", "__path__", "__file__")
 # These packages fill copyreg with reducers that the built-in ones mend.
 _MENDED_PACKAGES = ("tblib", "numpy")
-_CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
 _COPYREG_TABLE: dict[type, Any] = copyreg.dispatch_table
 _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
 _UNKNOWN: Any = object()
-_IMMUTABLE_TYPE = 1 << 8
 
 
 class Session:
@@ -80,13 +80,13 @@ class Session:
         """Choose the reducer for a type. None leaves it to pickle."""
         plan: Plan | None
         asks_users = self._has_entries or self.table is not None or cls in self._dill_table
-        if (asks_users or cls in _COPYREG_TABLE or cls in _CLOUDPICKLE_TABLE) and (
+        if (asks_users or cls in _COPYREG_TABLE or cls in CLOUDPICKLE_TABLE) and (
             reducer := self._users_reducer(cls)
         ):
             plan = lambda obj, _: reducer(obj)  # noqa: E731
         else:
             plan = catalog.plan_for(cls)
-        if not cls.__flags__ & _IMMUTABLE_TYPE and hash_cycles.has_python_hash(cls):
+        if not cls.__flags__ & IMMUTABLE_TYPE and hash_cycles.has_python_hash(cls):
             plan = _watching_hash(plan)
         self.plans[cls] = plan
         return plan
@@ -99,8 +99,8 @@ class Session:
                 return reducer  # type: ignore[no-any-return]
         if self._has_entries and (reducer := self.registry.lookup(cls)):
             return reducer
-        if cls in _CLOUDPICKLE_TABLE and not _is_stock(_CLOUDPICKLE_TABLE[cls]):
-            return _CLOUDPICKLE_TABLE[cls]  # type: ignore[no-any-return]
+        if cls in CLOUDPICKLE_TABLE and not _is_stock(CLOUDPICKLE_TABLE[cls]):
+            return CLOUDPICKLE_TABLE[cls]  # type: ignore[no-any-return]
         if in_copyreg is not None and not (
             _package_of(in_copyreg) in _MENDED_PACKAGES and catalog.builtin_registry.lookup(cls)
         ):
@@ -176,7 +176,7 @@ class DefaultSession(Session):
 
     def begin(self) -> None:
         super().begin()
-        tables = [_COPYREG_TABLE, _CLOUDPICKLE_TABLE, self._dill_table]
+        tables = [_COPYREG_TABLE, CLOUDPICKLE_TABLE, self._dill_table]
         if tables != self._tables:
             DefaultSession._recalled = {}
             DefaultSession._tables = [dict(table) for table in tables]

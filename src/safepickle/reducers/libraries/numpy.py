@@ -10,6 +10,7 @@ import numpy as np
 
 from safepickle.rebuild import arrays as rebuild
 from safepickle.rebuild import instances
+from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.reducers import places
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.instances import attributes_of, with_changes
@@ -17,7 +18,6 @@ from safepickle.reducers.instances import attributes_of, with_changes
 if TYPE_CHECKING:
     from safepickle.reducers.session import Session
 
-_HEAP_TYPE = 1 << 9
 _from_buffer = np.zeros(1).__reduce_ex__(5)[0]
 
 
@@ -46,7 +46,7 @@ def reduce_scalar(value: Any, session: Session) -> Reduction:
         return NotImplemented
     else:
         make, arguments = rebuild.scalar, (cls, value.dtype, np.asarray(value).tobytes())  # type: ignore[assignment]
-    state = attributes_of(value) if cls.__flags__ & _HEAP_TYPE and cls is not np.record else None
+    state = attributes_of(value) if cls.__flags__ & HEAP_TYPE and cls is not np.record else None
     return filled(make, arguments, instances.fill, state)
 
 
