@@ -39,9 +39,9 @@ def run(step, ways):
         path = pathlib.Path(name + "_script.py")
         exec(compile(path.read_text(encoding="utf-8"), str(path), "exec"), globals())
     def walked(obj):
-        from safepickle.pickler import walk
-        from safepickle.reducers.session import Session
-        return b"".join(walk(obj, Session()).chunks)
+        from safepickle.dumping.driver import dump_carefully
+        from safepickle.dumping.context import DumpContext
+        return b"".join(dump_carefully(obj, DumpContext()).chunks)
     dumps = {
         "default": safepickle.dumps,
         "protocol-2": lambda obj: safepickle.dumps(obj, 2),

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import pickle
 from pickle import HIGHEST_PROTOCOL, PickleBuffer, PickleError, PicklingError, UnpicklingError
 from typing import TYPE_CHECKING, Any
@@ -16,22 +17,28 @@ from cloudpickle import (
     unregister_pickle_by_value,
 )
 
+from safepickle.dumping.driver import DEFAULT_PROTOCOL
+from safepickle.dumping.pickler import Pickler, dumps
 from safepickle.errors import Culprit, LoadError, UnpicklableError
-from safepickle.forking import importing
-from safepickle.pickler import DEFAULT_PROTOCOL, Pickler, dump, dumps
+from safepickle.imports import lazy_module
+from safepickle.loading.unpickler import Unpickler, loads
 from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
-from safepickle.unpickler import Unpickler, load, loads
 
 if TYPE_CHECKING:
-    from safepickle.copying import copy as copy
-    from safepickle.copying import pickles as pickles
     from safepickle.diagnose import explain as explain
     from safepickle.diagnose import scan as scan
-    from safepickle.dill_pickler import DillPickler as DillPickler
+    from safepickle.dumping.copying import copy as copy
+    from safepickle.dumping.copying import pickles as pickles
+    from safepickle.dumping.dill_pickler import DillPickler as DillPickler
+    from safepickle.files.local_paths import local_path as local_path
+    from safepickle.files.pickle_files import dump as dump
+    from safepickle.files.pickle_files import load as load
     from safepickle.hashing import fingerprint as fingerprint
     from safepickle.hashing import fingerprint_diff as fingerprint_diff
     from safepickle.hosts import patch as patch
     from safepickle.hosts import unpatch as unpatch
+    from safepickle.loading.ready_lists import NUMPY_NAMES as NUMPY_NAMES
+    from safepickle.loading.ready_lists import STDLIB_NAMES as STDLIB_NAMES
     from safepickle.pool import Pool as Pool
     from safepickle.pool import ProcessPoolExecutor as ProcessPoolExecutor
     from safepickle.pool import TaskTimeoutError as TaskTimeoutError
@@ -41,11 +48,10 @@ if TYPE_CHECKING:
     from safepickle.registry import default_registry as default_registry
     from safepickle.registry import register as register
     from safepickle.registry import unregister as unregister
-    from safepickle.storage import local_path as local_path
-    from safepickle.unpickler import NUMPY_NAMES as NUMPY_NAMES
-    from safepickle.unpickler import STDLIB_NAMES as STDLIB_NAMES
 
 __version__ = "0.1.0"
+# Modules that have moved since a release, such as `safepickle.pickler`, are found there.
+__path__.append(os.path.join(__path__[0], "released_paths"))
 
 CloudPickler = Pickler
 HANDLE_FMODE, CONTENTS_FMODE, FILE_FMODE = range(3)  # dill's values for `fmode`
@@ -63,9 +69,9 @@ _MODULE_BY_LAZY_NAME = {
     "register": "registry",
     "unregister": "registry",
     "builtin_registry": "reducers.catalog",
-    "copy": "copying",
-    "pickles": "copying",
-    "DillPickler": "dill_pickler",
+    "copy": "dumping.copying",
+    "pickles": "dumping.copying",
+    "DillPickler": "dumping.dill_pickler",
     "explain": "diagnose",
     "scan": "diagnose",
     "fingerprint": "hashing",
@@ -76,9 +82,11 @@ _MODULE_BY_LAZY_NAME = {
     "ProcessPoolExecutor": "pool",
     "TaskTimeoutError": "pool",
     "WorkerDiedError": "pool",
-    "local_path": "storage",
-    "NUMPY_NAMES": "unpickler",
-    "STDLIB_NAMES": "unpickler",
+    "local_path": "files.local_paths",
+    "dump": "files.pickle_files",
+    "load": "files.pickle_files",
+    "NUMPY_NAMES": "loading.ready_lists",
+    "STDLIB_NAMES": "loading.ready_lists",
 }
 
 __all__ = [
@@ -94,26 +102,22 @@ __all__ = [
     "UnpicklableError",
     "Unpickler",
     "UnpicklingError",
-    "dump",
     "dumps",
     "list_registry_pickle_by_value",
-    "load",
     "loads",
     "register_pickle_by_value",
     "unregister_pickle_by_value",
 ]
-__all__ += [name for name in pickle.__all__ if name not in __all__]
 __all__ += list(_MODULE_BY_LAZY_NAME)
+__all__ += [name for name in pickle.__all__ if name not in __all__]
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULE_BY_LAZY_NAME:
-        with importing:
-            module = importlib.import_module(f"{__name__}.{_MODULE_BY_LAZY_NAME[name]}")
-        value = globals()[name] = getattr(module, name)
+        value = globals()[name] = getattr(lazy_module(_MODULE_BY_LAZY_NAME[name]), name)
         return value
-    if name == "dask":
-        return importlib.import_module(f"{__name__}.dask")
+    if name in ("dask", "pickler", "unpickler"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name in pickle.__all__:  # the opcodes
         return getattr(pickle, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,11 +13,11 @@ from distributed import NannyPlugin, SchedulerPlugin, WorkerPlugin
 from distributed.protocol import register_serialization_family
 from distributed.protocol.serialize import pickle_loads
 
+from safepickle.dumping.context import ByValue
 from safepickle.hosts import dask as host
 from safepickle.hosts import patch
 from safepickle.hosts.dask_stalls import TOPIC, Board, Watch
 from safepickle.reducers.origins import Choice
-from safepickle.reducers.session import ByValue
 
 __all__ = ["dask_setup", "install"]
 

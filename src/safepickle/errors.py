@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` is slow to import
 import pickle
 import sys
 from collections.abc import Sequence
+from types import TracebackType
 from typing import Any, NamedTuple
 
 # A message lists this many culprits; `UnpicklableError.culprits` has the rest.
@@ -63,3 +65,20 @@ def type_name(cls: type) -> str:
     module = getattr(cls, "__module__", None)
     plain = module in ("builtins", "__main__") or not isinstance(module, str)
     return cls.__qualname__ if plain else f"{module}.{cls.__qualname__}"
+
+
+def raised_by_signal_handler(error: BaseException) -> bool:
+    """Whether an error came from a signal, and so says nothing of the work that it interrupted."""
+    handlers = set(map(id, _handler_codes()))
+    link: TracebackType | None = error.__traceback__
+    while link and (link := link.tb_next):  # not the catching frame: a handler may itself dump
+        if id(link.tb_frame.f_code) in handlers:
+            return True
+    return False
+
+
+def _handler_codes() -> list[object]:
+    handlers = filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
+    functions: list[Any] = [getattr(handler, "func", handler) for handler in handlers]  # partials
+    functions += [function.__call__ for function in functions]
+    return [getattr(function, "__code__", None) for function in functions]

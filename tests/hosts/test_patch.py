@@ -21,7 +21,7 @@ MODULES = {
 SNAPSHOT = """
 import importlib, pickle, sys, types, warnings
 import safepickle
-from safepickle.hosts import switchboard
+from safepickle.hosts import activation
 
 warnings.filterwarnings("error", "safepickle")
 host, *modules = sys.argv[1:]
@@ -65,7 +65,7 @@ def test_every_seam_is_there_and_unpatch_restores_it(tmp_path, host):
     for _ in range(2):
         safepickle.patch(host)
         safepickle.patch(host)
-        assert switchboard.is_on(host)
+        assert activation.is_on(host)
         assert any(str(key[0]).partition(".")[0] == modules[0].partition(".")[0]
                    for key in differences(before))
         safepickle.unpatch()
@@ -187,7 +187,7 @@ def test_a_wrong_name_patches_nothing():
         safepickle.patch("cloudpickle", "ray")
     with pytest.raises(TypeError, match="by its name"):
         safepickle.unpatch(safepickle)
-    assert not safepickle.hosts.switchboard.hosts_on()
+    assert not safepickle.hosts.activation.hosts_on()
 
 
 def test_multiprocess_pools_become_ours(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from support import run_script
 
 import safepickle
-from safepickle.quiet_import import import_quietly
+from safepickle.imports import import_quietly
 
 dill = import_quietly("dill")
 needs_working_dill = pytest.mark.skipif(

@@ -11,7 +11,7 @@ from support import run_script
 
 import safepickle
 from safepickle import Unpickler, UnpicklingError, load, loads
-from safepickle.quiet_import import import_quietly
+from safepickle.imports import import_quietly
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 

@@ -8,8 +8,8 @@ import types
 import pytest
 
 import safepickle
-from safepickle.pickler import walk
-from safepickle.reducers.session import Session
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.driver import dump_carefully
 
 np = pytest.importorskip("numpy")
 
@@ -21,7 +21,10 @@ DTYPES = [
 WAYS = {
     **{f"protocol-{n}": lambda obj, n=n: safepickle.dumps(obj, n) for n in (2, 3, 4, 5)},
     "dill": lambda obj: safepickle.dumps(obj, backend="dill"),
-    **{f"walker-{n}": lambda obj, n=n: b"".join(walk(obj, Session(n)).chunks) for n in (2, 5)},
+    **{
+        f"walker-{n}": lambda obj, n=n: b"".join(dump_carefully(obj, DumpContext(n)).chunks)
+        for n in (2, 5)
+    },
 }
 
 

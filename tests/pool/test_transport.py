@@ -9,18 +9,18 @@ from pool import chores
 from pool.chores import echo
 
 from safepickle import Pool
-from safepickle.pool import parcels
+from safepickle.dumping.context import DumpContext
+from safepickle.pool import payloads
 from safepickle.pool.channel import Channel
-from safepickle.pool.parcels import Parcel
-from safepickle.reducers.session import Session
+from safepickle.pool.payloads import Payload
 
 np = pytest.importorskip("numpy")
 
 
-@pytest.fixture(params=[parcels.SHARED_MEMORY, os.devnull], ids=["shared memory", "pipe"])
+@pytest.fixture(params=[payloads.SHARED_MEMORY, os.devnull], ids=["shared memory", "pipe"])
 def carrier(request, monkeypatch):
-    monkeypatch.setattr(parcels, "SHARED_MEMORY", request.param)
-    with Pool(1, setattr, (parcels, "SHARED_MEMORY", request.param)) as pool:
+    monkeypatch.setattr(payloads, "SHARED_MEMORY", request.param)
+    with Pool(1, setattr, (payloads, "SHARED_MEMORY", request.param)) as pool:
         yield pool
 
 
@@ -58,12 +58,12 @@ def test_a_worker_may_keep_many_arguments(carrier):
 
 def test_shared_memory_is_used_until_it_runs_short():
     resource = pytest.importorskip("resource")
-    if not os.path.isdir(parcels.SHARED_MEMORY):
+    if not os.path.isdir(payloads.SHARED_MEMORY):
         pytest.skip("no shared memory here")
 
     def pack_large():
-        parcel = parcels.pack(np.ones(1_000_000), Session())
-        return parcel.segment is not None, parcel.load().sum()
+        payload = payloads.pack(np.ones(1_000_000), DumpContext())
+        return payload.segment is not None, payload.load().sum()
 
     with Pool(1) as pool:
         assert pool.apply(pack_large) == (True, 1_000_000)
@@ -83,8 +83,8 @@ def test_frames_of_any_size_arrive_whole_and_in_order():
         near.setblocking(False)
         writer, reader, received = Channel(near), Channel(far), []
         for *head, data in sent:
-            writer.put(*head, Parcel(data))
+            writer.put(*head, Payload(data))
         while len(received) < len(sent):
             writer.flush()
             received += reader.receive()
-    assert [(*head, bytes(parcel.data)) for *head, parcel in received] == sent
+    assert [(*head, bytes(payload.data)) for *head, payload in received] == sent

@@ -8,11 +8,11 @@ from pool.chores import call_kept, keep
 from support import run_script, write_files
 
 from safepickle import Pool, UnpicklableError
-from safepickle.pool import natives
+from safepickle.pool import worker_setup
 from safepickle.pool.libraries import multiprocess, multiprocessing
 
 LIBRARIES = pytest.mark.parametrize("library", [multiprocess, multiprocessing])
-needs_two_cores = pytest.mark.skipif(natives.core_count() < 2, reason="nothing to share out")
+needs_two_cores = pytest.mark.skipif(worker_setup.core_count() < 2, reason="nothing to share out")
 
 
 @pytest.mark.parametrize("context", chores.CONTEXTS)
@@ -143,7 +143,7 @@ def test_native_threads_are_capped_at_a_share_of_the_cores(monkeypatch, context)
         pools = __import__("threadpoolctl").threadpool_info()
         return max(pool["num_threads"] for pool in pools), os.environ["OMP_NUM_THREADS"]
 
-    share = natives.core_count() // 2
+    share = worker_setup.core_count() // 2
     with Pool(2, context=context) as pool:
         assert pool.apply(counts) == (share, str(share))
 

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from safepickle.culprits import culprits_of, root_name
 from safepickle.diagnose import sizes
 from safepickle.diagnose.explanation import Branch, Explanation, Part
+from safepickle.dumping.context import ByValue, DumpContext
+from safepickle.dumping.culprits import culprits_of, root_name
 from safepickle.errors import type_name
 from safepickle.hashing.objects import default_reduction
 from safepickle.hashing.packages import release_of
-from safepickle.opcodes import IMPORTERS
+from safepickle.loading.opcodes import IMPORTERS
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
-from safepickle.reducers.calls import Plan, Reduction
-from safepickle.reducers.session import ByValue, Session
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import Registry
 
 _NOTABLE_SHARE, _NOTABLE_BYTES = 0.005, 32
@@ -36,13 +37,14 @@ def explain(
     The options are those of `dumps`. No fault of the object's is raised.
     """
     root = root_name(obj)
-    witness = _Witness(pickle.HIGHEST_PROTOCOL, registry, by_value, portable)
-    chunks, failures = sizes.rehearse(obj, witness)
+    witness = _Witness()
+    options = pickle.HIGHEST_PROTOCOL, registry, by_value, portable
+    chunks, failures = sizes.rehearse(obj, DumpContext(*options, wrappers=[witness.wrap]))
     problems = culprits_of(failures, root)
     total = None if problems else sum(memoryview(chunk).nbytes for chunk in chunks)
     del chunks
-    session = Session(witness.protocol, registry, by_value, portable)
-    tree = _tree(sizes.measure(obj, session, total), root)
+    context = DumpContext(*options)
+    tree = _tree(sizes.measure(obj, context, total), root)
     return Explanation(
         problems=problems,
         largest=sorted(_largest(tree), key=lambda part: -part.size),
@@ -53,32 +55,29 @@ def explain(
     )
 
 
-class _Witness(Session):
+class _Witness:
     """Notes how each function, class and module travels."""
 
-    def __init__(self, *options: Any) -> None:
-        super().__init__(*options)
+    def __init__(self) -> None:
         self.by_value: set[str] = set()
         self.modules: set[str] = set()
 
-    def plan(self, cls: Any) -> Plan | None:
-        inner = super().plan(cls)
+    def wrap(self, cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         is_code = issubclass(cls, (FunctionType, BuiltinFunctionType, type, ModuleType))
         has_hook = (cls.__reduce__, cls.__reduce_ex__) != (object.__reduce__, object.__reduce_ex__)
         if inner is None and not is_code and not has_hook:
             return None
 
-        def plan(obj: Any, session: Session) -> Reduction:
-            reduction = NotImplemented if inner is None else inner(obj, session)
+        def reduce(obj: Any, context: Context) -> Reduction:
+            reduction = NotImplemented if inner is None else inner(obj, context)
             if reduction is NotImplemented and has_hook and not issubclass(cls, type):
-                reduction = default_reduction(obj, self.protocol)
-            self._note(obj, reduction)
+                reduction = default_reduction(obj, context.protocol)
+            self._note(obj, reduction, context)
             return reduction
 
-        self.plans[cls] = plan
-        return plan
+        return reduce
 
-    def _note(self, obj: Any, reduction: Reduction) -> None:
+    def _note(self, obj: Any, reduction: Reduction, context: Context) -> None:
         is_code = type(obj) is FunctionType or issubclass(type(obj), type)
         if isinstance(reduction, str) or (is_code and reduction is NotImplemented):
             module = getattr(obj, "__module__", None)
@@ -92,12 +91,12 @@ class _Witness(Session):
         elif is_code and len(reduction) > 2:
             self.by_value.add(_name(obj))
             if type(obj) is FunctionType:
-                self.modules.update(self._imported_by(obj))
+                self.modules.update(self._imported_by(obj, context))
 
-    def _imported_by(self, func: FunctionType) -> Iterator[str]:
+    def _imported_by(self, func: FunctionType, context: Context) -> Iterator[str]:
         for statement in facts_of(func.__code__).imports:
             name = absolute_name(statement.name, statement.level, func.__globals__)
-            if not self.module_by_value(name):
+            if not context.module_by_value(name):
                 yield name
 
 

@@ -7,10 +7,10 @@ import functools
 import os
 from typing import IO, Any
 
-from safepickle import opcodes
 from safepickle.errors import printable
+from safepickle.loading import opcodes
+from safepickle.loading.opcodes import Name, Survey
 from safepickle.loading.readers import BufferReader
-from safepickle.opcodes import Name, Survey
 
 _OUR_BYTECODE = Name("safepickle.rebuild.functions", "code")
 _OUR_SOURCE = "safepickle.rebuild.source.function"

@@ -11,15 +11,15 @@ import collections
 import itertools
 import pickle
 from collections.abc import Iterator
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
-from safepickle.culprits import Failure, Trail, key_text
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.culprits import Failure, Trail, key_text
+from safepickle.dumping.driver import FastPickler, dump_fast
+from safepickle.dumping.walker import Memo, Walker
 from safepickle.hashing.objects import reduction_of
-from safepickle.pickler import _succeeds
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers.session import Session
-from safepickle.walker import Memo, Walker
 
 _HEAVY = 0.025  # the least share of the payload for which a leaf is unfolded
 _FAN = 64  # a container with more items is cut into this many slices
@@ -61,27 +61,26 @@ class Piece(Trail):
 
 
 def rehearse(
-    obj: Any, session: Session, memo: Memo | None = None
+    obj: Any, context: DumpContext, memo: Memo | None = None
 ) -> tuple[list[Any], list[Failure]]:
     """Dump as `dumps` does, but go on past failures. Returns the payload's chunks, and those."""
-    chunks: list[Any] = []
-    pickler: Any = _Pickler(SimpleNamespace(write=chunks.append), session.protocol)
-    pickler.reducer_override, pickler.memo = session.reduce, memo or {}
-    if _succeeds(pickler, obj, session):
-        return chunks, []
-    walker = Walker(session, memo=memo)
+    pickler = FastPickler(context)
+    pickler.memo = memo or {}
+    if dump_fast(pickler, obj, context):
+        return pickler.chunks, []
+    walker = Walker(context, memo=memo)
     failures = walker.run(obj)
     return walker.chunks, failures
 
 
-def measure(obj: Any, session: Session, total: int | None) -> Piece:
+def measure(obj: Any, context: DumpContext, total: int | None) -> Piece:
     """The tree of pieces. `total` is the payload's size, or None if the dump fails."""
-    return _Measurer(obj, session).run(total)
+    return _Measurer(obj, context).run(total)
 
 
 class _Measurer:
-    def __init__(self, obj: Any, session: Session) -> None:
-        self.session = session
+    def __init__(self, obj: Any, context: DumpContext) -> None:
+        self.context = context
         self.root = Piece(obj, None)
         self.pieces = [self.root]  # parents come first
         self.placed = {id(obj)}
@@ -126,9 +125,9 @@ class _Measurer:
         """What the pickler would write for an object, which may be less than its attributes."""
         try:
             is_code = type(obj) is FunctionType or issubclass(type(obj), type)
-            if is_code and self.session.reduce(obj) is NotImplemented:
+            if is_code and self.context.reduce(obj) is NotImplemented:
                 return []
-            reduction = reduction_of(obj, self.session)
+            reduction = reduction_of(obj, self.context)
             if isinstance(reduction, str):
                 return []
             make, arguments, state, items, pairs, setter = reduction
@@ -164,17 +163,13 @@ class _Measurer:
         leaves.sort(key=lambda leaf: leaf.is_slice)
         fenced = [part for leaf in leaves for part in (pickle.PickleBuffer(_FENCE), leaf.obj)]
         sizes = _between_fences(
-            rehearse((*fenced, pickle.PickleBuffer(_FENCE)), self.session, memo)[0]
+            rehearse((*fenced, pickle.PickleBuffer(_FENCE)), self.context, memo)[0]
         )
         for leaf, size in zip(leaves, sizes, strict=True):
             leaf.size = size
         for piece in reversed(self.pieces):
             if piece.children:
                 piece.size = sum(child.size for child in piece.children)
-
-
-class _Pickler(pickle.Pickler):
-    """Unlike its base, it takes attributes."""
 
 
 def _slice(owner: Piece, items: list[Any], start: int) -> Piece:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from safepickle.culprits import root_name
+from safepickle.dumping.culprits import root_name
 from safepickle.hashing.differences import Difference, compare
 from safepickle.hashing.digests import digest_of
 from safepickle.hashing.graph import Graph

@@ -10,15 +10,13 @@ import copy
 import functools
 from collections.abc import Callable, Collection
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.hashing.digests import digest_of
 from safepickle.hashing.instructions import reading_of
+from safepickle.hashing.reader import Reader
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import is_constant
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
 
 _QUIET_MODULES = frozenset(
     "__future__ _abc _collections _functools _operator _thread abc bisect builtins cmath "  # noqa: SIM905
@@ -37,7 +35,7 @@ _MUTATORS = frozenset(
 
 
 class CacheCheck:
-    def __init__(self, new_graph: Callable[[], Graph]) -> None:
+    def __init__(self, new_graph: Callable[[], Reader]) -> None:
         self._new_graph = new_graph
         self._names_by_class: dict[type, list[str]] = {}
         # One probe and one copy serve all objects, so that shared parts are visited once.

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import enum
 import functools
-import importlib
 import pickle
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.forking import importing
 from safepickle.hashing import classes, functions, objects
 from safepickle.hashing.nodes import Node
+from safepickle.hashing.reader import Reader
+from safepickle.imports import lazy_module
 from safepickle.registry import Registry, Target
 
-Describer = Callable[[Any, Any], Node]
+Describer = Callable[[Any, Reader], Node]
 
 _EXACT: dict[type, Describer] = {
     tuple: objects.describe_tuple,
@@ -52,12 +52,8 @@ def _add(describer: Describer, *targets: Target) -> None:
 
 
 def _library(file: str, function: str) -> Describer:
-    @functools.cache
-    def describer() -> Any:
-        with importing:
-            return getattr(importlib.import_module(f"{__package__}.libraries.{file}"), function)
-
-    return lambda obj, graph: describer()(obj, graph)
+    module = lazy_module(f"hashing.libraries.{file}")
+    return lambda obj, graph: getattr(module, function)(obj, graph)
 
 
 def _without(*caches: str) -> Describer:

@@ -6,15 +6,13 @@ import abc
 import enum
 import sys
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.hashing.functions import annotations_of, script_name
 from safepickle.hashing.nodes import Form, Node, attributes, record
+from safepickle.hashing.reader import Reader
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
 from safepickle.rebuild.definition import is_dunder
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
 
 _METHODS = (FunctionType, classmethod, staticmethod, property)
 # Positions, caches, and what Python or a library derives from the rest of the body.
@@ -29,9 +27,9 @@ _INCIDENTAL = frozenset(
 _MEMBER_BOOKKEEPING = ("__objclass__", "_sort_order_", "_inverted_")
 
 
-def describe_class(cls: type, graph: Graph) -> Node:
+def describe_class(cls: type, graph: Reader) -> Node:
     is_native = cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE
-    if is_native or graph.session.by_name(cls) or _is_packaged_under_another_name(cls, graph):
+    if is_native or graph.context.by_name(cls) or _is_packaged_under_another_name(cls, graph):
         return graph.named(str(cls.__module__), cls.__qualname__)
     parts = {
         ".__qualname__": cls.__qualname__,
@@ -50,9 +48,9 @@ def describe_class(cls: type, graph: Graph) -> Node:
     return record("class", parts, has_identity=True)
 
 
-def _is_packaged_under_another_name(cls: type, graph: Graph) -> bool:
+def _is_packaged_under_another_name(cls: type, graph: Reader) -> bool:
     variables = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-    return graph.session.is_packaged(variables) and any(v is cls for v in list(variables.values()))
+    return graph.packages.is_packaged(variables) and any(v is cls for v in list(variables.values()))
 
 
 def _body(cls: type) -> dict[str, Any]:
@@ -84,9 +82,9 @@ def _without_salt(value: Any) -> Any:
     return value
 
 
-def describe_member(member: enum.Enum, graph: Graph) -> Node:
+def describe_member(member: enum.Enum, graph: Reader) -> Node:
     cls = type(member)
-    if graph.session.by_name(cls) and cls.__members__.get(member._name_) is member:
+    if graph.context.by_name(cls) and cls.__members__.get(member._name_) is member:
         return graph.named(cls.__module__, f"{cls.__qualname__}.{member._name_}")
     parts = {".__class__": cls, **attributes(vars(member), without=_MEMBER_BOOKKEEPING)}
     return record("enum member", parts)

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from safepickle.culprits import key_text
+from safepickle.dumping.culprits import key_text
 from safepickle.errors import printable
 from safepickle.hashing.digests import digest_of, encode
 from safepickle.hashing.nodes import Form, Node, Route

@@ -7,18 +7,16 @@ import importlib
 import sys
 from collections.abc import Collection, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.hashing import packages
 from safepickle.hashing.instructions import Binding, Chain, Reading, reading_of
 from safepickle.hashing.nodes import Node, attributes, record
 from safepickle.hashing.objects import describe_reduced
+from safepickle.hashing.reader import Reader
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.reducers.functions import lazy_annotations
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
 
 Parts = Iterator[tuple[str, Any]]
 
@@ -37,8 +35,8 @@ _MODULE_MACHINERY = frozenset(
 )
 
 
-def describe_function(func: FunctionType, graph: Graph) -> Node:
-    if graph.session.by_name(func):
+def describe_function(func: FunctionType, graph: Reader) -> Node:
+    if graph.context.by_name(func):
         return graph.named(func.__module__, func.__qualname__)
     code = func.__code__
     if code is _DISPATCHER_CODE:
@@ -58,7 +56,7 @@ def describe_function(func: FunctionType, graph: Graph) -> Node:
         **attributes(vars(func), without=("__annotate__",)),
         **annotations_of(func),
     }
-    if graph.session.is_packaged(func.__globals__):
+    if graph.packages.is_packaged(func.__globals__):
         parts[".<globals>"] = graph.named(func.__globals__["__name__"])
     else:
         graph.own_functions.append(func)
@@ -92,7 +90,7 @@ def _defaults(func: FunctionType) -> Parts:
     return ((f".<defaults>.{name}", value) for name, value in defaults.items())
 
 
-def _closure(func: FunctionType, reading: Reading, graph: Graph) -> Parts:
+def _closure(func: FunctionType, reading: Reading, graph: Reader) -> Parts:
     values = closure_variables(func)
     for name, cell in zip(func.__code__.co_freevars, func.__closure__ or (), strict=True):
         label = f".<closure>.{name}"
@@ -105,7 +103,7 @@ def _closure(func: FunctionType, reading: Reading, graph: Graph) -> Parts:
             yield label, cell
 
 
-def _globals(func: Any, reading: Reading, graph: Graph) -> Parts:
+def _globals(func: Any, reading: Reading, graph: Reader) -> Parts:
     variables, names = func.__globals__, facts_of(func.__code__).global_names
     if not _READ_ANY_GLOBAL.isdisjoint(name for name in names if name not in variables):
         yield from ((f".<globals>{label}", value) for label, value in _namespace(variables).items())
@@ -117,12 +115,12 @@ def _globals(func: Any, reading: Reading, graph: Graph) -> Parts:
             yield from _used(f".<globals>.{name}", value, reading.chains.get(name, _WHOLE), graph)
 
 
-def _used(label: str, value: Any, chains: Collection[Chain], graph: Graph) -> Parts:
+def _used(label: str, value: Any, chains: Collection[Chain], graph: Reader) -> Parts:
     """Of a module of the user's, only the attributes that the code names. Of all else, all."""
     for chain in sorted(chains):
         path, found = label, value
         for name in chain:
-            if type(found) is not ModuleType or graph.session.is_packaged(vars(found)):
+            if type(found) is not ModuleType or graph.packages.is_packaged(vars(found)):
                 break
             if name not in vars(found) and "__getattr__" not in vars(found):
                 break
@@ -131,7 +129,7 @@ def _used(label: str, value: Any, chains: Collection[Chain], graph: Graph) -> Pa
         yield path, found
 
 
-def _imported(binding: Binding, func: Any, reading: Reading, graph: Graph) -> Parts:
+def _imported(binding: Binding, func: Any, reading: Reading, graph: Reader) -> Parts:
     statement = binding.statement
     name = absolute_name(statement.name, statement.level, func.__globals__)
     label = f".<imports>.{name}"
@@ -142,7 +140,7 @@ def _imported(binding: Binding, func: Any, reading: Reading, graph: Graph) -> Pa
             return
         # A namespace package has no release of its own; what is taken from it has.
         full_name = ".".join((name, *binding.chain)) if statement.names else name
-        if graph.session.release(full_name):
+        if graph.packages.release(full_name):
             yield f".<imports>.{full_name}", graph.named(full_name)
             return
     try:
@@ -155,7 +153,7 @@ def _imported(binding: Binding, func: Any, reading: Reading, graph: Graph) -> Pa
     yield from _used(f".<imports>.{module.__name__}", module, chains, graph)
 
 
-def _imported_by_string(func: FunctionType, reading: Reading, graph: Graph) -> Parts:
+def _imported_by_string(func: FunctionType, reading: Reading, graph: Reader) -> Parts:
     """Modules that `import_module` and the like may be asked for, going by the strings at hand."""
     facts = facts_of(func.__code__)
     imports = not _IMPORT_BY_STRING.isdisjoint(facts.names)
@@ -168,7 +166,7 @@ def _imported_by_string(func: FunctionType, reading: Reading, graph: Graph) -> P
         name = absolute_name(text[level:], level, func.__globals__)
         if not all(map(str.isidentifier, name.split("."))) or not packages.exists(name):
             continue
-        if graph.session.release(name):
+        if graph.packages.release(name):
             yield f".<imports>.{name}", graph.named(name)
         elif name in sys.modules:
             yield f".<imports>.{name}", sys.modules[name]
@@ -176,25 +174,25 @@ def _imported_by_string(func: FunctionType, reading: Reading, graph: Graph) -> P
             yield f".<imports>.{name}", importlib.import_module(name)
 
 
-def describe_code(code: CodeType, graph: Graph) -> Node:
+def describe_code(code: CodeType, graph: Reader) -> Node:
     reading = reading_of(code)
     constants = [code.co_consts[index] for index in reading.constant_indexes]
     parts = {"": Node("constants", constants), ".__doc__": facts_of(code).doc}
     return record("code", parts, content=reading.digest)
 
 
-def describe_cell(cell: CellType, graph: Graph) -> Node:
+def describe_cell(cell: CellType, graph: Reader) -> Node:
     try:
         return record("variable", {"": cell.cell_contents}, has_identity=True)
     except ValueError:
         return record("unbound variable", {}, has_identity=True)
 
 
-def describe_method(method: MethodType, graph: Graph) -> Node:
+def describe_method(method: MethodType, graph: Reader) -> Node:
     return record("method", {".__func__": method.__func__, ".__self__": method.__self__})
 
 
-def describe_partial(call: functools.partial[Any], graph: Graph) -> Node:
+def describe_partial(call: functools.partial[Any], graph: Reader) -> Node:
     parts = {
         ".__class__": type(call),
         ".func": call.func,
@@ -204,9 +202,9 @@ def describe_partial(call: functools.partial[Any], graph: Graph) -> Node:
     return record("partial", {**parts, **attributes(vars(call))}, has_identity=True)
 
 
-def describe_module(module: ModuleType, graph: Graph) -> Node:
+def describe_module(module: ModuleType, graph: Reader) -> Node:
     variables = vars(module)
-    if graph.session.is_packaged(variables):
+    if graph.packages.is_packaged(variables):
         return graph.named(variables["__name__"])
     parts = {".__class__": type(module), **_namespace(variables)}
     return record(f"module {script_name(variables.get('__name__'))}", parts, has_identity=True)

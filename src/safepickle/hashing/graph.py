@@ -8,63 +8,27 @@ from collections.abc import Collection
 from types import FunctionType
 from typing import Any
 
-from safepickle.culprits import Failure, error_for, root_name
-from safepickle.hashing import catalog, objects, packages
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.culprits import Failure, error_for, root_name
+from safepickle.hashing import catalog, objects
 from safepickle.hashing.caches import CacheCheck
 from safepickle.hashing.digests import encode
 from safepickle.hashing.nodes import Node, Route, record
+from safepickle.hashing.reader import Packages, Reader
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers import origins, places
-from safepickle.reducers.session import Session
+from safepickle.reducers import places
 from safepickle.registry import Registry
 
 _LONGEST_ATOM = 1024  # longer text is hashed once, however often it is used
 _TEXTS = (str, bytes)
 
 
-class HashingSession(Session):
-    """For the reducers, only what an installed package offers goes by name."""
-
-    def __init__(self, registry: Registry | None) -> None:
-        super().__init__(5, registry)
-        self._releases: dict[str, str | None] = {}
-
-    def release(self, module: str) -> str | None:
-        if module not in self._releases:
-            self._releases[module] = packages.release_of(module)
-        return self._releases[module]
-
-    def is_packaged(self, variables: dict[str, Any]) -> bool:
-        """Whether these are the globals of a module of an installed package, or of Python."""
-        name = variables.get("__name__")
-        if type(name) is not str or not self.release(name):
-            return False
-        # The user may have run a file of their own under a package's name.
-        imported = getattr(sys.modules.get(name), "__dict__", {})
-        file = variables.get("__file__")
-        return imported is variables or (file is not None and imported.get("__file__") == file)
-
-    def module_by_value(self, name: str) -> bool:
-        return not self.release(name)
-
-    def by_name(self, obj: FunctionType | type) -> bool:
-        module = getattr(obj, "__module__", None)
-        if type(module) is not str or not self.release(module):
-            return False
-        if type(obj) is FunctionType and self._is_users(obj.__globals__):  # a monkeypatch
-            return False
-        return origins.resolve(module, obj.__qualname__) is obj
-
-    def _is_users(self, variables: dict[str, Any]) -> bool:
-        name = variables.get("__name__")
-        return type(name) is str and name in sys.modules and not self.release(name)
-
-
 class Graph:
     """The nodes of one fingerprint."""
 
     def __init__(self, registry: Registry | None, checks_caches: bool = True) -> None:
-        self.session = HashingSession(registry)
+        self.packages = Packages()
+        self.context = DumpContext(registry=registry, destination=self.packages)
         self.names: set[str] = set()  # of all that counts by name
         self.own_functions: list[FunctionType] = []
         self.errors: dict[Node, Exception] = {}
@@ -109,13 +73,13 @@ class Graph:
         """A node for something that counts by its name and its package's release."""
         name = f"{module}.{qualname}" if qualname else module
         self.names.add(name)
-        return Node(f"{name} ({self.session.release(module)})", [])
+        return Node(f"{name} ({self.packages.release(module)})", [])
 
     def class_of(self, obj: Any) -> Any:
         """A class that a package makes on the fly counts by name: a reducer says what matters."""
         cls = type(obj)
         module = str(cls.__module__)
-        if "<" in cls.__qualname__ and self.session.release(module):
+        if "<" in cls.__qualname__ and self.packages.release(module):
             return self.named(module, cls.__qualname__)
         return cls
 
@@ -137,7 +101,7 @@ class Graph:
         return node
 
     def _hook(self, cls: type) -> Any:
-        return self.session.registry.lookup(cls, "fingerprint")
+        return self.context.registry.lookup(cls, "fingerprint")
 
     def _choose(self, cls: type) -> catalog.Describer:
         hook = self._hook(cls)
@@ -145,7 +109,7 @@ class Graph:
         if hook is None:
             return built_in
 
-        def describe(obj: Any, graph: Graph) -> Node:
+        def describe(obj: Any, graph: Reader) -> Node:
             stand_in = hook(obj)
             if stand_in is NotImplemented or type(stand_in) is cls:
                 return built_in(obj if stand_in is NotImplemented else stand_in, graph)
@@ -175,7 +139,7 @@ class Graph:
             while route.node is not None and id(route) not in tried:
                 tried.add(id(route))
                 if route.obj is not None and (
-                    placed := places.reduce_uncopyable(route.obj, self.session)
+                    placed := places.reduce_uncopyable(route.obj, self.context)
                 ):
                     node = route.node.parts[route.index]
                     node.kind, node.parts = self.named(*placed[1][:2]).kind, []
@@ -187,5 +151,5 @@ class Graph:
         return rescued
 
 
-def _describe_atom(atom: Any, graph: Graph) -> Node:
+def _describe_atom(atom: Any, graph: Reader) -> Node:
     return Node(type(atom).__name__, [], content=encode(atom))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from safepickle.culprits import Trail, key_text
+from safepickle.dumping.culprits import Trail, key_text
 
 BLOCK = 1 << 22
 

@@ -8,39 +8,37 @@ import pickle
 import sys
 from collections.abc import Collection
 from types import BuiltinFunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from safepickle.dumping.context import DumpContext
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.hashing import packages
 from safepickle.hashing.nodes import BLOCK, Form, Node, attributes, contents, record
+from safepickle.hashing.reader import Reader
 from safepickle.rebuild import hints
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers import origins, places
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.instances import raw_attributes
-from safepickle.reducers.session import Session
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
 
 _IMMUTABLE = (tuple, frozenset, *ATOMS)
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
 _FIRST_ARGUMENT_IS_RANDOM = (hints.variable, hints.lazy)
 
 
-def describe_tuple(obj: tuple[Any, ...], graph: Graph) -> Node:
+def describe_tuple(obj: tuple[Any, ...], graph: Reader) -> Node:
     return Node("tuple", list(obj))
 
 
-def describe_list(obj: list[Any], graph: Graph) -> Node:
+def describe_list(obj: list[Any], graph: Reader) -> Node:
     return Node("list", obj.copy(), Form.SEQUENCE, True)
 
 
-def describe_dict(obj: dict[Any, Any], graph: Graph) -> Node:
+def describe_dict(obj: dict[Any, Any], graph: Reader) -> Node:
     return Node("dict", list(itertools.chain.from_iterable(obj.items())), Form.MAPPING, True)
 
 
-def describe_set(obj: Any, graph: Graph) -> Node:
+def describe_set(obj: Any, graph: Reader) -> Node:
     cls = type(obj)
     if cls in (set, frozenset):
         return Node(cls.__name__, list(obj), Form.SET, cls is set)
@@ -49,29 +47,29 @@ def describe_set(obj: Any, graph: Graph) -> Node:
     return record(type_name(cls), {**parts, **own_attributes(obj)}, base is set)
 
 
-def describe_weak_set(obj: Any, graph: Graph) -> Node:
+def describe_weak_set(obj: Any, graph: Reader) -> Node:
     parts = {".__class__": type(obj), "": Node("set", list(obj), Form.SET)}
     return record("WeakSet", parts, has_identity=True)
 
 
-def describe_text(text: str, graph: Graph) -> Node:
+def describe_text(text: str, graph: Reader) -> Node:
     pieces = (text[start : start + BLOCK] for start in range(0, len(text), BLOCK))
     digest = contents(piece.encode("utf-8", "surrogatepass") for piece in pieces).content
     return Node("text", [], content=digest)
 
 
-def describe_bytes(data: bytes | bytearray, graph: Graph) -> Node:
+def describe_bytes(data: bytes | bytearray, graph: Reader) -> Node:
     kind = type(data)
     return Node(kind.__name__, [], Form.SEQUENCE, kind is bytearray, (), contents([data]).content)
 
 
-def describe_buffer(buffer: pickle.PickleBuffer, graph: Graph) -> Node:
+def describe_buffer(buffer: pickle.PickleBuffer, graph: Reader) -> Node:
     return contents([buffer.raw()])
 
 
-def describe_bare_object(obj: object, graph: Graph) -> Node:
+def describe_bare_object(obj: object, graph: Reader) -> Node:
     """A sentinel. A package's counts by its place; the user's by where else it is used."""
-    place = places.place_of(obj, graph.session)
+    place = places.place_of(obj, graph.context)
     return graph.named(*place) if place else Node("object", [], has_identity=True)
 
 
@@ -85,11 +83,11 @@ def default_reduction(obj: Any, protocol: int) -> Reduction:
     return reducer(obj) if reducer else obj.__reduce_ex__(protocol)
 
 
-def reduction_of(obj: Any, session: Session) -> Reduction:
+def reduction_of(obj: Any, context: DumpContext) -> Reduction:
     """What the pickler would write for an object that is no function or class."""
-    reduction = session.reduce(obj)
+    reduction = context.reduce(obj)
     if reduction is NotImplemented:
-        reduction = default_reduction(obj, session.protocol)
+        reduction = default_reduction(obj, context.protocol)
     if isinstance(reduction, str):
         return reduction
     if not isinstance(reduction, tuple) or not 2 <= len(reduction) <= 6:
@@ -97,10 +95,10 @@ def reduction_of(obj: Any, session: Session) -> Reduction:
     return (*reduction, None, None, None, None)[:6]
 
 
-def describe_reduced(obj: Any, graph: Graph, without: Collection[str] = ()) -> Node:
+def describe_reduced(obj: Any, graph: Reader, without: Collection[str] = ()) -> Node:
     """`without` names the attributes that do not count."""
     cls = type(obj)
-    reduction = reduction_of(obj, graph.session)
+    reduction = reduction_of(obj, graph.context)
     if isinstance(reduction, str):
         return _describe_global(obj, reduction, graph)
     make, arguments, state, items, pairs, setter = reduction
@@ -139,25 +137,25 @@ def _has_names(state: Any) -> bool:
     )
 
 
-def has_identity(cls: type, graph: Graph) -> bool:
+def has_identity(cls: type, graph: Reader) -> bool:
     if issubclass(cls, _IMMUTABLE) or cls is Call:
         return False
     if cls.__hash__ is None or cls.__hash__ is object.__hash__:
         return True
     is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-    return not is_frozen and not graph.session.release(str(cls.__module__))
+    return not is_frozen and not graph.packages.release(str(cls.__module__))
 
 
-def _describe_global(obj: Any, name: str, graph: Graph) -> Node:
+def _describe_global(obj: Any, name: str, graph: Reader) -> Node:
     """An object that pickle would look up by name."""
     cls = type(obj)
     module = getattr(obj, "__module__", None)
     if cls is not BuiltinFunctionType and origins.resolve(str(module), name) is not obj:
         module = _home_of(obj, name)
-    if module and graph.session.release(module):
+    if module and graph.packages.release(module):
         return graph.named(module, name)
     state = own_attributes(obj)
-    if not state and graph.session.release(str(cls.__module__)):
+    if not state and graph.packages.release(str(cls.__module__)):
         raise UnpicklableError("only its name can be read; register a fingerprint for its type")
     parts = {".__class__": graph.class_of(obj), ".<name>": name, **state}
     return record("global", parts, has_identity=True)
@@ -172,6 +170,6 @@ def _home_of(obj: Any, name: str) -> str | None:
     return None
 
 
-def describe_traceback(traceback: Any, graph: Graph) -> Node:
+def describe_traceback(traceback: Any, graph: Reader) -> Node:
     """It has nothing but files and line numbers."""
     return Node("traceback", [])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from safepickle.hosts import switchboard
+from safepickle.hosts import activation
 
 __all__ = ["HOSTS", "Patch", "patch", "unpatch"]
 
@@ -24,7 +24,7 @@ class Patch:
         _remove(self._added)
 
     def __repr__(self) -> str:
-        return f"<safepickle patch of {', '.join(filter(switchboard.is_on, HOSTS)) or 'nothing'}>"
+        return f"<safepickle patch of {', '.join(filter(activation.is_on, HOSTS)) or 'nothing'}>"
 
 
 def patch(*hosts: str, fingerprints: bool = False) -> Patch:
@@ -34,8 +34,8 @@ def patch(*hosts: str, fingerprints: bool = False) -> Patch:
     With `fingerprints`, datasets keys its cache by `safepickle.fingerprint`.
     """
     names = [*_checked(hosts), *(("datasets", "fingerprints") if fingerprints else ())]
-    switchboard.turn_on("children")
-    return Patch([name for name in names if switchboard.turn_on(name)])
+    activation.turn_on("children")
+    return Patch([name for name in names if activation.turn_on(name)])
 
 
 def unpatch(*hosts: str) -> None:
@@ -45,11 +45,11 @@ def unpatch(*hosts: str) -> None:
 
 def _remove(names: list[str]) -> None:
     if "datasets" in names:
-        switchboard.turn_off("fingerprints")
+        activation.turn_off("fingerprints")
     for name in reversed(names):
-        switchboard.turn_off(name)
-    if not any(map(switchboard.is_on, HOSTS)):
-        switchboard.turn_off("children")
+        activation.turn_off(name)
+    if not any(map(activation.is_on, HOSTS)):
+        activation.turn_off("children")
 
 
 def _checked(hosts: tuple[str, ...]) -> tuple[str, ...]:

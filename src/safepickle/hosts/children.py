@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.hosts import switchboard
+from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
 from safepickle.pool import heirs
 
@@ -15,16 +15,16 @@ _KEY = "safepickle"
 class _Carrier:
     """An entry in a process's `_config`, which spawn pickles. Loading it patches."""
 
-    def __init__(self, heir: heirs.Heir | None = None) -> None:
+    def __init__(self, heir: heirs.MainSnapshot | None = None) -> None:
         self.heir = heir
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _resume, (switchboard.hosts_on(), self.heir)
+        return _resume, (activation.hosts_on(), self.heir)
 
 
-def _resume(hosts: list[str], heir: heirs.Heir | None) -> _Carrier:
+def _resume(hosts: list[str], heir: heirs.MainSnapshot | None) -> _Carrier:
     for host in hosts:
-        switchboard.turn_on(host)
+        activation.turn_on(host)
     if heir is not None:
         heir.arrive()
     return _Carrier()

@@ -7,9 +7,9 @@ from typing import Any
 
 import cloudpickle
 
+from safepickle.dumping.pickler import Pickler
 from safepickle.hosts.changes import Changes, StandIn
 from safepickle.hosts.takeover import take_over
-from safepickle.pickler import Pickler
 
 
 class _Stock(cloudpickle.Pickler):  # type: ignore[misc]

@@ -8,14 +8,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.hosts import dask_faults, dask_headers, dask_tokens
+from safepickle.dumping.context import ByValue, DumpContext
+from safepickle.dumping.driver import DEFAULT_PROTOCOL, dump_chunks
+from safepickle.hosts import dask_errors, dask_headers, dask_tokens
 from safepickle.hosts.changes import Changes, StandIn
 from safepickle.hosts.cloudpickle import stock_dumps
-from safepickle.pickler import DEFAULT_PROTOCOL, dump_chunks
 from safepickle.pool.copies import dump_or_leave, warn_of_copies
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers.calls import Plan, Reduction
-from safepickle.reducers.session import ByValue, Session
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer
 
 # What `install` was given. dask's pickler is the process's, so this is too.
 by_value: ByValue = None
@@ -25,15 +26,15 @@ _PICKLED_AS_THEY_ARE = frozenset(
 )
 
 
-class _DaskSession(Session):
+class _DaskSession(DumpContext):
     """As in dask, an object that pickle refuses goes through its `dask_serialize` function."""
 
-    def plan(self, cls: type) -> Plan | None:
-        plan = super().plan(cls)
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        plan = super().reducer_for(cls)
         if str(cls.__module__).partition(".")[0] not in _PICKLED_AS_THEY_ARE:
             serializers = _serializers(cls)
             if serializers is not None and self.registry.lookup(cls) is None:
-                plan = self.plans[cls] = functools.partial(_reduce_custom, plan, *serializers)
+                plan = self.reducers[cls] = functools.partial(_reduce_custom, plan, *serializers)
         return plan
 
 
@@ -49,23 +50,23 @@ def _serializers(cls: type) -> tuple[Any, Any] | None:
 
 
 def _reduce_custom(
-    plan: Plan | None, serialize: Any, deserialize: Any, obj: Any, session: Session
+    plan: BuiltinReducer | None, serialize: Any, deserialize: Any, obj: Any, context: DumpContext
 ) -> Reduction:
     try:
         pickle.dumps(obj, 5, buffer_callback=lambda buffer: None)
     except Exception:
         return deserialize, serialize(obj)
-    return NotImplemented if plan is None else plan(obj, session)
+    return NotImplemented if plan is None else plan(obj, context)
 
 
 def dumps(obj: Any, protocol: int | None = None, *, buffer_callback: Any = None) -> bytes:
     """Buffers are handed over only once the dump has succeeded, and all go out of band."""
     protocol = protocol or DEFAULT_PROTOCOL
-    session = _DaskSession(protocol, by_value=by_value)
+    context = _DaskSession(protocol, by_value=by_value, wrappers=[lambda _, inner: inner])
     buffers: list[pickle.PickleBuffer] = []
     collect = buffers.append if buffer_callback is not None and protocol >= 5 else None
-    payload = b"".join(dump_chunks(obj, session, collect))
-    warn_of_copies(obj, session)
+    payload = b"".join(dump_chunks(obj, context, collect))
+    warn_of_copies(obj, context)
     for buffer in buffers:
         buffer_callback(buffer)
     return payload
@@ -84,7 +85,7 @@ def _patch_pickle(module: Any, changes: Changes) -> None:
 
 def _patch_worker(worker: Any, changes: Changes) -> None:
     dask_headers.patch_log_event("Worker", worker, changes)
-    dask_faults.patch_transfers(worker, changes)
+    dask_errors.patch_transfers(worker, changes)
 
 
 def _patch_shuffle(module: Any, changes: Changes) -> None:
@@ -104,7 +105,7 @@ SEAMS = {
     "dask.multiprocessing": _patch_processes,
     "dask.tokenize": dask_tokens.patch_tokenize,
     "distributed.protocol.pickle": _patch_pickle,
-    "distributed.protocol.core": dask_faults.patch_messages,
+    "distributed.protocol.core": dask_errors.patch_messages,
     "distributed.protocol.serialize": dask_headers.patch_serialize,
     "distributed.shuffle._core": _patch_shuffle,
     "distributed.shuffle._pickle": _patch_shuffle,

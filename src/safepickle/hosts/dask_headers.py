@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from safepickle.dumping.pickler import dumps
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.hosts.changes import Changes
-from safepickle.pickler import dumps
 
 _PICKLED = "safepickle-fields"  # a header's entry for those of its others that are pickled
 _ATOMS = frozenset({type(None), bool, float, str, bytes})

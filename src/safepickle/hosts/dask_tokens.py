@@ -10,40 +10,41 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.driver import dump_chunks
 from safepickle.hosts.changes import Changes
-from safepickle.pickler import dump_chunks
-from safepickle.reducers.calls import Plan, Reduction
-from safepickle.reducers.session import Session
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
 
 _retrying = contextvars.ContextVar("retrying", default=False)
 # Equal copies of these types stand for different originals.
 _UNIQUE_PACKAGES = frozenset({"_thread", "_io", "_queue", "_contextvars", "logging", "weakref"})
 
 
-class _IdentitySession(Session):
+class _IdentitySession(DumpContext):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(wrappers=[lambda _, inner: inner])
         self.addresses: list[int] = []
 
-    def plan(self, cls: type) -> Plan | None:
-        plan = super().plan(cls)
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        plan = super().reducer_for(cls)
         if not any(base.__module__ in _UNIQUE_PACKAGES for base in cls.__mro__):
             return plan
 
-        def note(obj: Any, session: Session) -> Reduction:
+        def note(obj: Any, context: Context) -> Reduction:
             self.addresses.append(id(obj))
-            return NotImplemented if plan is None else plan(obj, session)
+            return NotImplemented if plan is None else plan(obj, context)
 
-        self.plans[cls] = note
+        self.reducers[cls] = note
         return note
 
 
 def _token(obj: Any) -> tuple[str, list[int]]:
     """Equal only for objects that have the same payload, and the very same locks and files."""
-    session, digest = _IdentitySession(), hashlib.sha256()
-    for chunk in dump_chunks(obj, session):
+    context, digest = _IdentitySession(), hashlib.sha256()
+    for chunk in dump_chunks(obj, context):
         digest.update(chunk)
-    return digest.hexdigest(), session.addresses
+    return digest.hexdigest(), context.addresses
 
 
 def patch_tokenize(module: Any, changes: Changes) -> None:

@@ -7,9 +7,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.forking import importing
-from safepickle.hosts import switchboard
+from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes, StandIn
+from safepickle.imports import importing
 
 
 def _pool(context: Any, *args: Any, **kwargs: Any) -> Any:
@@ -40,7 +40,7 @@ def _patch_builder(builder: Any, changes: Changes) -> None:
 
 def _hashed_bytes(stock: Callable[[Any], bytes], value: Any) -> bytes:
     """What has a fingerprint today keeps it, so that existing caches stay valid."""
-    if not switchboard.is_on("fingerprints"):
+    if not activation.is_on("fingerprints"):
         try:
             return stock(value)
         except Exception:  # if ours fails too, its error has the path

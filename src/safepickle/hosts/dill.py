@@ -6,10 +6,10 @@ import pickle
 from types import ModuleType
 from typing import Any
 
-from safepickle.forking import importing
+from safepickle.dumping.pickler import dumps
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.takeover import take_over
-from safepickle.pickler import dumps
+from safepickle.imports import importing
 from safepickle.rebuild import names
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.loggers import is_registered

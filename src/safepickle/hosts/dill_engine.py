@@ -9,12 +9,11 @@ from typing import Any
 
 import dill
 
-from safepickle.dill_pickler import DillPickler
-from safepickle.pool.inherited import ModuleSession
+from safepickle.dumping.dill_pickler import DillPickler
+from safepickle.pool.inherited import ModuleSession, SplitContext
 from safepickle.rebuild import script
 from safepickle.reducers import origins
 from safepickle.reducers.calls import Call
-from safepickle.reducers.session import Session
 
 
 class DillSession(ModuleSession):
@@ -44,9 +43,9 @@ class DillSession(ModuleSession):
         self.modules_in_use.update(id(v) for v in carried.values() if isinstance(v, ModuleType))
         if not self._shares_globals(func.__globals__):
             return carried
-        copyable = {name: value for name, value in carried.items() if self.can_copy(value)}
+        copyable = {name: value for name, value in carried.items() if self.mark_optional(value)}
         needed = tuple(carried) if len(copyable) == len(carried) else ()
-        private = Session.namespace(self, func.__globals__)
+        private = SplitContext.namespace(self, func.__globals__)
         home = self._home = Call(script.home_or, private, needed)
         return {
             name: value
@@ -67,7 +66,9 @@ class DillEngine(DillPickler):
     def __init__(self, host: Any, file: Any, **options: Any) -> None:
         super().__init__(file, host.proto, **options)
         carries = options.get("recurse") is None  # `recurse=False` asks for no globals
-        self.session: DillSession = DillSession(host.proto, host._byref, host._recurse, carries)
+        self.dump_context: DillSession = DillSession(
+            host.proto, host._byref, host._recurse, carries
+        )
         self._chose_file_mode = options.get("fmode") is not None or host._fmode != dill.HANDLE_FMODE
         if hasattr(host, "dispatch_table"):
             self.dispatch_table = host.dispatch_table
@@ -86,5 +87,5 @@ class DillEngine(DillPickler):
             return type(name) is str and getattr(sys.modules.get(name), "__dict__", None) is obj
         if cls is ModuleType:
             is_users = obj.__name__ == "__main__" or origins.is_local(obj.__name__)
-            return is_users and id(obj) not in self.session.modules_in_use
+            return is_users and id(obj) not in self.dump_context.modules_in_use
         return self._chose_file_mode and issubclass(cls, io.IOBase) and cls in dill.Pickler.dispatch

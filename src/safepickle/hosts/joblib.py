@@ -34,7 +34,7 @@ def _patch_loky(reduction: Any, changes: Changes) -> None:
 
 def _dump_and_warn(stock: Callable[[Any, Any], None], pickler: Any, obj: Any) -> None:
     stock(pickler, obj)
-    warn_of_copies(obj, pickler.session)
+    warn_of_copies(obj, pickler.dump_context)
 
 
 def _engine(

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from types import BuiltinMethodType, SimpleNamespace
 from typing import Any
 
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.pickler import Pickler
 from safepickle.hosts.changes import Changes
-from safepickle.pickler import Pickler
 from safepickle.pool.copies import dump_or_leave, warn_of_copies
 from safepickle.pool.inherited import HostTable, InheritedSession
-from safepickle.reducers.session import Session
 
 # Takes the host's pickler, a file and the constructor's other arguments. None leaves it alone.
 Engine = Callable[..., Any]
@@ -36,8 +36,8 @@ def take_over(cls: type, changes: Changes, engine: Engine, to_process: bool = Fa
         if delegate is None:
             return stock(self, obj)
         delegate.dump(self, obj, engine, stock)
-        if to_process and delegate.session is not None:
-            warn_of_copies(obj, delegate.session)
+        if to_process and delegate.context is not None:
+            warn_of_copies(obj, delegate.context)
 
     def clear_memo(stock: Callable[[Any], None], self: Any) -> None:
         stock(self)
@@ -57,7 +57,7 @@ class _Delegate:
         self.forget()
 
     def forget(self) -> None:
-        self.session: Session | None = None
+        self.context: DumpContext | None = None
         self._write: Dump | None = None
 
     def dump(self, host: Any, obj: Any, engine: Engine, stock: Dump) -> None:
@@ -67,7 +67,7 @@ class _Delegate:
         if pickler is None:
             self._write = stock
             return stock(host, obj)
-        self.session = pickler.session
+        self.context = pickler.dump_context
         self._write = lambda _, later: pickler.dump(later)
         if any(map(callable, (*self.args[1:], self.kwargs.get("buffer_callback")))):
             pickler.dump(obj)  # a second pickler would hand over each buffer again
@@ -79,8 +79,8 @@ class _Delegate:
         chunks: list[Any] = []
         options = {name: value for name, value in self.kwargs.items() if name not in _FILES}
         twin = type(host)(SimpleNamespace(write=chunks.append), *self.args[1:], **options)
-        if isinstance(ours.session.table, HostTable):  # it has reduced some objects already
-            table = ours.session.table
+        if isinstance(ours.dump_context.table, HostTable):  # it has reduced some objects already
+            table = ours.dump_context.table
             twin.dispatch_table = {c: table.get(c) or r for c, r in host.dispatch_table.items()}
         elif "dispatch_table" in vars(host):
             twin.dispatch_table = host.dispatch_table
@@ -111,7 +111,7 @@ class _Plain(pickle.Pickler):
 
 
 def take_over_pipes(cls: type, changes: Changes, engine: Engine) -> None:
-    """For a `ForkingPickler`. Most messages are small and plain, and need no session."""
+    """For a `ForkingPickler`. Most messages are small and plain, and need no context."""
     stock = vars(cls)["dumps"].__func__
 
     def dumps(owner: type, obj: Any, protocol: int | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -131,6 +131,6 @@ def pickler_for_pipes(
 ) -> Pickler:
     """Ours, with a forking pickler's own reducers first and the rule for `__main__`."""
     pickler = Pickler(file, pickle.DEFAULT_PROTOCOL if protocol is None else protocol, **options)
-    session = InheritedSession(pickler.proto, table=host.dispatch_table, strangers=strangers)
-    pickler.session, pickler.dispatch_table = session, session.table
+    context = InheritedSession(pickler.proto, table=host.dispatch_table, strangers=strangers)
+    pickler.dump_context, pickler.dispatch_table = context, context.table
     return pickler

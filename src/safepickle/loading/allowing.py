@@ -10,11 +10,11 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from safepickle import opcodes
 from safepickle.errors import LoadError, printable, type_name
+from safepickle.loading import opcodes
 from safepickle.loading.finder import Finder, name_of
+from safepickle.loading.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
 from safepickle.loading.ready_lists import STDLIB_NAMES
-from safepickle.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
 from safepickle.rebuild import names
 from safepickle.rebuild.definition import is_dunder
 

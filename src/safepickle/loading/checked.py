@@ -7,9 +7,8 @@ import pickle
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from safepickle import opcodes
 from safepickle.errors import LoadError
-from safepickle.loading import faults
+from safepickle.loading import error_messages, opcodes
 from safepickle.loading.allowing import GuardedFinder
 from safepickle.loading.readers import BufferReader, WatchedFile
 
@@ -44,7 +43,7 @@ class CheckedLoader:
         try:
             return unpickler.load()
         except (ModuleNotFoundError, AttributeError) as error:
-            faults.advise(error)
+            error_messages.advise(error)
             raise
 
     def _checked_payload(self, source: BufferReader | WatchedFile) -> Any:

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import LoadError
-from safepickle.forking import importing
-from safepickle.quiet_import import import_quietly
+from safepickle.imports import import_quietly
 
 _HANDLE_ONLY, _WITH_POSITION, _WITH_CONTENT = range(3)  # dill's `fmode`
 _STREAMS = {"<stdin>": "__stdin__", "<stdout>": "__stdout__", "<stderr>": "__stderr__"}
@@ -22,8 +21,7 @@ def find(module: str, name: str) -> Any:
         return vars(sys.modules["__main__"]) if name == "__main__" else type(None)
     if name == "_create_filehandle":  # dill's own empties the file
         return reopen
-    with importing:
-        dill_module = import_quietly(module.replace("dill.dill", "dill._dill"))
+    dill_module = import_quietly(module.replace("dill.dill", "dill._dill"))
     return operator.attrgetter(name)(dill_module)
 
 

@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from safepickle.errors import LoadError
-from safepickle.opcodes import IMPORTERS, Name
-from safepickle.quiet_import import import_quietly
+from safepickle.imports import import_quietly
+from safepickle.loading.opcodes import IMPORTERS, Name
 
 _PLACED = "safepickle.rebuild.names.placed"
 

@@ -1,14 +1,15 @@
 """Process pools in which every task ends in a result or an exception.
 
-caller --> engine --> supervisor ==link==> worker
+caller --> engine --> supervisor ==sockets==> worker
            (packs)    (one thread)         (one task at a time)
 result <--------------'
 """
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
+
+from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
     from safepickle.pool.api import HostPool, Pool
@@ -30,4 +31,4 @@ _MODULE_BY_NAME = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
+    return getattr(lazy_module(f"pool.{_MODULE_BY_NAME[name]}"), name)

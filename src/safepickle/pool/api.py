@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
 from safepickle.pool import tasks
-from safepickle.pool.crew import Policy
 from safepickle.pool.engine import Engine, checked_seconds
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import LIBRARIES, multiprocess
-from safepickle.pool.natives import core_count
 from safepickle.pool.results import (
     ApplyResult,
     IMapIterator,
@@ -20,6 +18,8 @@ from safepickle.pool.results import (
     MapResult,
     progress_bar,
 )
+from safepickle.pool.worker_set import Policy
+from safepickle.pool.worker_setup import core_count
 
 _stock: Any = multiprocess.pool
 _READ_AHEAD = 512  # items of an imap, unless four chunks for each worker are more
@@ -73,7 +73,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         )
         self._engine = Engine(launcher, policy)
         self._ctx, self._cache = launcher.context, self._engine.jobs
-        self._pool = self._engine.supervisor.crew.processes
+        self._pool = self._engine.supervisor.workers.processes
         self._initializer, self._initargs = initializer, initargs
         self._maxtasksperchild = maxtasksperchild
         # At exit either library would otherwise end its children, and wait for their replacements.

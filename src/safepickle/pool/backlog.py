@@ -23,16 +23,16 @@ class Backlog:
     def add(self, task: Task) -> None:
         with self._lock:
             if not self._is_closed:
-                self._bytes_in += task.parcel.size + _OVERHEAD
+                self._bytes_in += task.payload.size + _OVERHEAD
                 self.tasks.append(task)
 
     def take(self) -> Task:
         task = self.tasks.popleft()
-        self._bytes_out += task.parcel.size + _OVERHEAD
+        self._bytes_out += task.payload.size + _OVERHEAD
         return task
 
     def put_back(self, latest_first: list[Task]) -> None:
-        self._bytes_out -= sum(task.parcel.size + _OVERHEAD for task in latest_first)
+        self._bytes_out -= sum(task.payload.size + _OVERHEAD for task in latest_first)
         self.tasks.extendleft(latest_first)
 
     def has_room(self) -> bool:

@@ -9,14 +9,14 @@ import struct
 from typing import Any
 
 from safepickle.pool.descriptors import Descriptor
-from safepickle.pool.parcels import EMPTY, Parcel
+from safepickle.pool.payloads import EMPTY, Payload
 
 # To a worker.
 HANDLE, SETTINGS, START, SHARE, FORGET, TASK, STOP = range(7)
 # From a worker.
-READY, NOT_READY, VALUE, FAULT, LOG = range(7, 12)
+READY, NOT_READY, VALUE, ERROR, LOG = range(7, 12)
 
-Frame = tuple[int, int, bytes, Parcel]  # kind, a number, a few bytes, a parcel
+Frame = tuple[int, int, bytes, Payload]  # kind, a number, a few bytes, a payload
 
 # Kind, whether a descriptor comes along, the number, and the sizes of bytes, layout and data.
 _HEADER = struct.Struct("=B?QIIQ")
@@ -41,22 +41,22 @@ class Channel:
         self._filled = 0
         self._descriptors: collections.deque[Descriptor] = collections.deque()
 
-    def put(self, kind: int, number: int = 0, meta: bytes = b"", parcel: Parcel = EMPTY) -> None:
-        data, layout, segment = parcel.data, parcel.layout, parcel.segment
-        header = _HEADER.pack(kind, segment is not None, number, len(meta), len(layout), len(data))
+    def put(self, kind: int, number: int = 0, meta: bytes = b"", payload: Payload = EMPTY) -> None:
+        data, layout, segment = payload.data, payload.layout, payload.segment
+        head = _HEADER.pack(kind, segment is not None, number, len(meta), len(layout), len(data))
         if segment is None and len(data) < _BUFFER_SIZE:
-            self._small += header, meta, layout, data
+            self._small += head, meta, layout, data
             return
         self._seal()
-        self._outgoing.append((header + meta + layout, segment))
+        self._outgoing.append((head + meta + layout, segment))
         if data:
             self._outgoing.append((data, None))
 
-    def send(self, kind: int, number: int, parcel: Parcel) -> None:
+    def send(self, kind: int, number: int, payload: Payload) -> None:
         """For a socket that blocks."""
-        data = parcel.data
-        if parcel.layout or len(data) >= _BUFFER_SIZE:
-            self.put(kind, number, b"", parcel)
+        data = payload.data
+        if payload.layout or len(data) >= _BUFFER_SIZE:
+            self.put(kind, number, b"", payload)
             self.flush()
         else:
             self.socket.sendall(
@@ -103,10 +103,10 @@ class Channel:
             if stop > end:
                 break
             segment = self._descriptors.popleft() if has_segment else None
-            parcel = Parcel(
+            payload = Payload(
                 view[data_at:stop], bytes(view[layout_at:data_at]) if layout else b"", segment
             )
-            frames.append((kind, number, bytes(view[meta_at:layout_at]) if meta else b"", parcel))
+            frames.append((kind, number, bytes(view[meta_at:layout_at]) if meta else b"", payload))
             start = stop
         if start == end and len(buffer) == _BUFFER_SIZE:
             self._filled = 0

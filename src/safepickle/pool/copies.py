@@ -13,9 +13,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from safepickle.dumping.context import DumpContext
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.reducers.calls import Call
-from safepickle.reducers.session import Session
 
 T = TypeVar("T")
 
@@ -66,11 +66,11 @@ def stock_multiprocess_dumps(obj: Any) -> bytes:
     return pickle.dumps(Call(ForkingPickler.loads, file.getvalue()))
 
 
-def warn_of_copies(obj: Any, session: Session) -> None:
+def warn_of_copies(obj: Any, context: DumpContext) -> None:
     """Call after a dump. A queue or event that is an argument was meant to be shared."""
     queue = sys.modules.get("queue")
     kinds = (threading.Event, queue.Queue, queue.SimpleQueue) if queue else (threading.Event,)
-    if not any(issubclass(cls, kinds) for cls in session.plans):
+    if not any(issubclass(cls, kinds) for cls in context.reducers):
         return
     seen: set[int] = set()
     waiting = [obj]

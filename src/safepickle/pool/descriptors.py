@@ -27,7 +27,7 @@ def private(resource: T) -> T:
 
 
 @contextlib.contextmanager
-def bequeathed(resources: tuple[Any, ...]) -> Iterator[None]:
+def keep_in_child(resources: tuple[Any, ...]) -> Iterator[None]:
     """The child that this thread forks meanwhile keeps these."""
     _forking.kept = resources
     try:

@@ -11,15 +11,15 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from safepickle.pool.crew import Policy
+from safepickle.pool.encoder import JobEncoder
 from safepickle.pool.launcher import Launcher
-from safepickle.pool.logs import logger
-from safepickle.pool.packer import Order
+from safepickle.pool.log_forwarding import logger
 from safepickle.pool.supervisor import Supervisor
 from safepickle.pool.tasks import CALL, Job, Task
+from safepickle.pool.worker_set import Policy
 
 _LONGEST_STOP = 2.0  # the supervisor may be stuck in the user's code: a log handler, or a load
-_LAST_WORDS = 0.5
+_LAST_CALLS = 0.5
 _SLOW_TO_PICKLE = 1 << 14
 
 
@@ -32,7 +32,7 @@ class Stream(Job, Protocol):
     def end_input(self, count: int, error: BaseException | None) -> None: ...
 
 
-class Lane:
+class CallThread:
     """A thread that makes calls in order."""
 
     def __init__(self, name: str) -> None:
@@ -69,13 +69,13 @@ class Lane:
 class Engine:
     def __init__(self, launcher: Launcher, policy: Policy) -> None:
         self.policy = policy
-        self.packer = launcher.packer
+        self.pool_encoder = launcher.pool_encoder
         # Users' callbacks may be slow, or wait for other tasks, so the supervisor runs none.
-        self.callbacks = Lane("safepickle-callbacks")
-        self._feeder = Lane("safepickle-feeder")
+        self.callbacks = CallThread("safepickle-callbacks")
+        self._feeder = CallThread("safepickle-feeder")
         self._pid = os.getpid()
         self.is_terminated = False
-        self.supervisor = Supervisor(launcher, policy, self._close_lanes)
+        self.supervisor = Supervisor(launcher, policy, self._close_threads)
         self.jobs = self.supervisor.jobs
         self._threads = [self.supervisor.thread, self._feeder.thread, self.callbacks.thread]
         try:
@@ -85,7 +85,7 @@ class Engine:
             self.supervisor.shut_down()
             raise
 
-    def _close_lanes(self) -> None:
+    def _close_threads(self) -> None:
         self._feeder.close()
         self.callbacks.close()
 
@@ -102,13 +102,13 @@ class Engine:
 
     def call(self, job: Job, func: Any, args: Any, kwargs: Any) -> None:
         task = Task(job)
-        if self._is_clear() and self.packer.pack_plain_call(task, func, args, kwargs):
+        if self._is_clear() and self.pool_encoder.pack_plain_call(task, func, args, kwargs):
             if self.admit(job):
                 self.supervisor.submit(task)
             return
-        order = Order(self.packer, CALL, func)
-        if self._is_clear() or self.attempt(task, order.look_ahead):
-            self.submit_in_turn(task, order.pack_call, args, kwargs)
+        encoder = JobEncoder(self.pool_encoder, CALL, func)
+        if self._is_clear() or self.attempt(task, encoder.look_ahead):
+            self.submit_in_turn(task, encoder.pack_call, args, kwargs)
 
     def submit_in_turn(self, task: Task, pack: Callable[..., None], *arguments: Any) -> None:
         """Packed at once, unless that would add to a large backlog or pass an earlier job."""
@@ -148,10 +148,10 @@ class Engine:
         """A lazy input may block for ever, so it is read by a thread of its own."""
         if not self.admit(job):
             return
-        order = Order(self.packer, mode, func)
+        encoder = JobEncoder(self.pool_encoder, mode, func)
         try:
-            order.pack_function()
-            arguments = job, order, items, size
+            encoder.pack_function()
+            arguments = job, encoder, items, size
             if is_lazy:
                 name = "safepickle-input"
                 threading.Thread(target=self._feed, args=arguments, name=name, daemon=True).start()
@@ -162,7 +162,7 @@ class Engine:
             if isinstance(error, KeyboardInterrupt):
                 raise
 
-    def _feed(self, job: Stream, order: Order, items: Iterable[Any], size: int) -> None:
+    def _feed(self, job: Stream, encoder: JobEncoder, items: Iterable[Any], size: int) -> None:
         supervisor = self.supervisor
         count, failure = 0, None
         try:
@@ -177,25 +177,25 @@ class Engine:
                 chunk += itertools.islice(source, size)  # keeps those read before an error
             except BaseException as error:
                 failure = error
-                if self.packer.is_hosts:  # the host reports it in the whole chunk's place
+                if self.pool_encoder.is_hosts:  # the host reports it in the whole chunk's place
                     break
             if chunk:
-                self._feed_chunk(Task(job, count, len(chunk)), order, chunk)
+                self._feed_chunk(Task(job, count, len(chunk)), encoder, chunk)
                 count += len(chunk)
             if len(chunk) < size:
                 break
         supervisor.call(job.end_input, count, failure)
 
-    def _feed_chunk(self, task: Task, order: Order, chunk: list[Any]) -> None:
-        if self.attempt(task, order.pack_items, task, chunk):
-            if task.parcel.size > _SLOW_TO_PICKLE:
+    def _feed_chunk(self, task: Task, encoder: JobEncoder, chunk: list[Any]) -> None:
+        if self.attempt(task, encoder.pack_items, task, chunk):
+            if task.payload.size > _SLOW_TO_PICKLE:
                 self.supervisor.send_at_once(task)
             else:
                 self.supervisor.submit(task)
 
     def close(self) -> None:
         self.supervisor.is_closed = True
-        self.supervisor.crew.wake()
+        self.supervisor.workers.wake()
 
     def terminate(self) -> None:
         if os.getpid() != self._pid or self.is_terminated:
@@ -206,17 +206,17 @@ class Engine:
         supervisor.stop(functools.partial(RuntimeError, message))
         self._join([supervisor.thread], _LONGEST_STOP)
         if supervisor.thread.is_alive() and supervisor.thread is not threading.current_thread():
-            for process in supervisor.crew.processes:
+            for process in supervisor.workers.processes:
                 process.kill()
             supervisor.abort_jobs()
-        self._join(self._threads[1:], _LAST_WORDS)
+        self._join(self._threads[1:], _LAST_CALLS)
 
     def join(self) -> None:
         """The feeder is done unless the pool was stopped, and may then be stuck in an input."""
         self.check_process()
         patience = _LONGEST_STOP if self.is_terminated else None
         self._join([self.supervisor.thread, self.callbacks.thread], patience)
-        self._join([self._feeder.thread], _LAST_WORDS)
+        self._join([self._feeder.thread], _LAST_CALLS)
 
     def _join(self, threads: list[threading.Thread], timeout: float | None) -> None:
         current = threading.current_thread()

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
-from safepickle.pool.crew import Policy
+from safepickle.pool.encoder import JobEncoder
 from safepickle.pool.engine import Engine, checked_seconds
 from safepickle.pool.launcher import Launcher
-from safepickle.pool.natives import core_count
-from safepickle.pool.packer import Order
 from safepickle.pool.tasks import STARMAP, Task, name_of
+from safepickle.pool.worker_set import Policy
+from safepickle.pool.worker_setup import core_count
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
@@ -58,7 +58,7 @@ class _Mapped(NamedTuple):
     """What `map` submits in its function's place, so that the chunks share one pickle of it."""
 
     func: Any
-    order: Order
+    encoder: JobEncoder
     counter: Iterator[int]
 
 
@@ -104,14 +104,14 @@ class ProcessPoolExecutor(Executor):
     @property
     def _processes(self) -> dict[int, Any]:
         """Private in the standard library too, but the usual way to find the workers."""
-        return {process.pid: process for process in self._engine.supervisor.crew.processes}
+        return {process.pid: process for process in self._engine.supervisor.workers.processes}
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         engine, target = self._engine, fn  # type: Engine, Any
         self._check_running()
         if type(target) is _Mapped:
             job = _FutureJob(engine, target.func)
-            engine.submit_in_turn(Task(job, next(target.counter)), target.order.pack_items, *args)
+            engine.submit_in_turn(Task(job, next(target.counter)), target.encoder.pack_items, *args)
         else:
             job = _FutureJob(engine, fn)
             engine.call(job, fn, args, kwargs)
@@ -131,8 +131,8 @@ class ProcessPoolExecutor(Executor):
         self._check_running()
         rows = zip(*iterables, strict=False)
         chunks = iter(lambda: list(itertools.islice(rows, chunksize)), [])
-        order = Order(self._engine.packer, STARMAP, fn)
-        mapped: Any = _Mapped(fn, order, itertools.count(0, chunksize))
+        encoder = JobEncoder(self._engine.pool_encoder, STARMAP, fn)
+        mapped: Any = _Mapped(fn, encoder, itertools.count(0, chunksize))
         return _flattened(super().map(mapped, chunks, timeout=timeout, **options))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -10,12 +10,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from safepickle.dumping.context import DumpContext
 from safepickle.errors import UnpicklableError
 from safepickle.pool.descriptors import Descriptor
+from safepickle.pool.inherited import SplitContext
 from safepickle.pool.libraries import LIBRARIES, multiprocess
-from safepickle.pool.parcels import Parcel, pack
-from safepickle.reducers.calls import Plan, Reduction
-from safepickle.reducers.session import Session
+from safepickle.pool.payloads import Payload, pack
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer
 
 _TABLES = [library.reduction.ForkingPickler._extra_reducers for library in LIBRARIES]
 _NAMES = [library.__name__ for library in LIBRARIES]
@@ -37,7 +39,7 @@ _MADE_FOR_FORK = (
 _VIEW = "it views shared memory, which a copy would not; pass context='fork' to the pool"
 
 
-class SharingSession(Session):
+class SharingSession(SplitContext):
     """Lets the reducers of both ForkingPicklers win, and notes what the payload depends on."""
 
     has_handles = False  # if so, the payload can be loaded only once
@@ -45,21 +47,21 @@ class SharingSession(Session):
     refuses_views = False
     proxies: tuple[Any, ...] = ()  # their referents last only while these do
 
-    def pack(self, obj: Any) -> Parcel:
+    def pack(self, obj: Any) -> Payload:
         return pack(obj, self)
 
-    def plan(self, cls: type) -> Plan | None:
-        plan = super().plan(cls)
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        plan = super().reducer_for(cls)
         rule = _rule_for(cls)
         reducer = _TABLES[0].get(cls) or _TABLES[1].get(cls)
         if reducer is not None and cls.__module__ not in _SUPERSEDED:
             rule = functools.partial(_reduce_registered, reducer)
         if rule is not None:
-            plan = self.plans[cls] = functools.partial(rule, plan or _by_default)
+            plan = self.reducers[cls] = functools.partial(rule, plan or _by_default)
         return plan
 
 
-def _by_default(obj: Any, session: Session) -> Reduction:
+def _by_default(obj: Any, context: DumpContext) -> Reduction:
     return NotImplemented
 
 
@@ -74,25 +76,25 @@ def _rule_for(cls: type) -> Callable[..., Reduction] | None:
     return _reduce_array if "numpy.ndarray" in names else None
 
 
-def _note_proxy(plan: Plan, obj: Any, session: SharingSession) -> Reduction:
-    session.proxies += (obj,)
-    return plan(obj, session)
+def _note_proxy(plan: BuiltinReducer, obj: Any, context: SharingSession) -> Reduction:
+    context.proxies += (obj,)
+    return plan(obj, context)
 
 
-def _reduce_inherited(plan: Plan, obj: Any, session: SharingSession) -> Reduction:
+def _reduce_inherited(plan: BuiltinReducer, obj: Any, context: SharingSession) -> Reduction:
     if multiprocess.context.get_spawning_popen() is None:
         raise UnpicklableError(_NOT_IN_TASKS)
     if hasattr(obj, "_semlock") and obj._semlock.name is None:
-        session.needs_fork = True
+        context.needs_fork = True
         raise UnpicklableError(_MADE_FOR_FORK)
     return NotImplemented
 
 
-def _reduce_array(plan: Plan, array: Any, session: SharingSession) -> Reduction:
-    if session.refuses_views and array.flags.writeable and _views_shared_memory(array):
-        session.needs_fork = True
+def _reduce_array(plan: BuiltinReducer, array: Any, context: SharingSession) -> Reduction:
+    if context.refuses_views and array.flags.writeable and _views_shared_memory(array):
+        context.needs_fork = True
         raise UnpicklableError(_VIEW)
-    return plan(array, session)
+    return plan(array, context)
 
 
 def _views_shared_memory(array: Any) -> bool:
@@ -106,11 +108,11 @@ def _views_shared_memory(array: Any) -> bool:
 
 
 def _reduce_registered(
-    reducer: Callable[[Any], Reduction], plan: Plan, obj: Any, session: SharingSession
+    reducer: Callable[[Any], Reduction], plan: BuiltinReducer, obj: Any, context: SharingSession
 ) -> Reduction:
     if _is_private(obj, reducer):
-        return plan(obj, session)
-    session.has_handles = True
+        return plan(obj, context)
+    context.has_handles = True
     return reducer(obj)
 
 

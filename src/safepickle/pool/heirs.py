@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from safepickle.forking import importing
+from safepickle.imports import importing
 from safepickle.rebuild import script
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.tracking import constant_stamp
@@ -35,7 +35,7 @@ class Has(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-class Heir:
+class MainSnapshot:
     """The script as a child that starts now will have it. It keeps no large object alive."""
 
     def __init__(self, start_method: str) -> None:
@@ -53,7 +53,7 @@ class Heir:
         global _parent
         script.family = self.family
         script.tokens[self.token] = os.getpid()
-        _parent = Heir("fork")
+        _parent = MainSnapshot("fork")
 
     def has(self, name: str, value: Any) -> Has:
         if name not in self._marks or not _matches(self._marks[name], value):
@@ -170,19 +170,19 @@ def assigned_globals(code: CodeType) -> frozenset[str]:
     return _stored(code, ("STORE_GLOBAL",)).union(*inner)
 
 
-_parent: Heir | None = None
-_latest: Heir | None = None
-_children: list[tuple[weakref.ref[Any], Heir]] = []
+_parent: MainSnapshot | None = None
+_latest: MainSnapshot | None = None
+_children: list[tuple[weakref.ref[Any], MainSnapshot]] = []
 _lock = threading.Lock()
 _starting = threading.local()
 
 
 @contextlib.contextmanager
-def starting(process: Any, start_method: str) -> Iterator[Heir]:
+def starting(process: Any, start_method: str) -> Iterator[MainSnapshot]:
     """Note what a `Process` that is started within the block inherits."""
     global _latest, _children
     if _latest is None or not _latest.is_current(start_method):
-        _latest = Heir(start_method)
+        _latest = MainSnapshot(start_method)
     heir = _starting.heir = _latest
     with _lock:
         living = [child for child in _children if _is_running(child[0]())]
@@ -193,7 +193,7 @@ def starting(process: Any, start_method: str) -> Iterator[Heir]:
         _starting.heir = None
 
 
-def relatives() -> list[Heir]:
+def relatives() -> list[MainSnapshot]:
     """The processes that a pipe or queue may lead to: running children, and the parent."""
     heir = getattr(_starting, "heir", None)
     if heir is not None:  # this dump is of the Process itself

@@ -14,15 +14,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.destination import private_namespace
+from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import UnpicklableError
-from safepickle.pickler import dump_chunks
-from safepickle.pool.heirs import Has, Heir, assigned_globals, is_small_constant, relatives
+from safepickle.pool.heirs import Has, MainSnapshot, assigned_globals, is_small_constant, relatives
 from safepickle.rebuild import names, script, tracking
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import stamp
 from safepickle.reducers import origins
-from safepickle.reducers.calls import Call, Plan, Reduction, filled
-from safepickle.reducers.session import Session
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.context import BuiltinReducer, Globals
+from safepickle.reducers.functions import submodules_used
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _CACHE = type(functools.lru_cache(len))
@@ -54,7 +57,25 @@ def _once(done: dict[int, Any], reducer: Callable[[Any], Reduction], obj: Any) -
     return done[id(obj)][1]
 
 
-class ModuleSession(Session):
+class SplitContext(DumpContext):
+    """Asks for a function's namespace and its carried globals in turn."""
+
+    def __init__(self, *options: Any) -> None:
+        super().__init__(*options, wrappers=[lambda _, inner: inner])
+
+    def globals_of(self, func: FunctionType) -> Globals:
+        carried = self.carried_globals(func, facts_of(func.__code__).global_names)
+        steps = submodules_used(func, carried.values())
+        return Globals(self.namespace(func.__globals__), carried, steps)
+
+    def namespace(self, variables: dict[str, Any]) -> Any:
+        return private_namespace(variables, self)
+
+    def carried_globals(self, func: FunctionType, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: func.__globals__[name] for name in names if name in func.__globals__}
+
+
+class ModuleSession(SplitContext):
     """As with dill, a closure from an imported module uses that module's globals at the load."""
 
     def is_imported(self, variables: dict[str, Any]) -> bool:
@@ -83,7 +104,7 @@ class InheritedSession(ModuleSession):
         self,
         protocol: int = 5,
         *options: Any,
-        heirs: Sequence[Heir] | None = None,
+        heirs: Sequence[MainSnapshot] | None = None,
         table: Mapping[type, Any] | None = None,
         strangers: bool = False,
     ) -> None:
@@ -95,15 +116,15 @@ class InheritedSession(ModuleSession):
         self._copying = False  # this is the dump of a copy that goes beside a name
 
     @property
-    def heirs(self) -> Sequence[Heir]:
+    def heirs(self) -> Sequence[MainSnapshot]:
         """With no process to send to yet, the receiver is taken for one that is forked later."""
-        self._heirs = self._heirs or relatives() or [Heir("fork")]
+        self._heirs = self._heirs or relatives() or [MainSnapshot("fork")]
         return self._heirs
 
-    def plan(self, cls: type) -> Plan | None:
-        plan = super().plan(cls)
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        plan = super().reducer_for(cls)
         if cls is FunctionType or cls is _CACHE or issubclass(cls, type):
-            plan = self.plans[cls] = functools.partial(_reduce_definition, plan)
+            plan = self.reducers[cls] = functools.partial(_reduce_definition, plan)
         return plan
 
     def by_name(self, obj: FunctionType | type) -> bool:
@@ -135,10 +156,10 @@ class InheritedSession(ModuleSession):
 
     def _name_and_copy(self, obj: Any) -> Reduction:
         """Only the receiver can tell whether it has `obj`."""
-        session = InheritedSession(self.protocol, heirs=self.heirs, strangers=self._strangers)
-        session.table, session._copying = self.table, True
+        context = InheritedSession(self.protocol, heirs=self.heirs, strangers=self._strangers)
+        context.table, context._copying = self.table, True
         try:
-            copy = b"".join(dump_chunks(obj, session))
+            copy = b"".join(dump_chunks(obj, context))
         except UnpicklableError:  # those that have it need no copy
             return script.named, (obj.__qualname__,)
         name = obj.__qualname__.partition(".")[0]
@@ -180,9 +201,9 @@ class InheritedSession(ModuleSession):
             return False
         if direct and holdings.isdisjoint({Has.SAME, Has.UNKNOWN}):
             required = not had and name not in self._assigned
-            return required or self.can_copy(value)
+            return required or self.mark_optional(value)
         if _is_definition(value) or isinstance(value, ModuleType):
-            return self.can_copy(value)
+            return self.mark_optional(value)
         return is_small_constant(value) and (direct or not all(h.had(name) for h in self.heirs))
 
     def _delivery(self, name: str, value: Any) -> Any:
@@ -209,12 +230,14 @@ class InheritedSession(ModuleSession):
         return self._assigned_names
 
 
-def _reduce_definition(plan: Plan | None, obj: Any, session: InheritedSession) -> Reduction:
+def _reduce_definition(
+    plan: BuiltinReducer | None, obj: Any, context: InheritedSession
+) -> Reduction:
     if plan is None:
         return NotImplemented
     if getattr(obj, "__module__", None) not in _SCRIPTS:
-        return plan(obj, session)
-    return session.reduce_from_script(obj, lambda: plan(obj, session))
+        return plan(obj, context)
+    return context.reduce_from_script(obj, lambda: plan(obj, context))
 
 
 def _is_script(variables: dict[str, Any]) -> bool:

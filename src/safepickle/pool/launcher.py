@@ -8,21 +8,21 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from safepickle.copying import pickles
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.copying import pickles
 from safepickle.pool import channel as kinds
-from safepickle.pool import natives, worker
+from safepickle.pool import worker, worker_setup
 from safepickle.pool.copies import warn_of_copies
-from safepickle.pool.descriptors import Descriptor, bequeathed
-from safepickle.pool.faults import rerooted
+from safepickle.pool.descriptors import Descriptor, keep_in_child
+from safepickle.pool.encoder import JobEncoder, PoolEncoder
 from safepickle.pool.handles import Handover, SharingSession
-from safepickle.pool.heirs import Heir
+from safepickle.pool.heirs import MainSnapshot
 from safepickle.pool.libraries import multiprocess, multiprocessing
-from safepickle.pool.link import Link
-from safepickle.pool.packer import Order, Packer
-from safepickle.pool.parcels import EMPTY, Parcel, pack
-from safepickle.pool.surroundings import Kinship, Surroundings
+from safepickle.pool.parent_environment import MultiprocessingState, ParentEnvironment
+from safepickle.pool.payloads import EMPTY, Payload, pack
+from safepickle.pool.remote_errors import rerooted
+from safepickle.pool.sockets import WorkerSockets
 from safepickle.pool.tasks import CALL
-from safepickle.reducers.session import Session
 from safepickle.registry import default_registry
 
 _START_PATHS = {".initializer": "initializer", ".initargs": "initargs"}
@@ -74,8 +74,8 @@ class Launcher:
         forked = method == "fork"
         self._is_clean = not (forked or self._is_hosts) and os.name == "posix"
         is_standard = isinstance(self.context, multiprocessing.context.BaseContext)
-        heir = Heir(method) if self._is_hosts else None
-        self.packer = Packer(forked, heir)
+        heir = MainSnapshot(method) if self._is_hosts else None
+        self.pool_encoder = PoolEncoder(forked, heir)
         self._handover = Handover()
         settings = worker.Settings(
             workers=self._workers,
@@ -84,73 +84,77 @@ class Launcher:
             ).__name__,
             is_forked=forked,
             has_log_handlers=bool(logging.root.handlers) and not self._is_hosts,
-            surroundings=None if self._is_hosts else Surroundings(),
-            kinship=None,
+            environment=None if self._is_hosts else ParentEnvironment(),
+            multiprocessing_state=None,
             heir=heir,
         )
-        session = self.packer.new_session()
+        context = self.pool_encoder.new_session()
         if forked:
             self._inheritance = worker.Inheritance(settings, self._start)
-            self._settings_parcel = self._start_parcel = EMPTY
+            self._settings_payload = self._start_payload = EMPTY
             with contextlib.suppress(Exception):  # it is inherited; this only lists its globals
-                pack(None if self._is_hosts else self._start.initializer, session)
+                pack(None if self._is_hosts else self._start.initializer, context)
         else:
             self._inheritance = worker.Inheritance()
             with self._handover.spawning():
-                self._start_parcel = self._pack_start(session, may_fork)
-                settings = settings._replace(kinship=Kinship(self._handover))
-                self._settings_parcel = pack(settings, Session())
+                self._start_payload = self._pack_start(context, may_fork)
+                settings = settings._replace(
+                    multiprocessing_state=MultiprocessingState(self._handover)
+                )
+                self._settings_payload = pack(settings, DumpContext())
         for value in self._start.initargs:  # under fork no dump has met them
-            session.plan(type(value))
-        warn_of_copies(self._start.initargs, session)
-        self._brief = Order(self.packer, CALL, None).start_brief(session)
+            context.reducer_for(type(value))
+        warn_of_copies(self._start.initargs, context)
+        self._header = JobEncoder(self.pool_encoder, CALL, None).start_header(context)
 
-    def _pack_start(self, session: SharingSession, may_fork: bool) -> Parcel:
+    def _pack_start(self, context: SharingSession, may_fork: bool) -> Payload:
         reducers = [entry for entry in default_registry if pickles(entry)]
-        session.refuses_views = not self._is_hosts
+        context.refuses_views = not self._is_hosts
         try:
-            return session.pack(self._start._replace(reducers=reducers))
+            return context.pack(self._start._replace(reducers=reducers))
         except Exception as error:
-            if session.needs_fork and may_fork:
+            if context.needs_fork and may_fork:
                 raise _NeedsFork from None
             rerooted(error, "the initializer and its arguments", "", _START_PATHS)
             raise
 
-    def launch(self, stack_file: Descriptor | None) -> tuple[Any, Link, set[int]]:
-        """A started process, its link, and the shared parcels that are on their way to it."""
-        link = Link()
+    def launch(self, stack_file: Descriptor | None) -> tuple[Any, WorkerSockets, set[int]]:
+        """A started process, its sockets, and the shared payloads that are on their way to it."""
+        sockets = WorkerSockets()
         try:
-            process = self._process(link)
+            process = self._process(sockets)
             process.name = process.name.replace("Process", "PoolWorker")
             process.daemon = True
-            with bequeathed(link.ends), _allowed_children():
+            with keep_in_child(sockets.ends), _allowed_children():
                 process.start()
         except BaseException:
-            link.close()
+            sockets.close()
             raise
-        link.close_far_ends()
-        put = link.channel.put
+        sockets.close_far_ends()
+        put = sockets.channel.put
         for descriptor in [*self._handover.descriptors, *filter(None, [stack_file])]:
-            put(kinds.HANDLE, 0, b"", Parcel(b"", segment=descriptor))
-        put(kinds.SETTINGS, stack_file is not None, b"", self._settings_parcel)
-        for shared in self._brief.shared:
-            put(kinds.SHARE, shared.serial, b"", shared.parcel)
-        put(kinds.START, 0, self._brief.meta, self._start_parcel)
-        return process, link, {shared.serial for shared in self._brief.shared}
+            put(kinds.HANDLE, 0, b"", Payload(b"", segment=descriptor))
+        put(kinds.SETTINGS, stack_file is not None, b"", self._settings_payload)
+        for shared in self._header.shared:
+            put(kinds.SHARE, shared.serial, b"", shared.payload)
+        put(kinds.START, 0, self._header.meta, self._start_payload)
+        return process, sockets, {shared.serial for shared in self._header.shared}
 
-    def _process(self, link: Link) -> Any:
+    def _process(self, sockets: WorkerSockets) -> Any:
         if self._is_clean:
-            from safepickle.pool.clean import ServerProcess, SpawnProcess
+            from safepickle.pool.forkserver_client import ServerProcess, SpawnProcess
 
-            return (SpawnProcess if self._method == "spawn" else ServerProcess)(args=(link.ends,))
+            return (SpawnProcess if self._method == "spawn" else ServerProcess)(
+                args=(sockets.ends,)
+            )
         inheritance = self._inheritance
         if self._method == "fork":
-            inheritance = inheritance._replace(thread_pools=natives.find_thread_pools())
-        return self._make_process(self.context, target=worker.run, args=(link.ends, inheritance))
+            inheritance = inheritance._replace(thread_pools=worker_setup.find_thread_pools())
+        return self._make_process(self.context, target=worker.run, args=(sockets.ends, inheritance))
 
     def close(self) -> None:
-        self.packer.close()
-        del self._handover, self._brief, self._start_parcel, self._settings_parcel
+        self.pool_encoder.close()
+        del self._handover, self._header, self._start_payload, self._settings_payload
         del self._start, self._inheritance
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from safepickle.quiet_import import import_quietly
+from safepickle.imports import import_quietly
 
 
 def _library(name: str) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 
 from safepickle.pool.engine import Engine
 from safepickle.pool.errors import WaitTimeoutError
-from safepickle.pool.faults import Fault, catchable
 from safepickle.pool.libraries import multiprocess
-from safepickle.pool.logs import logger
+from safepickle.pool.log_forwarding import logger
+from safepickle.pool.remote_errors import RemoteError, catchable
 from safepickle.pool.tasks import Task, name_of
 
 _stock: Any = multiprocess.pool
@@ -60,7 +60,7 @@ class _Job:
     _cache: dict[int, Any]
     _pool: Any  # an unfinished job keeps its pool alive
 
-    def _enlist(self, pool: Any, func: Any) -> None:
+    def _set_up(self, pool: Any, func: Any) -> None:
         self._engine: Engine = pool._engine
         self._name = name_of(func)
 
@@ -72,7 +72,7 @@ class _Job:
         items = f"item {last}" if task.count == 1 else f"items {task.index} to {last}"
         return f"the task {self._name}() on {items}"
 
-    def _retire(self) -> bool:
+    def _claim(self) -> bool:
         """True for the one caller that is to finish the job."""
         if self._cache.pop(self._job, None) is None:
             return False
@@ -90,7 +90,7 @@ class _Job:
 
 class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
     def __init__(self, pool: Any, func: Any, callback: Any, error_callback: Any) -> None:
-        self._enlist(pool, func)
+        self._set_up(pool, func)
         self._event = _Latch()
         self._callback, self._error_callback = callback, error_callback
         self._pool, self._cache, self._job = pool, pool._cache, next(_stock.job_counter)
@@ -110,7 +110,7 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
         self._finish(succeeded, value if succeeded else catchable(value, str(task), False))
 
     def abort(self, error: BaseException) -> None:
-        if self._engine.packer.is_hosts and self._engine.is_terminated:
+        if self._engine.pool_encoder.is_hosts and self._engine.is_terminated:
             self._error_callback = None  # the host's never hears of it
         self._finish(False, catchable(error, f"pickling {self._name}", False))
 
@@ -120,7 +120,7 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
         self._finish(False, RuntimeError("the call was interrupted"))
 
     def _finish(self, succeeded: bool, value: Any) -> None:
-        if self._retire():
+        if self._claim():
             self._success, self._value = succeeded, value
             callback = self._callback if succeeded else self._error_callback
             if callback:
@@ -184,7 +184,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
     """Gives one outcome for each item, and carries on after one that has raised."""
 
     def __init__(self, pool: Any, func: Any, is_chunked: bool, window: float, bar: Any) -> None:
-        self._enlist(pool, func)
+        self._set_up(pool, func)
         self._bar = bar
         self._is_chunked = is_chunked
         self._window = window
@@ -241,8 +241,8 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
         if self._delivered == self._total:
             self._end(self._input_error)
 
-    def _error(self, task: Task, fault: Any) -> BaseException:
-        error = Fault(*fault).rebuild(self._engine.policy.traceback_class)
+    def _error(self, task: Task, remote: Any) -> BaseException:
+        error = RemoteError(*remote).rebuild(self._engine.policy.traceback_class)
         return catchable(error, str(task), True)
 
     def _accept(self, index: int, outcomes: list[Outcome]) -> None:
@@ -267,7 +267,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
         self._end(error)
 
     def _end(self, error: BaseException | None) -> None:
-        if self._retire():
+        if self._claim():
             if error is not None:
                 self._outcomes.put((False, catchable(error, "the input", True)))
             self._outcomes.put(None)

@@ -15,8 +15,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from safepickle.errors import UnpicklableError
-from safepickle.pool.faults import rerooted
-from safepickle.pool.parcels import Parcel, pack
+from safepickle.pool.payloads import Payload, pack
+from safepickle.pool.remote_errors import rerooted
 from safepickle.pool.sessions import (
     TaskSession,
     Variables,
@@ -24,7 +24,7 @@ from safepickle.pool.sessions import (
     measure,
     parts_among_globals,
 )
-from safepickle.pool.tasks import Shared
+from safepickle.pool.tasks import SharedPayload
 from safepickle.rebuild.constants import is_constant
 from safepickle.reducers.calls import Call
 
@@ -35,7 +35,7 @@ _HAS_HANDLES = "it holds a connection or shared memory; pass it in initargs, or 
 
 # Each edition's serial number, with the names to take from it. A name has a digest if the parent
 # has not rebound it since the pool began.
-Syllabus = list[tuple[int, dict[str, bytes | None]]]
+UpdateList = list[tuple[int, dict[str, bytes | None]]]
 
 
 class _Look(NamedTuple):
@@ -46,14 +46,14 @@ class _Look(NamedTuple):
 
 class Version(NamedTuple):
     look: _Look
-    edition: Shared
+    edition: SharedPayload
     is_original: bool
 
 
 class Publisher:
     """The parent's side."""
 
-    def __init__(self, share: Callable[[Parcel], Shared], forked: bool) -> None:
+    def __init__(self, share: Callable[[Payload], SharedPayload], forked: bool) -> None:
         self._share = share
         self._forked = forked
         self._lock = threading.RLock()
@@ -64,16 +64,16 @@ class Publisher:
         self._set_by_initializer: set[str] = set()
 
     def publish(
-        self, session: TaskSession, known: Mapping[str, Any], initializing: bool = False
+        self, context: TaskSession, known: Mapping[str, Any], initializing: bool = False
     ) -> dict[str, Version | None]:
-        """The versions of what `session` needs beyond `known`, with what they need before them.
+        """The versions of what `context` needs beyond `known`, with what they need before them.
 
-        The classes that they hold are added to the session's.
+        The classes that they hold are added to the context's.
         """
         with self._lock:
-            survey = _Survey(self, session, known)
+            survey = _Survey(self, context, known)
             if initializing:
-                for func in session.functions:
+                for func in context.functions:
                     self._set_by_initializer.update(_stored_names(func.__code__))
             for name, error in survey.failures.items():
                 if name not in self._set_by_initializer and not (initializing and self._forked):
@@ -82,7 +82,7 @@ class Publisher:
             versions = {name: self._versions[name] for name in survey.looks}
         return {**dict.fromkeys(survey.seen - versions.keys()), **versions}
 
-    def look(self, name: str, variables: Variables, session: TaskSession) -> _Look | None:
+    def look(self, name: str, variables: Variables, context: TaskSession) -> _Look | None:
         """None for a global that is not to be sent."""
         value = variables.get(name, _DELETED)
         version = self._versions.get(name)
@@ -93,13 +93,13 @@ class Publisher:
         inherited = self._forked and version is None and self._is_original(name, value)
         if inherited and name in self._inherited:
             return None
-        session.refuses_views = True
+        context.refuses_views = True
         try:
-            digest, size = measure(value, session)
-            if session.has_handles:
+            digest, size = measure(value, context)
+            if context.has_handles:
                 raise UnpicklableError(f"cannot pickle {name}: {_HAS_HANDLES}")
             if not inherited or size <= _LARGEST_RESENT:
-                return self._with_parts(version, _Look(value, digest), variables, session)
+                return self._with_parts(version, _Look(value, digest), variables, context)
         except Exception:
             if not inherited:
                 raise
@@ -107,13 +107,13 @@ class Publisher:
         return None
 
     def _with_parts(
-        self, version: Version | None, look: _Look, variables: Variables, session: TaskSession
+        self, version: Version | None, look: _Look, variables: Variables, context: TaskSession
     ) -> _Look:
         if version is not None and not _differ(version.look, look):
             look = version.look
         elif not is_constant(look.value):
             look = look._replace(parts=parts_among_globals(look.value, variables))
-        session.needs.update(dict.fromkeys(sorted(look.parts), variables))
+        context.needs.update(dict.fromkeys(sorted(look.parts), variables))
         return look
 
     def _is_original(self, name: str, value: Any) -> bool:
@@ -176,14 +176,14 @@ class _Survey:
         self, publisher: Publisher, name: str, variables: Variables, root: TaskSession
     ) -> tuple[str, _Look | None, Iterator[tuple[str, Variables]]]:
         self.seen.add(name)
-        session, look = TaskSession(), None
+        context, look = TaskSession(), None
         try:
-            look = publisher.look(name, variables, session)
+            look = publisher.look(name, variables, context)
         except Exception as error:
             self.failures[name] = error
-        root.functions += session.functions
-        root.classes.update(session.classes)
-        return name, look, iter(session.needs.items())
+        root.functions += context.functions
+        root.classes.update(context.classes)
+        return name, look, iter(context.needs.items())
 
 
 def _stored_names(code: CodeType) -> Iterator[str]:
@@ -193,7 +193,7 @@ def _stored_names(code: CodeType) -> Iterator[str]:
             yield from _stored_names(constant)
 
 
-def syllabus(versions: Mapping[str, Version | None]) -> Syllabus:
+def update_list(versions: Mapping[str, Version | None]) -> UpdateList:
     """An edition takes the place of its last name, so that what it needs is loaded before it."""
     names: dict[int, dict[str, bytes | None]] = {}
     for name, version in versions.items():
@@ -213,11 +213,11 @@ class Subscriber:
         self._editions: dict[str, int] = {}
         self.set_by_initializer: set[str] = set()
 
-    def assume(self, editions: Syllabus) -> None:
+    def assume(self, editions: UpdateList) -> None:
         """These came with the fork."""
         self._editions.update({name: serial for serial, names in editions for name in names})
 
-    def update(self, editions: Syllabus, parcels: Mapping[int, Parcel]) -> None:
+    def update(self, editions: UpdateList, payloads: Mapping[int, Payload]) -> None:
         for serial, names in editions:
             Subscriber.wanted = {
                 name: digest
@@ -225,7 +225,7 @@ class Subscriber:
                 if self._editions.get(name) != serial and not self._keeps_own(name, digest)
             }
             if Subscriber.wanted:
-                parcels[serial].load(may_map=True)
+                payloads[serial].load(may_map=True)
             self._editions.update(dict.fromkeys(names, serial))
 
     def _keeps_own(self, name: str, digest: bytes | None) -> bool:

@@ -11,15 +11,17 @@ from collections.abc import Container
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from safepickle.pickler import Pickler, dump_chunks
+from safepickle.dumping.driver import dump_chunks
+from safepickle.dumping.pickler import Pickler
 from safepickle.pool.copies import dump_or_leave, stock_multiprocess_dumps
 from safepickle.pool.handles import SharingSession
 from safepickle.pool.inherited import InheritedSession
-from safepickle.pool.parcels import Parcel, flat, pack
+from safepickle.pool.payloads import Payload, flat, pack
 from safepickle.rebuild import tracking
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import is_constant
-from safepickle.reducers.calls import Call, Plan, Reduction
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.context import BuiltinReducer
 
 Variables = dict[str, Any]
 
@@ -53,11 +55,11 @@ class TaskSession(SharingSession):
         self.functions: list[FunctionType] = []
         self.classes: dict[str, type] = {}
 
-    def plan(self, cls: type) -> Plan | None:
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
         if cls is object:
-            self.plans[cls] = _reduce_sentinel
+            self.reducers[cls] = _reduce_sentinel
             return _reduce_sentinel
-        return super().plan(cls)
+        return super().reducer_for(cls)
 
     def by_name(self, obj: FunctionType | type) -> bool:
         if isinstance(obj, type) and obj.__module__ == "__main__" and "<" not in obj.__qualname__:
@@ -108,41 +110,41 @@ class ReplySession(SharingSession):
         super().__init__()
         self._parents_classes = parents_classes
 
-    def plan(self, cls: type) -> Plan | None:
-        plan = super().plan(cls)
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        plan = super().reducer_for(cls)
         if cls is object:
-            plan = self.plans[cls] = _reduce_returning_sentinel
+            plan = self.reducers[cls] = _reduce_returning_sentinel
         elif plan is not None and issubclass(cls, type):
-            plan = self.plans[cls] = functools.partial(_reduce_class, plan)
+            plan = self.reducers[cls] = functools.partial(_reduce_class, plan)
         return plan
 
 
 class HostSession(SharingSession, InheritedSession):
     """For a patched pool, in both directions. What only multiprocess can pickle is left to it."""
 
-    def pack(self, obj: Any) -> Parcel:
+    def pack(self, obj: Any) -> Payload:
         return dump_or_leave(lambda: pack(obj, self), lambda: self._pack_as_host(obj))
 
-    def _pack_as_host(self, obj: Any) -> Parcel:
+    def _pack_as_host(self, obj: Any) -> Payload:
         self.has_handles = True  # for all that is known
-        return Parcel(stock_multiprocess_dumps(obj))
+        return Payload(stock_multiprocess_dumps(obj))
 
 
-def _reduce_class(plan: Plan, cls: type, session: ReplySession) -> Reduction:
+def _reduce_class(plan: BuiltinReducer, cls: type, context: ReplySession) -> Reduction:
     record = tracking.copy_record(cls)
-    if record is not None and record.key in session._parents_classes:
+    if record is not None and record.key in context._parents_classes:
         return tracking.find, (record.key,)
-    return plan(cls, session)
+    return plan(cls, context)
 
 
-def _reduce_sentinel(obj: object, session: Any, make: Any = None) -> Reduction:
+def _reduce_sentinel(obj: object, context: Any, make: Any = None) -> Reduction:
     """A bare `object()` is only its identity, which its name carries from payload to payload."""
     name = next((name for name, value in list(main_variables().items()) if value is obj), None)
     return NotImplemented if name is None else (make or lasting_sentinel, (name,))
 
 
-def _reduce_returning_sentinel(obj: object, session: Any) -> Reduction:
-    return _reduce_sentinel(obj, session, sentinel)
+def _reduce_returning_sentinel(obj: object, context: Any) -> Reduction:
+    return _reduce_sentinel(obj, context, sentinel)
 
 
 def sentinel(name: str) -> object:
@@ -161,10 +163,11 @@ def parts_among_globals(value: Any, variables: Variables) -> frozenset[str]:
 
     class Recorder(Pickler):
         persistent_id = staticmethod(met.append)  # C calls it for every object, at C's speed
-        session_class = staticmethod(lambda *_: TaskSession())
 
     sink: Any = SimpleNamespace(write=id)
-    Recorder(sink, 5, buffer_callback=lambda _: False).dump(value)
+    recorder = Recorder(sink, 5, buffer_callback=lambda _: False)
+    recorder.dump_context = TaskSession()
+    recorder.dump(value)
     name_by_id: dict[int, list[str]] = {}
     for name, candidate in list(variables.items()):
         if not is_constant(candidate) and not issubclass(type(candidate), _NOT_DATA):
@@ -173,10 +176,10 @@ def parts_among_globals(value: Any, variables: Variables) -> frozenset[str]:
     return frozenset(name for address in found for name in name_by_id[address])
 
 
-def measure(value: Any, session: TaskSession) -> tuple[bytes, int]:
+def measure(value: Any, context: TaskSession) -> tuple[bytes, int]:
     """The digest and size of a value's pickle. Arrays are read where they lie."""
     pieces: list[pickle.PickleBuffer] = []
-    pieces += dump_chunks(value, session, pieces.append)
+    pieces += dump_chunks(value, context, pieces.append)
     digest = hashlib.sha256()
     for piece in pieces:
         digest.update(flat(piece))

@@ -15,17 +15,17 @@ from typing import Any
 from safepickle.errors import add_note
 from safepickle.pool import channel as kinds
 from safepickle.pool.backlog import Backlog
-from safepickle.pool.crew import GRACE, Crew, Failure, Policy
 from safepickle.pool.errors import TaskTimeoutError, broken
-from safepickle.pool.faults import Fault
 from safepickle.pool.launcher import Launcher
-from safepickle.pool.logs import logger
-from safepickle.pool.member import Member
-from safepickle.pool.parcels import Parcel
+from safepickle.pool.log_forwarding import logger
+from safepickle.pool.payloads import Payload
+from safepickle.pool.remote_errors import RemoteError
 from safepickle.pool.tasks import Job, Task
+from safepickle.pool.worker_handle import WorkerHandle
+from safepickle.pool.worker_set import GRACE, ErrorFactory, Policy, WorkerSet
 
 _IDLE_TICK, _BUSY_TICK = 0.25, 0.02
-_NAP, _WELL_STOCKED = 0.0003, 32
+_PAUSE, _LONG_QUEUE = 0.0003, 32
 _LONGEST_WAIT = 0.02  # behind another task, before it is offered to the other workers
 
 
@@ -34,17 +34,17 @@ class Supervisor:
         self.jobs: dict[int, Job] = {}
         self.backlog = Backlog()
         self.is_closed = False
-        self.failure: Failure | None = None  # once set, no more tasks run
+        self.failure: ErrorFactory | None = None  # once set, no more tasks run
         self.thread = threading.Thread(target=self._run, name="safepickle-pool", daemon=True)
-        self.crew = Crew(launcher, policy, self)
+        self.workers = WorkerSet(launcher, policy, self)
         self._policy, self._on_end = policy, on_end
-        self._dropped = launcher.packer.dropped
+        self._dropped = launcher.pool_encoder.dropped
         self._commands: collections.deque[Callable[[], None]] = collections.deque()
         self._wants_waking = True
         self._next_check = self._next_poll = 0.0
         try:
             for _ in range(policy.workers):
-                self.crew.hire()
+                self.workers.start_worker()
         except BaseException:
             self.shut_down()
             raise
@@ -53,11 +53,11 @@ class Supervisor:
         self.backlog.add(task)
         if self._wants_waking:
             self._wants_waking = False
-            self.crew.wake()
+            self.workers.wake()
 
     def send_at_once(self, task: Task) -> None:
         """For a feeder that pickles on and on, and would keep the GIL from the supervisor."""
-        if not self.crew.baton.acquire(timeout=_BUSY_TICK):
+        if not self.workers.lock.acquire(timeout=_BUSY_TICK):
             self.submit(task)
             return
         try:
@@ -66,30 +66,30 @@ class Supervisor:
         except Exception as error:
             self._fail(error)
         finally:
-            self.crew.baton.release()
+            self.workers.lock.release()
 
     def call(self, command: Callable[..., None], *arguments: Any) -> None:
         """Have the supervisor's thread make a call."""
         self._commands.append(functools.partial(command, *arguments))
-        self.crew.wake()
+        self.workers.wake()
 
-    def stop(self, failure: Failure) -> None:
+    def stop(self, failure: ErrorFactory) -> None:
         self.failure = self.failure or failure
-        self.crew.wake()
+        self.workers.wake()
 
     def wants_workers(self) -> bool:
         return self.failure is None and (bool(self.jobs) or not self.is_closed)
 
-    def break_down(self, failure: Failure) -> None:
+    def fail_all(self, failure: ErrorFactory) -> None:
         if self.failure is None and not self.jobs:  # no caller is waiting to be told
             logger.error("the pool's workers cannot start", exc_info=failure())
         self.stop(failure)
 
-    def hear(self, task: Task, kind: int, reply: Parcel) -> None:
+    def on_reply(self, task: Task, kind: int, reply: Payload) -> None:
         try:
             value = reply.load()
-            if kind == kinds.FAULT:
-                value = Fault(*value).rebuild(self._policy.traceback_class)
+            if kind == kinds.ERROR:
+                value = RemoteError(*value).rebuild(self._policy.traceback_class)
         except BaseException as error:
             add_note(error, f"raised in loading the result of {task}")
             task.job.settle(task, False, error)
@@ -98,7 +98,7 @@ class Supervisor:
 
     def _run(self) -> None:
         try:
-            while self.failure is None and (self.crew.members or self.crew.leaving):
+            while self.failure is None and (self.workers.active or self.workers.leaving):
                 self._step()
         except BaseException as error:
             self._fail(error)
@@ -110,12 +110,12 @@ class Supervisor:
         logger.error("the pool's supervisor failed", exc_info=error)
 
     def _step(self) -> None:
-        crew = self.crew
+        workers = self.workers
         self._dispatch()
-        if self._all_are_stocked():  # let replies gather, as waking for each costs more than it
-            time.sleep(_NAP)
+        if self._all_have_long_queues():  # waking for each reply costs more than its task did
+            time.sleep(_PAUSE)
         now = time.monotonic()  # before the read, so that a task that has replied is never overdue
-        crew.exchange(_BUSY_TICK if self.jobs or crew.leaving else _IDLE_TICK)
+        workers.exchange(_BUSY_TICK if self.jobs or workers.leaving else _IDLE_TICK)
         while self._commands:
             self._commands.popleft()()
         if self._dropped:
@@ -123,14 +123,14 @@ class Supervisor:
         if now >= self._next_check:
             self._check(now)
         if self.is_closed and not self.jobs:
-            for member in [m for m in crew.members if m.is_ready and not m.tasks]:
-                crew.dismiss(member, self._policy.exit_grace)
+            for worker in [m for m in workers.active if m.is_ready and not m.tasks]:
+                workers.stop_worker(worker, self._policy.exit_grace)
 
-    def _all_are_stocked(self) -> bool:
-        for member in self.crew.members:
-            if len(member.tasks) < _WELL_STOCKED:
+    def _all_have_long_queues(self) -> bool:
+        for worker in self.workers.active:
+            if len(worker.tasks) < _LONG_QUEUE:
                 return False
-        return bool(self.crew.members)
+        return bool(self.workers.active)
 
     def _dispatch(self) -> None:
         """Deal tasks round, to idle workers first."""
@@ -139,57 +139,57 @@ class Supervisor:
         if not waiting:
             return
         now = time.monotonic()
-        takers = sorted(self.crew.members, key=_load)
+        takers = sorted(self.workers.active, key=_load)
         dealt = takers = [
-            member for member in takers if member.is_ready and self._deal(member, now)
+            worker for worker in takers if worker.is_ready and self._assign_next(worker, now)
         ]
         while waiting and takers:
-            takers = [member for member in takers if self._deal(member, now)]
-        if waiting and all(member.tasks for member in self.crew.members):
-            self._wants_waking = False  # a reply will
-        for member in dealt:
-            self.crew.flush(member)
+            takers = [worker for worker in takers if self._assign_next(worker, now)]
+        if waiting and all(worker.tasks for worker in self.workers.active):
+            self._wants_waking = False  # every worker is busy, and its reply wakes this thread
+        for worker in dealt:
+            self.workers.flush(worker)
         self.backlog.announce_room()
 
-    def _deal(self, member: Member, now: float) -> bool:
+    def _assign_next(self, worker: WorkerHandle, now: float) -> bool:
         waiting = self.backlog.tasks
-        while waiting and member.takes(waiting[0]):
+        while waiting and worker.takes(waiting[0]):
             task = self.backlog.take()
             if task.job.begin():
-                member.assign(task, now)
+                worker.assign(task, now)
                 return True
         return False
 
     def _forget_dropped(self) -> None:
         serials = [self._dropped.popleft() for _ in range(len(self._dropped))]
-        for member in self.crew.members:
-            member.forget(serials)
-            self.crew.flush(member)
+        for worker in self.workers.active:
+            worker.forget(serials)
+            self.workers.flush(worker)
 
     def _check(self, now: float) -> None:
         self._next_check = now + _BUSY_TICK / 2
         if now >= self._next_poll:
             self._next_poll = now + _IDLE_TICK
-            self.crew.poll()
-        for member in list(self.crew.members):
-            if len(member.tasks) > 1 and now - member.tasks[1].sent_at > _LONGEST_WAIT:
-                self.backlog.put_back(member.withdraw())
-            if member.tasks:
-                self._check_duration(member, member.tasks[0], now - member.busy_since)
+            self.workers.poll()
+        for worker in list(self.workers.active):
+            if len(worker.tasks) > 1 and now - worker.tasks[1].sent_at > _LONGEST_WAIT:
+                self.backlog.put_back(worker.withdraw())
+            if worker.tasks:
+                self._check_duration(worker, worker.tasks[0], now - worker.busy_since)
 
-    def _check_duration(self, member: Member, task: Task, seconds: float) -> None:
+    def _check_duration(self, worker: WorkerHandle, task: Task, seconds: float) -> None:
         warning, timeout = self._policy.stall_warning, self._policy.task_timeout
-        pid = member.process.pid
-        if warning is not None and seconds >= warning and not member.has_stalled:
-            member.has_stalled = True
+        pid = worker.process.pid
+        if warning is not None and seconds >= warning and not worker.has_stalled:
+            worker.has_stalled = True
             message = "%s has run for %.1f s in worker %d\n%s"
-            logger.warning(message, str(task), seconds, pid, member.stacks())
+            logger.warning(message, str(task), seconds, pid, worker.stacks())
         if timeout is not None and seconds >= timeout:
-            message = f"{task} ran for over {timeout:g} s in worker {pid}\n{member.stacks()}"
-            if self.crew.evict(member):
+            message = f"{task} ran for over {timeout:g} s in worker {pid}\n{worker.stacks()}"
+            if self.workers.kill_task(worker):
                 task.job.settle(task, False, TaskTimeoutError(message))
         elif task.job.is_abandoned and seconds >= GRACE:  # a short one may finish, and spare it
-            self.crew.evict(member)
+            self.workers.kill_task(worker)
 
     def abort_jobs(self) -> None:
         assert self.failure is not None
@@ -200,12 +200,12 @@ class Supervisor:
         self.failure = self.failure or functools.partial(RuntimeError, "the pool has ended")
         try:
             self.backlog.close()
-            self.crew.disband()
+            self.workers.stop_all()
         finally:
             self.abort_jobs()
             self._commands.clear()
             self._on_end()
 
 
-def _load(member: Member) -> int:
-    return len(member.tasks)
+def _load(worker: WorkerHandle) -> int:
+    return len(worker.tasks)

@@ -8,9 +8,9 @@ import itertools
 from typing import Any, NamedTuple, Protocol
 
 from safepickle.errors import printable
-from safepickle.pool.parcels import Parcel
+from safepickle.pool.payloads import Payload
 
-# What a task's parcel holds, and what is done with it.
+# What a task's payload holds, and what is done with it.
 CALL = 0  # a function, arguments and keywords
 ONE = 1  # an item for the job's function
 MAP = 2  # a list of items; the first exception ends the task
@@ -20,25 +20,25 @@ EACH = 4  # a list of items, each with its own outcome
 _serials = itertools.count(1)
 
 
-class Shared:
-    """A parcel that a worker gets once, and is told to forget when the parent has dropped it."""
+class SharedPayload:
+    """A payload that a worker gets once, and is told to forget when the parent has dropped it."""
 
-    __slots__ = ("_dropped", "parcel", "serial")
+    __slots__ = ("_dropped", "payload", "serial")
 
-    def __init__(self, dropped: collections.deque[int], parcel: Parcel) -> None:
+    def __init__(self, dropped: collections.deque[int], payload: Payload) -> None:
         self._dropped = dropped
-        self.parcel = parcel
+        self.payload = payload
         self.serial = next(_serials)
 
     def __del__(self) -> None:
         self._dropped.append(self.serial)
 
 
-class Brief(NamedTuple):
+class TaskHeader(NamedTuple):
     """What a worker must know before a task. Most tasks of a job have the same one."""
 
     meta: bytes
-    shared: tuple[Shared, ...]
+    shared: tuple[SharedPayload, ...]
 
 
 class Job(Protocol):
@@ -59,18 +59,18 @@ class Job(Protocol):
 
 
 class Task:
-    __slots__ = ("brief", "count", "index", "job", "keep", "parcel", "sent_at", "strandings")
+    __slots__ = ("count", "header", "index", "job", "keep", "lost_workers", "payload", "sent_at")
 
-    brief: Brief
-    parcel: Parcel
-    keep: Any  # what must stay alive until the worker has loaded the parcel
+    header: TaskHeader
+    payload: Payload
+    keep: Any  # what must stay alive until the worker has loaded the payload
     sent_at: float
 
     def __init__(self, job: Job, index: int = 0, count: int = 1) -> None:
         self.job = job
         self.index = index  # of its first item
         self.count = count
-        self.strandings = 0  # workers that died while it was next in line
+        self.lost_workers = 0  # workers that died while it was next in line
 
     def __str__(self) -> str:
         return printable(self.job.describe(self))

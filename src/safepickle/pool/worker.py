@@ -14,17 +14,21 @@ from typing import Any, NamedTuple
 
 from safepickle.errors import UnpicklableError
 from safepickle.pool import channel as kinds
-from safepickle.pool import logs, natives, stacks, tasks
+from safepickle.pool import log_forwarding, stacks, tasks, worker_setup
 from safepickle.pool.channel import Channel, Frame
 from safepickle.pool.errors import UnpicklableResultError
-from safepickle.pool.faults import Fault, rerooted
 from safepickle.pool.handles import Handover, SharingSession
-from safepickle.pool.heirs import Heir
-from safepickle.pool.link import Ends, Tickets, take_over
-from safepickle.pool.parcels import EMPTY, Parcel, is_tiny, pack_plain
+from safepickle.pool.heirs import MainSnapshot
+from safepickle.pool.parent_environment import (
+    MultiprocessingState,
+    ParentEnvironment,
+    enter_other_library,
+)
+from safepickle.pool.payloads import EMPTY, Payload, is_tiny, pack_plain
+from safepickle.pool.remote_errors import RemoteError, rerooted
 from safepickle.pool.script_globals import Subscriber
 from safepickle.pool.sessions import HostSession, ReplySession, main_variables
-from safepickle.pool.surroundings import Kinship, Surroundings, enter_other_library
+from safepickle.pool.sockets import Ends, Tickets, take_over
 from safepickle.registry import Entry, default_registry
 
 _ABSENT = object()
@@ -37,9 +41,9 @@ class Settings(NamedTuple):
     starter: str  # the library whose Process this is
     is_forked: bool
     has_log_handlers: bool
-    surroundings: Surroundings | None
-    kinship: Kinship | None
-    heir: Heir | None  # in a host's pool
+    environment: ParentEnvironment | None
+    multiprocessing_state: MultiprocessingState | None
+    heir: MainSnapshot | None  # in a host's pool
 
 
 class Start(NamedTuple):
@@ -76,42 +80,44 @@ class _Worker:
         self._inheritance = inheritance
         self._channel = Channel(ends.channel)
         self._tickets = Tickets(ends.tickets)
-        self._unsent: collections.deque[tuple[int, int, Parcel]] = collections.deque()
+        self._unsent: collections.deque[tuple[int, int, Payload]] = collections.deque()
         self._send_lock = threading.RLock()
         self._is_sending = False
-        self._shared: dict[int, Parcel] = {}
+        self._shared: dict[int, Payload] = {}
         self._functions: dict[int, Any] = {}
         self._globals = Subscriber()
         self._parents_classes: set[str] = set()
         self._new_session: Callable[[], SharingSession]
         self._new_session = functools.partial(ReplySession, self._parents_classes)
         self._keeps_functions = True
-        self._levels: logs.Levels = logs.levels() if inheritance.settings else {}
+        self._levels: log_forwarding.Levels = (
+            log_forwarding.levels() if inheritance.settings else {}
+        )
         self._levels_serial = 0
         self._meta = b""
         self._mode = self._function_serial = 0
-        self._settings_parcel = EMPTY
+        self._settings_payload = EMPTY
         self._other_library: Any = None
 
     def serve(self) -> None:
-        for kind, number, meta, parcel in self._frames():
+        for kind, number, meta, payload in self._frames():
             if kind == kinds.TASK:
                 if self._tickets.claim(number):
-                    self._run_task(meta, parcel)
+                    self._run_task(meta, payload)
             elif kind == kinds.SHARE:
-                self._shared[number] = parcel
+                self._shared[number] = payload
             elif kind == kinds.FORGET:
                 del self._shared[number]
                 self._functions.pop(number, None)
-            elif kind == kinds.HANDLE and parcel.segment:
-                Handover.received.append(parcel.segment)
+            elif kind == kinds.HANDLE and payload.segment:
+                Handover.received.append(payload.segment)
             elif kind == kinds.SETTINGS:
-                self._settings_parcel = parcel
+                self._settings_payload = payload
                 if number:  # the last handle is a file for our stacks
                     stacks.listen(Handover.received.pop().detach())
-            elif kind == kinds.STOP or not self._start(meta, parcel):
+            elif kind == kinds.STOP or not self._start(meta, payload):
                 return
-            del parcel  # or it would hold its shared memory while this waits
+            del payload  # or it would hold its shared memory while this waits
 
     def _frames(self) -> Iterator[Frame]:
         Handover.received.clear()  # a nested pool's forked worker has its parent's
@@ -126,31 +132,31 @@ class _Worker:
         if self._other_library is not None:
             self._other_library.util._exit_function()
 
-    def _start(self, meta: bytes, parcel: Parcel) -> bool:
+    def _start(self, meta: bytes, payload: Payload) -> bool:
         try:
-            self._adopt(self._inheritance.settings or self._settings_parcel.load())
+            self._adopt(self._inheritance.settings or self._settings_payload.load())
             if self._inheritance.start:
                 self._globals.assume(marshal.loads(meta)[3])
-            self._follow_brief(meta)
-            self._initialize(self._inheritance.start or parcel.load(may_map=True))
+            self._apply_header(meta)
+            self._initialize(self._inheritance.start or payload.load(may_map=True))
         except BaseException as error:
-            self._send(kinds.NOT_READY, 0, self._pack_fault(error))
+            self._send(kinds.NOT_READY, 0, self._pack_error(error))
             return False
         self._send(kinds.READY, 0, EMPTY)
         return True
 
     def _adopt(self, settings: Settings) -> None:
-        for part in (settings.surroundings, settings.kinship):
+        for part in (settings.environment, settings.multiprocessing_state):
             if part is not None:
                 part.adopt()
         self._other_library = enter_other_library(settings.starter, settings.is_forked)
         thread_pools = self._inheritance.thread_pools
         if thread_pools is None:
-            thread_pools = natives.find_thread_pools()
+            thread_pools = worker_setup.find_thread_pools()
         is_hosts = settings.heir is not None
-        natives.cap_threads(settings.workers, thread_pools, settings.is_forked or is_hosts)
-        natives.reseed()
-        logs.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
+        worker_setup.cap_threads(settings.workers, thread_pools, settings.is_forked or is_hosts)
+        worker_setup.reseed()
+        log_forwarding.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
         if settings.heir is not None:
             settings.heir.arrive()
             self._new_session = HostSession
@@ -168,40 +174,40 @@ class _Worker:
                 if before.get(name, _ABSENT) is not value
             )
 
-    def _follow_brief(self, meta: bytes) -> None:
+    def _apply_header(self, meta: bytes) -> None:
         self._meta = b""  # if this fails, the next task tries again
         self._mode, self._function_serial, levels, editions, keys = marshal.loads(meta)
         if levels != self._levels_serial:
             old, self._levels = self._levels, self._shared[levels].load()
             self._levels_serial = levels
-            logs.follow_levels(old, self._levels)
+            log_forwarding.follow_levels(old, self._levels)
         self._parents_classes.update(keys)
         self._globals.update(editions, self._shared)
         self._meta = meta
 
-    def _run_task(self, meta: bytes, parcel: Parcel) -> None:
+    def _run_task(self, meta: bytes, payload: Payload) -> None:
         started = time.perf_counter_ns()
         try:
             if meta != self._meta:
-                self._follow_brief(meta)
-            kind, reply = kinds.VALUE, self._pack_value(self._compute(parcel.load(may_map=True)))
+                self._apply_header(meta)
+            kind, reply = kinds.VALUE, self._pack_value(self._compute(payload.load(may_map=True)))
         except BaseException as error:
-            kind, reply = kinds.FAULT, self._pack_fault(error)
+            kind, reply = kinds.ERROR, self._pack_error(error)
         self._send(kind, time.perf_counter_ns() - started, reply)
 
-    def _compute(self, cargo: Any) -> Any:
+    def _compute(self, content: Any) -> Any:
         mode = self._mode
         if mode == tasks.CALL:
-            func, args, kwargs = cargo
+            func, args, kwargs = content
             return func(*args, **kwargs)
         func = self._function()
         if mode == tasks.ONE:
-            return func(cargo)
+            return func(content)
         if mode == tasks.MAP:
-            return [func(item) for item in cargo]  # `map` would take StopIteration for the end
+            return [func(item) for item in content]  # `map` would take StopIteration for the end
         if mode == tasks.STARMAP:
-            return [func(*item) for item in cargo]
-        return [self._outcome(func, item) for item in cargo]
+            return [func(*item) for item in content]
+        return [self._outcome(func, item) for item in content]
 
     def _function(self) -> Any:
         func = self._functions.get(self._function_serial, _ABSENT)
@@ -215,9 +221,9 @@ class _Worker:
         try:
             return True, func(item)
         except BaseException as error:
-            return False, tuple(Fault.of(error, self._new_session))
+            return False, tuple(RemoteError.of(error, self._new_session))
 
-    def _pack_value(self, value: Any) -> Parcel:
+    def _pack_value(self, value: Any) -> Payload:
         if is_tiny(value):
             return pack_plain(value)
         try:
@@ -227,17 +233,17 @@ class _Worker:
             rerooted(refusal, root)
             raise UnpicklableResultError(refusal) from None
 
-    def _pack_fault(self, error: BaseException) -> Parcel:
-        return pack_plain(tuple(Fault.of(error, self._new_session)))
+    def _pack_error(self, error: BaseException) -> Payload:
+        return pack_plain(tuple(RemoteError.of(error, self._new_session)))
 
     def _send_record(self, payload: bytes) -> None:
-        self._send(kinds.LOG, 0, Parcel(payload))
+        self._send(kinds.LOG, 0, Payload(payload))
 
-    def _send(self, kind: int, number: int, parcel: Parcel) -> None:
+    def _send(self, kind: int, number: int, payload: Payload) -> None:
         """From any thread. A finalizer or signal handler that logs may even interrupt it."""
         if os.getpid() != self._pid:  # a task forked, and its child has come back here
             os._exit(0)
-        self._unsent.append((kind, number, parcel))
+        self._unsent.append((kind, number, payload))
         with self._send_lock:
             if self._is_sending:
                 return

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 Reduction = Any  # what __reduce__ returns, or NotImplemented
-Plan = Callable[[Any, Any], Reduction]  # a built-in reducer, which takes the object and the session
 
 
 class Call:

@@ -5,24 +5,28 @@ from __future__ import annotations
 import _thread
 import collections
 import functools
-import importlib
 import io
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from safepickle.forking import importing
-from safepickle.rebuild.constants import IMMUTABLE_TYPE
+from safepickle.imports import lazy_module
 from safepickle.reducers import classes, functions, instances, origins
-from safepickle.reducers.calls import Call, Plan, Reduction
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import Registry, Target
+
+if TYPE_CHECKING:
+    from safepickle.reducers import dill_entries
+else:
+    dill_entries = lazy_module("reducers.dill_entries")
 
 CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
 
-# For reading only. Unlike users' reducers, these take the session as their second argument.
+# For reading only. Unlike users' reducers, these take the context as their second argument.
 builtin_registry = Registry(None)
 
 
@@ -31,18 +35,18 @@ class _Lazy:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._function: Plan | None = None  # cached_property's lock would not survive a fork
+        file, _, self._function = name.rpartition(".")
+        self._module = lazy_module(f"reducers.{file}")
 
     @property
-    def function(self) -> Plan:
-        if self._function is None:
-            file, _, function = self.name.rpartition(".")
-            with importing:
-                self._function = getattr(importlib.import_module(f"{__package__}.{file}"), function)
-        return self._function
+    def function(self) -> BuiltinReducer:
+        return getattr(self._module, self._function)  # type: ignore[no-any-return]
 
-    def __call__(self, obj: Any, session: Any) -> Reduction:
-        return self.function(obj, session)
+    def __reduce__(self) -> Reduction:
+        return _Lazy, (self.name,)
+
+    def __call__(self, obj: Any, context: Context) -> Reduction:
+        return self.function(obj, context)
 
     def __repr__(self) -> str:
         return f"<reducer {self.name}>"
@@ -54,44 +58,31 @@ def _add(name: str, *targets: Target, subclasses: bool = True, over_hooks: bool 
         builtin_registry.register(target, reducer, subclasses=subclasses, over_hooks=over_hooks)
 
 
-def plan_for(cls: type) -> Plan | None:
+def reducer_for(cls: type) -> BuiltinReducer | None:
     """The built-in reducer for a type, then cloudpickle's, then a check of pickle's default."""
-    if cls in _PLANS:
-        return _PLANS[cls]
-    reducer: Any = builtin_registry.lookup(cls)
-    plan: Plan | None
-    if reducer is not None:
-        for_subclasses = reducer.function in (instances.reduce_value, instances.reduce_container)
-        plan = None if for_subclasses and origins.is_standard(cls.__module__) else reducer.function
-    elif cls in CLOUDPICKLE_TABLE:
-        plan = _reduce_with_cloudpickle
-    else:
-        plan = instances.plan_for_plain(cls)
-    if cls.__flags__ & IMMUTABLE_TYPE:  # any other class may have gained a hook by the next dump
-        _PLANS[cls] = plan
-    return plan
+    if cls in _CODE_TYPES:
+        return _CODE_TYPES[cls]
+    lazy = builtin_registry.lookup(cls)
+    if isinstance(lazy, _Lazy):
+        for_subclasses = lazy.function in (instances.reduce_value, instances.reduce_container)
+        return None if for_subclasses and origins.is_standard(cls.__module__) else lazy.function
+    if cls in CLOUDPICKLE_TABLE:
+        return _reduce_with_cloudpickle
+    return instances.reducer_for_plain(cls)
 
 
-def is_chosen_for(cls: type, plan: Plan | None) -> bool:
-    """Whether `plan` is the built-in one, for a type that cannot change."""
-    return cls in _PLANS and _PLANS[cls] is plan
-
-
-def _reduce_with_cloudpickle(obj: Any, session: Any) -> Reduction:
+def _reduce_with_cloudpickle(obj: Any, context: Context) -> Reduction:
     return CLOUDPICKLE_TABLE[type(obj)](obj)
 
 
-def registered_with_dill(save: Any, protocol: int) -> Callable[[Any], Reduction] | None:
+def registered_with_dill(save: Callable[..., None]) -> BuiltinReducer | None:
     """An entry of dill's table as a reducer, if a user put it there."""
     if save.__module__ in ("dill._dill", "pickle"):
         return None
-    with importing:
-        from safepickle.reducers.dill_entries import reduce_with_dill
-
-    return functools.partial(reduce_with_dill, save, protocol)
+    return lambda obj, context: dill_entries.reduce_with_dill(save, context.protocol, obj)
 
 
-_PLANS: dict[type, Plan | None] = {
+_CODE_TYPES: dict[type, BuiltinReducer | None] = {
     Call: None,
     type: classes.reduce_class,
     types.FunctionType: functions.reduce_function,

@@ -12,18 +12,21 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
-from safepickle.forking import importing
+from safepickle.imports import lazy_module
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, tracking
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
-from safepickle.rebuild.definition import definition, is_behaviour, is_dunder, stamp
+from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
 from safepickle.reducers import data_classes, origins, places
 from safepickle.reducers.calls import Call, Reduction, after, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.functions import lazy_annotations
 from safepickle.reducers.instances import attributes_of
 
 if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+    from safepickle.reducers import generated
+else:
+    generated = lazy_module("reducers.generated")
 
 _INTERPRETER_TYPES = {cls: name for name, cls in names.INTERPRETER_TYPES.items()}
 # Made again with the class, or caches.
@@ -42,57 +45,53 @@ _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
 _MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
 
 
-def reduce_class(cls: type, session: Session, **changes: Any) -> Reduction:
+def reduce_class(cls: type, context: Context, **changes: Any) -> Reduction:
     """`changes` replace attributes, if the class goes by value."""
-    if session.by_name(cls):
+    if context.by_name(cls):
         return NotImplemented
     if cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE:
-        return _reduce_native_class(cls, session)
-    if (elsewhere := _reduce_by_other_name(cls, session)) is not None:
+        return _reduce_native_class(cls, context)
+    if (elsewhere := _reduce_by_other_name(cls, context)) is not None:
         return elsewhere
     if isinstance(cls, enum.EnumMeta):
-        return _reduce_enum(cls, session)
-    attributes = {**_attributes(cls, session), **changes}
+        return _reduce_enum(cls, context)
+    attributes = {**_attributes(cls, context), **changes}
     body = _body(cls, attributes)
     arguments = (
-        _metaclass(cls, session),
+        _metaclass(cls, context),
         cls.__name__,
         cls.__bases__,
         body,
-        *_identity(cls, session),
+        *_identity(cls, context),
     )
-    if session.portable:
-        with importing:
-            from safepickle.reducers.generated import take_recipe
-
-        if found := take_recipe(cls, attributes):
-            fill, recipe = found
-            state = _class_state(cls, attributes, session), recipe
-            return filled(rebuild.bare_class, arguments, fill, state)
+    if context.portable and (found := generated.take_recipe(cls, attributes)):
+        fill, recipe = found
+        state = _class_state(cls, attributes, context), recipe
+        return filled(rebuild.bare_class, arguments, fill, state)
     if "__dataclass_fields__" in attributes:
         data_classes.shorten(attributes)
-    state = _class_state(cls, attributes, session)
+    state = _class_state(cls, attributes, context)
     return filled(rebuild.bare_class, arguments, rebuild.fill_class, state)
 
 
-def _reduce_native_class(cls: type, session: Session) -> Reduction:
+def _reduce_native_class(cls: type, context: Context) -> Reduction:
     if cls in (type(None), type(...), type(NotImplemented)):
         return NotImplemented
     if cls in _INTERPRETER_TYPES:
         return names.interpreter_type, (_INTERPRETER_TYPES[cls],)
-    if place := places.place_of(cls, session):
+    if place := places.place_of(cls, context):
         return places.by_place(cls, place)
     if cls.__module__ not in sys.modules:
         return NotImplemented  # pickle imports the module that the class names, and looks there
     raise UnpicklableError("a class written in C, which no module offers; make it inside the task")
 
 
-def _reduce_by_other_name(cls: type, session: Session) -> Reduction:
+def _reduce_by_other_name(cls: type, context: Context) -> Reduction:
     """A class that is importable after all: bound to another name, or older than a reload."""
     module_name = cls.__module__
     if module_name == "__main__" or "<" in cls.__qualname__ or module_name not in sys.modules:
         return None
-    if session.module_by_value(module_name) or tracking.copy_record(cls):
+    if context.module_by_value(module_name) or tracking.copy_record(cls):
         return None
     current = origins.resolve(module_name, cls.__qualname__)
     reloaded = isinstance(current, type) and _lineage(current) == _lineage(cls)
@@ -107,20 +106,19 @@ def _lineage(cls: type) -> list[str]:
     return [base.__qualname__ for base in cls.__mro__]
 
 
-def _metaclass(cls: type, session: Session) -> Any:
+def _metaclass(cls: type, context: Context) -> Any:
     """Some that are written in C, such as those of ctypes, can be reached only through a base."""
     meta = type(cls)
-    if meta.__flags__ & IMMUTABLE_TYPE and not session.by_name(meta):
+    if meta.__flags__ & IMMUTABLE_TYPE and not context.by_name(meta):
         return next((Call(type, base) for base in cls.__bases__ if type(base) is meta), meta)
     return meta
 
 
-def _identity(cls: type, session: Session) -> tuple[str, bytes | None]:
-    in_script = cls.__module__ == "__main__" and "<" not in cls.__qualname__
-    return tracking.key_of(cls), definition(cls) if in_script else None
+def _identity(cls: type, context: Context) -> tuple[str, bytes | None]:
+    return tracking.key_of(cls), context.class_digest(cls)
 
 
-def _attributes(cls: type, session: Session) -> dict[str, Any]:
+def _attributes(cls: type, context: Context) -> dict[str, Any]:
     # These two come first in a copy, and a copy must dump as its origin does.
     attributes = {name: None for name in ("__module__", "__doc__") if name in vars(cls)}
     for name, value in list(vars(cls).items()):
@@ -134,7 +132,7 @@ def _attributes(cls: type, session: Session) -> dict[str, Any]:
             continue
         attributes[_fresh(name)] = _fresh(value) if name == "__module__" else value
     if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
-        attributes.update(lazy_annotations(cls, session.portable))
+        attributes.update(lazy_annotations(cls, context.portable))
     return attributes
 
 
@@ -159,7 +157,7 @@ def _body(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
-def _class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any:
+def _class_state(cls: type, attributes: dict[str, Any], context: Context) -> Any:
     stamps = {
         name: digest
         for name, value in attributes.items()
@@ -172,7 +170,7 @@ def _class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any
         references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
         virtual = tuple(sorted(filter(None, (ref() for ref in references)), key=repr))
     state = attributes, stamps, virtual
-    session.references[id(cls)] = state
+    context.references[id(cls)] = state
     hooks = [name for name in _LOAD_HOOKS if attributes.get(name) is not None]
     if "__new__" in attributes and not _CALLERS_OF_NEW.isdisjoint(attributes):
         hooks.insert(0, "__new__")  # otherwise the base's serves, and needs no data of the class
@@ -183,9 +181,9 @@ def _class_state(cls: type, attributes: dict[str, Any], session: Session) -> Any
     return after([*early, Call(rebuild.attach, cls, methods)], state)
 
 
-def _reduce_enum(cls: Any, session: Session) -> Reduction:
+def _reduce_enum(cls: Any, context: Context) -> Reduction:
     members = cls._member_map_
-    attributes = _attributes(cls, session)
+    attributes = _attributes(cls, context)
     for name, value in list(attributes.items()):
         sunder = name[0] == "_" == name[-1] and not is_dunder(name)
         inherited = name in ("__new__", *_ENUM_HOOKS) or is_dunder(name)
@@ -198,7 +196,7 @@ def _reduce_enum(cls: Any, session: Session) -> Reduction:
         body["_boundary_"] = cls._boundary_.value
     made = [(name, m._value_, _member_arguments(m)) for name, m in members.items()]
     meta = None if type(cls) is enum.EnumMeta else type(cls)
-    arguments = meta, cls.__name__, cls.__bases__, body, *_identity(cls, session)
+    arguments = meta, cls.__name__, cls.__bases__, body, *_identity(cls, context)
     own = {
         name: {k: v for k, v in vars(member).items() if k not in _MEMBER_BOOKKEEPING}
         for name, member in members.items()
@@ -208,7 +206,7 @@ def _reduce_enum(cls: Any, session: Session) -> Reduction:
         for value, member in cls._value2member_map_.items()
         if members.get(member._name_) is member and value != member._value_
     ]
-    state = _class_state(cls, attributes, session), own, aliases
+    state = _class_state(cls, attributes, context), own, aliases
     return filled(enums.bare_enum, (*arguments, cls._member_type_, made), enums.fill_enum, state)
 
 
@@ -228,17 +226,17 @@ def _member_arguments(member: Any) -> tuple[Any, ...]:
     return native.__reduce__(member)[1]  # type: ignore[no-any-return]
 
 
-def reduce_member(member: enum.Enum, session: Session) -> Reduction:
+def reduce_member(member: enum.Enum, context: Context) -> Reduction:
     """By name where its value might not find it again."""
     cls = type(member)
-    if session.by_name(cls) and is_constant(member._value_):
+    if context.by_name(cls) and is_constant(member._value_):
         return NotImplemented
     if cls._member_map_.get(member._name_) is member:
         return enums.member, (cls, member._name_)
     return cls, (member._value_,)  # a combination of flags
 
 
-def reduce_property(prop: Any, session: Session) -> Reduction:
+def reduce_property(prop: Any, context: Context) -> Reduction:
     cls = type(prop)
     parts = [vars(property)[name].__get__(prop) for name in ("fget", "fset", "fdel")]
     if cls is property:
@@ -248,13 +246,13 @@ def reduce_property(prop: Any, session: Session) -> Reduction:
     )
 
 
-def reduce_cached_property(prop: Any, session: Session) -> Reduction:
+def reduce_cached_property(prop: Any, context: Context) -> Reduction:
     """Before 3.12 it needs a lock and after it has none, so the loader's constructor makes it."""
     state = {name: value for name, value in vars(prop).items() if name != "lock"}
     return instances.derived, (type(prop), functools.cached_property, (prop.func,)), state
 
 
-def reduce_descriptor(descriptor: Any, session: Session) -> Reduction:
+def reduce_descriptor(descriptor: Any, context: Context) -> Reduction:
     """Some, such as `__dict__` and those of `type`, give a value when they are read by getattr."""
     owner, name = descriptor.__objclass__, descriptor.__name__
     if getattr(owner, name, None) is descriptor:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import builtins
 import traceback
 from types import MemberDescriptorType, TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 _GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 _NO_LINKS = (None, None, False, None, None)
@@ -22,10 +20,10 @@ _NOT_FIELDS = ("__suppress_context__", "obj", "message", "exceptions", "__weakre
 _ARGS = vars(BaseException)["args"]
 
 
-def reduce_exception(error: BaseException, session: Session) -> Reduction:
+def reduce_exception(error: BaseException, context: Context) -> Reduction:
     cls = type(error)
-    links = _links(error, session)
-    own = _own_reduction(error, session)
+    links = _links(error, context)
+    own = _own_reduction(error, context)
     if own is not None:
         if links == _NO_LINKS or isinstance(own, str):
             return own
@@ -42,7 +40,7 @@ def reduce_exception(error: BaseException, session: Session) -> Reduction:
     return filled(instances.blank, (cls, *parts), rebuild.fill_exception, state)
 
 
-def _own_reduction(error: BaseException, session: Session) -> Reduction:
+def _own_reduction(error: BaseException, context: Context) -> Reduction:
     """What the class's own hook says, unless it calls a constructor that has since changed."""
     cls = type(error)
     constructor_changed = False
@@ -50,7 +48,7 @@ def _own_reduction(error: BaseException, session: Session) -> Reduction:
         if base.__module__ == "builtins":
             continue
         if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
-            reduction = error.__reduce_ex__(session.protocol)
+            reduction = error.__reduce_ex__(context.protocol)
             return None if constructor_changed and reduction[0] is cls else reduction
         constructor_changed = constructor_changed or "__init__" in vars(base)
     return None
@@ -71,25 +69,25 @@ def _fields(error: BaseException) -> dict[str, Any]:
     return fields
 
 
-def _links(error: BaseException, session: Session) -> rebuild.Links:
+def _links(error: BaseException, context: Context) -> rebuild.Links:
     return (
-        _or_stand_in(error.__cause__, session),
-        _or_stand_in(error.__context__, session),
+        _or_stand_in(error.__cause__, context),
+        _or_stand_in(error.__context__, context),
         error.__suppress_context__,
         error.__traceback__,
         vars(error).get("__notes__"),
     )
 
 
-def _or_stand_in(error: BaseException | None, session: Session) -> Any:
-    if error is None or session.can_copy(error):
+def _or_stand_in(error: BaseException | None, context: Context) -> Any:
+    if error is None or context.mark_optional(error):
         return error
-    return session.shared(("stand-in", id(error)), error, lambda: _StandIn(error, session))
+    return context.shared(("stand-in", id(error)), error, lambda: _StandIn(error, context))
 
 
 class _StandIn:
-    def __init__(self, error: BaseException, session: Session) -> None:
-        self.error, self.session = error, session
+    def __init__(self, error: BaseException, context: Context) -> None:
+        self.error, self.context = error, context
 
     def __reduce__(self) -> Reduction:
         cls = type(self.error)
@@ -97,12 +95,12 @@ class _StandIn:
             message = str(self.error)
         except Exception:
             message = "<exception str() failed>"  # as the interpreter prints it
-        state = None, None, _links(self.error, self.session)
+        state = None, None, _links(self.error, self.context)
         arguments = cls.__module__, cls.__qualname__, message
         return filled(rebuild.stand_in, arguments, rebuild.link_exception, state)
 
 
-def reduce_traceback(tb: TracebackType, session: Session) -> Reduction:
+def reduce_traceback(tb: TracebackType, context: Context) -> Reduction:
     frames = [
         (frame.f_code.co_filename, frame.f_code.co_name, line or 0, frame.f_globals.get("__name__"))
         for frame, line in traceback.walk_tb(tb)

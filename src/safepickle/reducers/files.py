@@ -9,22 +9,20 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import files as rebuild
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import from_state, with_changes
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 LARGEST_CONTENT = 64 * 2**20
 _BLOCK = 2**20
 _STREAM = "a pipe, socket or terminal cannot move; open it inside the task"
 
 
-def reduce_stream(file: Any, session: Session) -> Reduction:
+def reduce_stream(file: Any, context: Context) -> Reduction:
     """Standard output and error are the loader's own, whatever has been put in their place."""
     if type(file) in (io.StringIO, io.BytesIO):
         return NotImplemented
@@ -37,9 +35,9 @@ def reduce_stream(file: Any, session: Session) -> Reduction:
     return NotImplemented
 
 
-def _file_reducer(reduce_open: Callable[[Any], Reduction]) -> Callable[[Any, Session], Reduction]:
-    def reduce(file: Any, session: Session) -> Reduction:
-        standard = reduce_stream(file, session)
+def _file_reducer(reduce_open: Callable[[Any], Reduction]) -> Callable[[Any, Context], Reduction]:
+    def reduce(file: Any, context: Context) -> Reduction:
+        standard = reduce_stream(file, context)
         if standard is not NotImplemented:
             return standard
         if file.closed:
@@ -165,7 +163,7 @@ def reduce_content(file: rebuild.Content) -> Reduction:
     return rebuild.content, (file.getvalue(), file.name, file.mode, file.tell())
 
 
-def reduce_compressed(file: Any, session: Session) -> Reduction:
+def reduce_compressed(file: Any, context: Context) -> Reduction:
     if file.closed:
         return rebuild.closed, (vars(file).get("name"), "rb", "buffered", None)
     if file.writable():
@@ -174,7 +172,7 @@ def reduce_compressed(file: Any, session: Session) -> Reduction:
     return rebuild.compressed, (type(file), source, file.tell())
 
 
-def reduce_temporary(wrapper: Any, session: Session) -> Reduction:
+def reduce_temporary(wrapper: Any, context: Context) -> Reduction:
     """The original alone deletes the file."""
     closer = wrapper._closer
     keeper = object.__new__(type(closer))

@@ -12,61 +12,59 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError
-from safepickle.forking import importing
+from safepickle.imports import importing, lazy_module
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
 from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.instances import derived
 from safepickle.reducers.calls import Call, Reduction, after, filled
+from safepickle.reducers.context import Context, Variables
 
 if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+    from safepickle.reducers import source
+else:
+    source = lazy_module("reducers.source")
 
 _BUILTINS = vars(builtins)
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _DISPATCHER_PARTS = ("register", "dispatch", "registry", "_clear_cache")
 _LAZY_ANNOTATIONS = sys.version_info >= (3, 14)
+_IDENTITY = ("__name__", "__package__", "__path__", "__file__")
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__")
 
 
-def reduce_function(func: FunctionType, session: Session) -> Reduction:
-    if func.__globals__.get("__package__") == "safepickle.rebuild" or session.by_name(func):
+def reduce_function(func: FunctionType, context: Context) -> Reduction:
+    if func.__globals__.get("__package__") == "safepickle.rebuild" or context.by_name(func):
         return NotImplemented
     code = func.__code__
     if code is _DISPATCHER_CODE:
         return _reduce_single_dispatch(func)
     facts = facts_of(code)
-    variables = session.carried_globals(func, facts.global_names)
-    namespace = session.namespace(func.__globals__)
+    namespace, variables, steps = context.globals_of(func)
+    needs = list(steps)
     closure = func.__closure__
-    reachable = [*variables.values(), *(func.__defaults__ or ())]
+    if func.__defaults__:
+        needs += submodules_used(func, func.__defaults__)
     if closure:
         captured = closure_variables(func)
-        reachable += captured.values()
+        needs += submodules_used(func, captured.values())
         if "__classdict__" in captured:
             closure = _without_class_body(func, captured["__classdict__"], facts)
-    needs: list[Any] = []
-    for value in reachable:
-        if issubclass(type(value), ModuleType):
-            needs += _submodules(value, facts.names)
     own_builtins = func.__builtins__  # type: ignore[attr-defined,unused-ignore]
     if own_builtins is not _BUILTINS:
         variables = {**_custom_builtins(func, own_builtins, facts), **variables}
-    if facts.imports and (modules := _modules_imported(func, facts, session)):
+    if facts.imports and (modules := _modules_imported(func, facts, context)):
         table = Call(rebuild.importer, namespace)
         # The importer must be in place before the function is made, and its modules after.
         namespace = after([table], namespace)
         needs.append(Call(dict.update, table, modules))
-    attributes = _attributes(func, code, facts, session.portable)
+    attributes = _attributes(func, code, facts, context.portable)
     state = variables, attributes, tuple(needs)
-    session.references[id(func)] = state, closure
-    if session.portable:
-        with importing:
-            from safepickle.reducers.source import function_from_source
-
-            # Under the lock too: in 3.11, two threads in ast.parse at once raise SystemError.
-            made = function_from_source(func, namespace, session)
+    context.references[id(func)] = state, closure
+    if context.portable:
+        with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
+            made = source.function_from_source(func, namespace, context)
         return filled(*made, rebuild.fill_function, state)
     return rebuild.function, (code, namespace, closure), state, None, None, rebuild.fill_function
 
@@ -118,6 +116,20 @@ def _without_class_body(
     return tuple(used if name == "__classdict__" else cell for name, cell in cells)
 
 
+def submodules_used(func: FunctionType, values: Iterable[object]) -> list[ModuleType]:
+    """The submodules that a function may reach through the packages among `values`."""
+    found: list[ModuleType] = []
+    for value in values:
+        if issubclass(type(value), ModuleType):
+            found += _submodules(value, facts_of(func.__code__).names)  # type: ignore[arg-type]
+    return found
+
+
+def module_identity(variables: Variables) -> Variables:
+    """Those of a module's globals that say which module it is."""
+    return {name: variables[name] for name in _IDENTITY if name in variables}
+
+
 def _submodules(package: ModuleType, attribute_names: Iterable[str]) -> list[ModuleType]:
     """The imported submodules that code may reach as attributes. The loader must import them."""
     found = []
@@ -139,17 +151,17 @@ def _custom_builtins(func: FunctionType, own: dict[str, Any], facts: Facts) -> d
     }
 
 
-def _modules_imported(func: Any, facts: Facts, session: Session) -> dict[str, ModuleType]:
+def _modules_imported(func: Any, facts: Facts, context: Context) -> dict[str, ModuleType]:
     """The modules that the function imports as it runs, and that go by value."""
     importer = func.__builtins__.get("__import__")
     if isinstance(importer, rebuild.Importer):  # a copy passes on what it came with
         return importer.modules
     modules = {}
-    for statement in facts.imports if session.chosen or session.registered_by_value else ():
+    for statement in facts.imports if context.sends_modules else ():
         name = rebuild.absolute_name(statement.name, statement.level, func.__globals__)
         parts = name.split(".")
         chain = [".".join(parts[: length + 1]) for length in range(len(parts))]
-        if not session.module_by_value(name) or not all(map(_exists, chain)):
+        if not context.module_by_value(name) or not all(map(_exists, chain)):
             continue
         if hasattr(importlib.import_module(name), "__path__"):
             chain += filter(_exists, (f"{name}.{item}" for item in statement.names))
@@ -161,8 +173,8 @@ def _exists(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
-def reduce_code(code: CodeType, session: Session) -> Reduction:
-    if session.portable:
+def reduce_code(code: CodeType, context: Context) -> Reduction:
+    if context.portable:
         raise UnpicklableError("bare code cannot move to another Python; send a function")
     data = facts_of(code).marshalled
     if data is not None:
@@ -170,7 +182,7 @@ def reduce_code(code: CodeType, session: Session) -> Reduction:
     return rebuild.code, (rebuild.PYTHON, marshal_code(code.replace(co_consts=())), code.co_consts)
 
 
-def reduce_cell(cell: CellType, session: Session) -> Reduction:
+def reduce_cell(cell: CellType, context: Context) -> Reduction:
     try:
         value = cell.cell_contents
     except ValueError:
@@ -180,12 +192,12 @@ def reduce_cell(cell: CellType, session: Session) -> Reduction:
     return rebuild.cell, (), (None, {"cell_contents": value})  # the value may lead back here
 
 
-def reduce_method(method: MethodType, session: Session) -> Reduction:
+def reduce_method(method: MethodType, context: Context) -> Reduction:
     """By attribute only where that finds the same function: `super().f` and `self.__f` do not."""
     func, instance = method.__func__, method.__self__
     cls = instance if isinstance(instance, type) else type(instance)
     name = getattr(func, "__name__", "")
-    if session.by_name(cls):
+    if context.by_name(cls):
         owner = getattr(func, "__qualname__", "").rpartition(".")[0].rpartition(".")[2]
         for attribute in (name, f"_{owner.lstrip('_')}{name}"):
             found = next((vars(c)[attribute] for c in cls.__mro__ if attribute in vars(c)), None)
@@ -200,15 +212,15 @@ def reduce_method(method: MethodType, session: Session) -> Reduction:
     return rebuild.method, (func, instance)
 
 
-def reduce_module(module: ModuleType, session: Session) -> Reduction:
+def reduce_module(module: ModuleType, context: Context) -> Reduction:
     name = module.__name__
-    if name in sys.modules and not session.module_by_value(name) and not _is_copy(module):
+    if name in sys.modules and not context.module_by_value(name) and not _is_copy(module):
         return names.module, (name,)
     variables = vars(module)
     state = {key: value for key, value in variables.items() if key not in _IMPORT_MACHINERY}
     if "__path__" in state:  # a namespace package's path object is tied to the import system
         state["__path__"] = list(state["__path__"])
-    blank = session.blank_module(variables, type(module))
+    blank = context.blank_module(variables, type(module))
     return filled(rebuild.same, (blank,), rebuild.fill_module, state)
 
 
@@ -219,9 +231,9 @@ def _is_copy(module: ModuleType) -> bool:
     return made_by_hand and other is not module and type(other) is ModuleType
 
 
-def reduce_cached(wrapper: Any, session: Session) -> Reduction:
+def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     """An `lru_cache` keeps its settings and drops its contents."""
-    if hasattr(wrapper, "__qualname__") and session.by_name(wrapper):
+    if hasattr(wrapper, "__qualname__") and context.by_name(wrapper):
         return NotImplemented
     settings = wrapper.cache_parameters()
     state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
@@ -237,7 +249,7 @@ def _reduce_single_dispatch(func: Any) -> Reduction:
     return filled(rebuild.single_dispatch, (func.__wrapped__,), rebuild.fill_single_dispatch, state)
 
 
-def reduce_wrapper(wrapper: Any, session: Session) -> Reduction:
+def reduce_wrapper(wrapper: Any, context: Context) -> Reduction:
     """A `classmethod` or `staticmethod`, with the attributes that were set on it."""
     cls = type(wrapper)
     base = classmethod if isinstance(wrapper, classmethod) else staticmethod

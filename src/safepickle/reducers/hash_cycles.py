@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import enum
-import gc
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from safepickle.rebuild.constants import ATOMS
+from safepickle.reducers.reachable import reachable
 
-# These lead to the whole interpreter. What they take along by value is in `references`.
-OPAQUE = (type, FunctionType, ModuleType)
 _BY_NAME = (enum.Enum, type)  # these are whole as soon as they are made
 
 
@@ -28,24 +26,8 @@ def has_python_hash(cls: type) -> bool:
 
 def may_hash_in_a_cycle(hashed: list[Any], references: dict[int, Any]) -> bool:
     """Whether an instance that hashes its state can reach a set or dict with such a key."""
-    seen: set[int] = set()
-    level = hashed
-    while level:
-        following = []
-        instances = []
-        for obj in filter(gc.is_tracked, level):
-            if id(obj) in seen:
-                continue
-            seen.add(id(obj))
-            cls = type(obj)
-            if issubclass(cls, OPAQUE):
-                following.append(references.get(id(obj)))
-                continue
-            if issubclass(cls, (dict, set, frozenset)) and _has_careful_keys(obj):
-                return True
-            instances.append(obj)
-        level = following + gc.get_referents(*instances)
-    return False
+    found = reachable(hashed, lambda code: [references.get(id(code))])
+    return any(issubclass(type(o), (dict, set, frozenset)) and _has_careful_keys(o) for o in found)
 
 
 def _has_careful_keys(container: Any) -> bool:

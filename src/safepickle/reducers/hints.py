@@ -5,26 +5,24 @@ from __future__ import annotations
 import functools
 import sys
 import typing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.rebuild import hints as rebuild
 from safepickle.rebuild import tracking
 from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction, filled
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 
-def _importable(obj: Any, session: Session) -> Reduction:
+def _importable(obj: Any, context: Context) -> Reduction:
     module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", obj.__name__)
-    if module in (None, "__main__") or session.module_by_value(str(module)):
+    if module in (None, "__main__") or context.module_by_value(str(module)):
         return None
     return name if origins.resolve(str(module), name) is obj else None
 
 
-def reduce_variable(variable: Any, session: Session) -> Reduction:
-    if name := _importable(variable, session):
+def reduce_variable(variable: Any, context: Context) -> Reduction:
+    if name := _importable(variable, context):
         return name
     key, module = tracking.key_of(variable), getattr(variable, "__module__", None)
     constraints = getattr(variable, "__constraints__", ())
@@ -48,16 +46,16 @@ def reduce_variable(variable: Any, session: Session) -> Reduction:
     )
 
 
-def reduce_new_type(new_type: Any, session: Session) -> Reduction:
+def reduce_new_type(new_type: Any, context: Context) -> Reduction:
     arguments = new_type.__qualname__, new_type.__supertype__
-    return _importable(new_type, session) or (
+    return _importable(new_type, context) or (
         rebuild.variable,
         (tracking.key_of(new_type), type(new_type), new_type.__module__, arguments, {}),
     )
 
 
-def reduce_alias(alias: Any, session: Session) -> Reduction:
-    if name := _importable(alias, session):
+def reduce_alias(alias: Any, context: Context) -> Reduction:
+    if name := _importable(alias, context):
         return name
     if alias.__type_params__:  # the syntax would make new parameters, so this one is eager
         options = {"type_params": alias.__type_params__}
@@ -71,7 +69,7 @@ def _lazy(arguments: tuple[Any, ...], parts: tuple[Any, ...]) -> Reduction:
     return filled(rebuild.lazy, (*arguments, values), rebuild.fill_lazy, (values, parts))
 
 
-def reduce_forward_reference(reference: Any, session: Session) -> Reduction:
+def reduce_forward_reference(reference: Any, context: Context) -> Reduction:
     """Its text is enough; the code and the cached value belong to this process."""
     options = {"module": reference.__forward_module__, "is_class": reference.__forward_is_class__}
     make = functools.partial(typing.ForwardRef, **options)

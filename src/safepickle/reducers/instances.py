@@ -7,15 +7,13 @@ import contextlib
 import copyreg
 import sys
 from types import FunctionType, WrapperDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import instances as rebuild
-from safepickle.reducers.calls import Plan, Reduction, filled
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.places import reduce_stateless
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 _OBJECT_GETSTATE = getattr(object, "__getstate__", None)
 _ITEM_HOOKS = ("__setitem__", "append", "extend", "__iter__", "items")
@@ -81,7 +79,7 @@ def expect(obj: Any, *attributes: str) -> None:
         )
 
 
-def plan_for_plain(cls: Any) -> Plan | None:
+def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
     """What pickle's default gets wrong for a class that no reducer serves."""
     if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
         return None
@@ -107,8 +105,8 @@ def plan_for_plain(cls: Any) -> Plan | None:
     return _reduce_plain if cls.__dictoffset__ else reduce_stateless
 
 
-def _reduce_plain(obj: Any, session: Session) -> Reduction:
-    return NotImplemented if obj.__dict__ else reduce_stateless(obj, session)
+def _reduce_plain(obj: Any, context: Context) -> Reduction:
+    return NotImplemented if obj.__dict__ else reduce_stateless(obj, context)
 
 
 def _describes_its_new(cls: Any) -> bool:
@@ -125,7 +123,7 @@ def _describes_its_new(cls: Any) -> bool:
     return bool(code.co_argcount + code.co_kwonlyargcount - optional <= 1)
 
 
-def _reduce_constructed(obj: Any, session: Session) -> Reduction:
+def _reduce_constructed(obj: Any, context: Context) -> Reduction:
     """A `__new__` with its own arguments. It still runs if it gives the value back."""
     cls = type(obj)
     base = rebuild.native_base(cls)
@@ -135,7 +133,7 @@ def _reduce_constructed(obj: Any, session: Session) -> Reduction:
         return NotImplemented
     with contextlib.suppress(Exception):  # the very fault that the load would meet
         if base.__eq__(cls.__new__(cls, *cls.__getnewargs__(obj)), obj) is True:
-            return _reduce_forwarding(obj, session) if _forwards(cls) else NotImplemented
+            return _reduce_forwarding(obj, context) if _forwards(cls) else NotImplemented
     return filled(rebuild.blank, (cls, *base.__getnewargs__(obj)), rebuild.fill, attributes_of(obj))
 
 
@@ -147,25 +145,25 @@ def _forwards(cls: Any) -> bool:
     return asked_at_dump or not hasattr(cls, "__setstate__")
 
 
-def _reduce_forwarding(obj: Any, session: Session) -> Reduction:
+def _reduce_forwarding(obj: Any, context: Context) -> Reduction:
     """pickle asks the empty instance for `__setstate__`, and `__getattr__` may need its state."""
     cls = type(obj)
     base = rebuild.native_base(cls)
     if base is not object and base not in _VALUES:  # only C knows what else it holds
         return NotImplemented
-    if base is object and session.shared(
+    if base is object and context.shared(
         ("answers", id(cls)), cls, lambda: _answers_when_empty(cls)
     ):
         return NotImplemented
-    return _reduce_past_hooks(obj, session)
+    return _reduce_past_hooks(obj, context)
 
 
-def _reduce_intercepting(obj: Any, session: Session) -> Reduction:
+def _reduce_intercepting(obj: Any, context: Context) -> Reduction:
     """`__getattribute__` may hand pickle the hooks of whatever the object stands for."""
     if getattr(obj.__reduce_ex__, "__self__", None) is not obj:
-        return _reduce_past_hooks(obj, session)
+        return _reduce_past_hooks(obj, context)
     return (
-        NotImplemented if hasattr(type(obj), "__setstate__") else _reduce_forwarding(obj, session)
+        NotImplemented if hasattr(type(obj), "__setstate__") else _reduce_forwarding(obj, context)
     )
 
 
@@ -178,7 +176,7 @@ def _answers_when_empty(cls: type) -> bool:
         return False
 
 
-def _reduce_past_hooks(obj: Any, session: Session) -> Reduction:
+def _reduce_past_hooks(obj: Any, context: Context) -> Reduction:
     """Made as pickle would make it, but filled without `__getattr__` or `__setattr__`."""
     cls = type(obj)
     makers: Any = copyreg
@@ -196,7 +194,7 @@ def _overrides(cls: type, base: type, names: tuple[str, ...]) -> bool:
     return any(name in vars(c) for c in below if c.__module__ != base.__module__ for name in names)
 
 
-def reduce_container(obj: Any, session: Session) -> Reduction:
+def reduce_container(obj: Any, context: Context) -> Reduction:
     """A subclass of a mutable container. pickle would feed its items through its hooks again."""
     cls = type(obj)
     base: Any = next(base for base in _CONTAINERS if isinstance(obj, base))
@@ -219,7 +217,7 @@ def reduce_container(obj: Any, session: Session) -> Reduction:
     return filled(rebuild.derived, (cls, base, arguments), rebuild.fill_container, state)
 
 
-def reduce_value(obj: Any, session: Session) -> Reduction:
+def reduce_value(obj: Any, context: Context) -> Reduction:
     """A subclass of a value, such as a date, whose inherited reducer knows only the base."""
     cls = type(obj)
     hooks = ("__reduce__", "__reduce_ex__")
@@ -235,5 +233,5 @@ def reduce_value(obj: Any, session: Session) -> Reduction:
     elif issubclass(base, bytearray):
         arguments = (bytes(obj),)
     else:
-        arguments = base.__reduce_ex__(obj, max(session.protocol, 4))[1]
+        arguments = base.__reduce_ex__(obj, max(context.protocol, 4))[1]
     return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, attributes_of(obj))

@@ -5,13 +5,11 @@ from __future__ import annotations
 import gc
 import itertools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.calls import Call, Reduction
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 
 def _parts(iterator: Any) -> list[Any]:
@@ -20,19 +18,19 @@ def _parts(iterator: Any) -> list[Any]:
     return parts
 
 
-def reduce_count(count: Any, session: Session) -> Reduction:
+def reduce_count(count: Any, context: Context) -> Reduction:
     parts = _parts(count)
     if len(parts) == 1:  # a small int with the step 1 is kept in C, and only repr shows it
         parts.insert(0, int(repr(count).removeprefix("count(").removesuffix(")")))
     return itertools.count, tuple(parts)
 
 
-def reduce_repeat(repeat: Any, session: Session) -> Reduction:
+def reduce_repeat(repeat: Any, context: Context) -> Reduction:
     times = operator.length_hint(repeat, -1)
     return itertools.repeat, (*_parts(repeat), *([times] if times >= 0 else []))
 
 
-def reduce_cycle(cycle: Any, session: Session) -> Reduction:
+def reduce_cycle(cycle: Any, context: Context) -> Reduction:
     *source, saved = _parts(cycle)
     if source:  # in its first round
         return rebuild.advanced, (
@@ -43,7 +41,7 @@ def reduce_cycle(cycle: Any, session: Session) -> Reduction:
     return itertools.cycle, (list(itertools.islice(cycle, len(saved))),)
 
 
-def reduce_chain(chain: Any, session: Session) -> Reduction:
+def reduce_chain(chain: Any, context: Context) -> Reduction:
     parts = _parts(chain)
     if not parts:
         return itertools.chain, ()
@@ -51,7 +49,7 @@ def reduce_chain(chain: Any, session: Session) -> Reduction:
     return itertools.chain.from_iterable, (Call(itertools.chain, current, sources),)
 
 
-def reduce_stateless(iterator: Any, session: Session) -> Reduction:
+def reduce_stateless(iterator: Any, context: Context) -> Reduction:
     """Those whose only state is in the iterators that they were given."""
     parts = _parts(iterator)
     takes_function = type(iterator) is not itertools.compress

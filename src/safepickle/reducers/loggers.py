@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.rebuild import instances
 from safepickle.rebuild import loggers as rebuild
 from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 
 def is_registered(logger: Any) -> bool:
     return logger is logging.root or logging.root.manager.loggerDict.get(logger.name) is logger
 
 
-def reduce_logger(logger: Any, session: Session) -> Reduction:
+def reduce_logger(logger: Any, context: Context) -> Reduction:
     if is_registered(logger):
         return logging.getLogger, () if logger is logging.root else (logger.name,)
     if hasattr(getattr(type(logger), "__getstate__", None), "__code__"):
@@ -27,17 +25,17 @@ def reduce_logger(logger: Any, session: Session) -> Reduction:
     return from_state(logger, with_changes(logger, ("manager",), _cache={}))
 
 
-def reduce_handler(handler: Any, session: Session) -> Reduction:
+def reduce_handler(handler: Any, context: Context) -> Reduction:
     return _reduce(handler)
 
 
-def reduce_file_handler(handler: Any, session: Session) -> Reduction:
+def reduce_file_handler(handler: Any, context: Context) -> Reduction:
     """The copy opens its file at its first record, and appends."""
     mode = handler.mode.replace("w", "a").replace("x", "a")
     return _reduce(handler, stream=None, mode=mode)
 
 
-def reduce_socket_handler(handler: Any, session: Session) -> Reduction:
+def reduce_socket_handler(handler: Any, context: Context) -> Reduction:
     """It connects at its next record, as it does after any lost connection."""
     return _reduce(handler, sock=None, socket=None)
 

@@ -6,14 +6,12 @@ import os
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from safepickle.rebuild import names
 from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _namespace_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
@@ -88,20 +86,20 @@ _NEVER_PLACED = frozenset(
 _index = _Index()
 
 
-def place_of(obj: Any, session: Session, thorough: bool = True) -> Place | None:
+def place_of(obj: Any, context: Context, thorough: bool = True) -> Place | None:
     """Where the loader has this object too. The module that defines its class is preferred."""
-    place = _known_place(obj, session)
-    if place is None and not session.places_are_fresh:
+    place = _known_place(obj, context)
+    if place is None and not context.places_are_fresh:
         _index.refresh(thorough)
-        session.places_are_fresh = thorough
-        place = _known_place(obj, session)
+        context.places_are_fresh = thorough
+        place = _known_place(obj, context)
     return place
 
 
-def _known_place(obj: Any, session: Session) -> Place | None:
+def _known_place(obj: Any, context: Context) -> Place | None:
     home = getattr(type(obj), "__module__", None)
     places = sorted(_index.places.get(id(obj), ()), key=lambda place: place.module != home)
-    usable = (p for p in places if p.holds(obj) and not session.module_by_value(p.module))
+    usable = (p for p in places if p.holds(obj) and not context.module_by_value(p.module))
     return next(usable, None)
 
 
@@ -109,37 +107,37 @@ def by_place(obj: Any, place: Place) -> Reduction:
     return names.placed, (*place, type(obj).__qualname__)
 
 
-def reduce_placed(obj: Any, session: Session) -> Reduction:
+def reduce_placed(obj: Any, context: Context) -> Reduction:
     """For types whose module-level instances are shared on purpose, such as context variables."""
-    place = place_of(obj, session)
+    place = place_of(obj, context)
     return by_place(obj, place) if place else NotImplemented
 
 
-def reduce_uncopyable(obj: Any, session: Session) -> Reduction:
+def reduce_uncopyable(obj: Any, context: Context) -> Reduction:
     """The last resort. What the standard library keeps, such as threads, has no counterpart."""
-    place = place_of(obj, session)
+    place = place_of(obj, context)
     return by_place(obj, place) if place and not origins.is_standard(place.module) else None
 
 
-def reduce_stateless(obj: Any, session: Session) -> Reduction:
+def reduce_stateless(obj: Any, context: Context) -> Reduction:
     """An instance with no state has only its identity, which a module may be relying on."""
     cls = type(obj)
-    if not session.by_name(cls):
+    if not context.by_name(cls):
         return NotImplemented
     is_scripts = cls is object and obj in names.KEY_BY_SENTINEL
-    place = None if is_scripts else place_of(obj, session, thorough=cls is object)
+    place = None if is_scripts else place_of(obj, context, thorough=cls is object)
     if place:
         return names.sentinel, (*place, cls)
     if cls is object:
-        key = names.KEY_BY_SENTINEL.get(obj) or _script_key(obj, session)
+        key = names.KEY_BY_SENTINEL.get(obj) or _script_key(obj, context)
         if key:
             return names.script_sentinel, (key,)
     return NotImplemented
 
 
-def _script_key(obj: object, session: Session) -> str | None:
+def _script_key(obj: object, context: Context) -> str | None:
     variables = getattr(sys.modules.get("__main__"), "__dict__", {})
-    addresses = session.shared("script", None, lambda: set(map(id, list(variables.values()))))
+    addresses = context.shared("script", None, lambda: set(map(id, list(variables.values()))))
     if id(obj) not in addresses:
         return None
     key = names.KEY_BY_SENTINEL.setdefault(obj, os.urandom(16).hex())

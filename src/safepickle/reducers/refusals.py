@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 
 from safepickle.errors import UnpicklableError
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
 
 
-def refusing(reason: str) -> Callable[[Any, Any], NoReturn]:
-    def refuse(obj: Any, session: Any) -> NoReturn:
+def refusing(reason: str) -> Callable[[Any, Context], NoReturn]:
+    def refuse(obj: Any, context: Context) -> NoReturn:
         raise UnpicklableError(reason)
 
     return refuse
@@ -28,14 +29,14 @@ refuse_descriptor = refusing(
 )
 
 
-def refuse_started(process: Any, session: Any) -> Reduction:
+def refuse_started(process: Any, context: Context) -> Reduction:
     """Spawning pickles the Process that it is about to start, so that one must pass."""
     if getattr(process, "_popen", None) is not None:
-        refuse_worker(process, session)
+        refuse_worker(process, context)
     return NotImplemented
 
 
-def refuse_writing(archive: Any, session: Any) -> Reduction:
+def refuse_writing(archive: Any, context: Context) -> Reduction:
     """The original and the copy would each write an index when they close."""
     if archive.mode != "r" and (
         getattr(archive, "fp", None) or not getattr(archive, "closed", True)

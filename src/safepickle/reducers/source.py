@@ -10,13 +10,11 @@ import inspect
 import linecache
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import source as rebuild
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -32,18 +30,18 @@ _KIND_FLAGS = (
 )
 
 
-def function_from_source(func: FunctionType, namespace: Any, session: Session) -> tuple[Any, Any]:
+def function_from_source(func: FunctionType, namespace: Any, context: Context) -> tuple[Any, Any]:
     """The function that makes `func` from its source, and its arguments."""
     code = func.__code__
-    text, depth = session.shared(("source", id(code)), code, lambda: _source_of(func, session))
+    text, depth = context.shared(("source", id(code)), code, lambda: _source_of(func, context))
     cells = dict(zip(code.co_freevars, func.__closure__ or (), strict=True))
     origin = f"{code.co_filename}:{code.co_firstlineno}"
     return rebuild.function, (text, depth, origin, namespace, cells)
 
 
-def _source_of(func: FunctionType, session: Session) -> tuple[str, int]:
+def _source_of(func: FunctionType, context: Context) -> tuple[str, int]:
     code = func.__code__
-    by_name = session.shared(("file", code.co_filename), None, lambda: _definitions(func))
+    by_name = context.shared(("file", code.co_filename), None, lambda: _definitions(func))
     candidates = by_name.get(code.co_name, [])
     running = _outline(code)
     for node, class_name in sorted(

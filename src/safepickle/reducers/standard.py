@@ -9,34 +9,32 @@ import random
 import re
 import struct
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
 
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
-
-def reduce_struct(packer: struct.Struct, session: Session) -> Reduction:
+def reduce_struct(packer: struct.Struct, context: Context) -> Reduction:
     if type(packer) is struct.Struct:
         return struct.Struct, (packer.format,)
     arguments = type(packer), struct.Struct, (packer.format,)
     return filled(instances.derived, arguments, instances.fill, attributes_of(packer))
 
 
-def reduce_match(match: re.Match[Any], session: Session) -> Reduction:
+def reduce_match(match: re.Match[Any], context: Context) -> Reduction:
     """A match cannot be built, only found again. The matches of one scan share that work."""
     pattern, subject = match.re, (match.string, match.pos, match.endpos)
     for find in (re.Pattern.match, re.Pattern.fullmatch):
         again = find(pattern, *subject)
         if again and again.regs == match.regs:
             return find, (pattern, *subject)
-    scan, indexes = session.shared(
+    scan, indexes = context.shared(
         ("matches", pattern, id(match.string), *subject[1:]),
         match,
         lambda: (
@@ -49,7 +47,7 @@ def reduce_match(match: re.Match[Any], session: Session) -> Reduction:
     return operator.getitem, (scan, indexes[match.regs])
 
 
-def reduce_random(generator: Any, session: Session) -> Reduction:
+def reduce_random(generator: Any, context: Context) -> Reduction:
     """`random.random` and its siblings are methods of one generator, which `random.seed` sets."""
     if generator is random._inst:  # type: ignore[attr-defined,unused-ignore]
         return places.by_place(generator, places.Place("random", "_inst"))
@@ -63,25 +61,25 @@ def reduce_random(generator: Any, session: Session) -> Reduction:
     )
 
 
-def reduce_environment(environment: Any, session: Session) -> Reduction:
+def reduce_environment(environment: Any, context: Context) -> Reduction:
     """A copy would carry every secret, and hide the loader's own variables."""
     if environment is os.environ or environment is getattr(os, "environb", None):
         return rebuild.environment, (environment is not os.environ,)
     return NotImplemented
 
 
-def reduce_key(wrapper: Any, session: Session) -> Reduction:
+def reduce_key(wrapper: Any, context: Context) -> Reduction:
     """What `functools.cmp_to_key` returns: it holds the function, and perhaps an object."""
     return rebuild.key_wrapper, tuple(
         p for p in gc.get_referents(wrapper) if p is not type(wrapper)
     )
 
 
-def reduce_super(proxy: Any, session: Session) -> Reduction:
+def reduce_super(proxy: Any, context: Context) -> Reduction:
     return super, (proxy.__thisclass__, proxy.__self__)
 
 
-def reduce_argument(obj: Any, session: Session) -> Reduction:
+def reduce_argument(obj: Any, context: Context) -> Reduction:
     """argparse tells its SUPPRESS from other strings by identity."""
     module = sys.modules["argparse"]
     marked = [name for name, value in vars(obj).items() if value is module.SUPPRESS]

@@ -6,45 +6,43 @@ import collections
 import contextvars
 import gc
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import threads as rebuild
 from safepickle.rebuild.instances import slots_of
 from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
 from safepickle.reducers.places import reduce_placed
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 _ABSENT = object()
 
 
-def reduce_lock(lock: Any, session: Session) -> Reduction:
+def reduce_lock(lock: Any, context: Context) -> Reduction:
     return rebuild.lock, ()
 
 
-def reduce_reentrant_lock(lock: Any, session: Session) -> Reduction:
+def reduce_reentrant_lock(lock: Any, context: Context) -> Reduction:
     if hasattr(lock, "_block"):  # the one written in Python
         return from_state(lock, with_changes(lock, _owner=None, _count=0))
     return type(lock), (), attributes_of(lock)
 
 
-def reduce_condition(condition: Any, session: Session) -> Reduction:
+def reduce_condition(condition: Any, context: Context) -> Reduction:
     return from_state(condition, with_changes(condition, _waiters=collections.deque()))
 
 
-def reduce_bounded_semaphore(semaphore: Any, session: Session) -> Reduction:
+def reduce_bounded_semaphore(semaphore: Any, context: Context) -> Reduction:
     return from_state(semaphore, with_changes(semaphore, _value=semaphore._initial_value))
 
 
-def reduce_barrier(barrier: Any, session: Session) -> Reduction:
+def reduce_barrier(barrier: Any, context: Context) -> Reduction:
     state = barrier._state if barrier.broken else 0
     return from_state(barrier, with_changes(barrier, _count=0, _state=state))
 
 
-def reduce_simple_queue(queue: Any, session: Session) -> Reduction:
+def reduce_simple_queue(queue: Any, context: Context) -> Reduction:
     """It has no way to look without taking, but the garbage collector sees its items."""
     cls, size = type(queue), queue.qsize()
     if cls.__base__ is not object:
@@ -54,7 +52,7 @@ def reduce_simple_queue(queue: Any, session: Session) -> Reduction:
     return filled(cls, (), rebuild.fill_queue, items)
 
 
-def reduce_local(local: Any, session: Session) -> Reduction:
+def reduce_local(local: Any, context: Context) -> Reduction:
     """The dumping thread's values go to the loading thread, but for those that cannot be copied."""
     cls = type(local)
     arguments: tuple[Any, ...] = ()
@@ -65,7 +63,7 @@ def reduce_local(local: Any, session: Session) -> Reduction:
         arguments = parts[at]
         keywords = next((p for p in parts[at + 1 : at + 2] if _has_names(p)), {})
     variables = vars(local)
-    values = {name: value for name, value in variables.items() if session.can_copy(value)}
+    values = {name: value for name, value in variables.items() if context.mark_optional(value)}
     complete = len(values) == len(variables)
     slots = {name: getattr(local, name) for name in slots_of(cls) if hasattr(local, name)}
     state = values, slots
@@ -76,8 +74,8 @@ def _has_names(part: Any) -> bool:
     return type(part) is dict and all(type(key) is str for key in part)
 
 
-def reduce_context_variable(variable: contextvars.ContextVar[Any], session: Session) -> Reduction:
-    placed = reduce_placed(variable, session)
+def reduce_context_variable(variable: contextvars.ContextVar[Any], context: Context) -> Reduction:
+    placed = reduce_placed(variable, context)
     if placed is not NotImplemented:
         return placed
     try:
@@ -85,22 +83,22 @@ def reduce_context_variable(variable: contextvars.ContextVar[Any], session: Sess
     except LookupError:
         default = ()
     value = variable.get(_ABSENT)
-    carried = value is not _ABSENT and session.can_copy(value)
+    carried = value is not _ABSENT and context.mark_optional(value)
     arguments = variable.name, *default
     return filled(rebuild.variable, arguments, rebuild.set_variable, (value,) if carried else None)
 
 
-def reduce_context(context: contextvars.Context, session: Session) -> Reduction:
-    return filled(rebuild.context, (), rebuild.fill_context, list(context.items()))
+def reduce_context(variables: contextvars.Context, context: Context) -> Reduction:
+    return filled(rebuild.context, (), rebuild.fill_context, list(variables.items()))
 
 
-def reduce_future(future: Any, session: Session) -> Reduction:
+def reduce_future(future: Any, context: Context) -> Reduction:
     if not future.done():
         raise UnpicklableError("only its executor can finish it; wait, and send its result")
     return from_state(future, with_changes(future, _waiters=[], _done_callbacks=[]))
 
 
-def reduce_loop_bound(primitive: Any, session: Session) -> Reduction:
+def reduce_loop_bound(primitive: Any, context: Context) -> Reduction:
     """An asyncio lock, event or queue binds itself to the first loop that waits on it."""
     waiting = {name: collections.deque[Any]() for name in ("_waiters", "_getters", "_putters")}
     return from_state(primitive, with_changes(primitive, ("_loop",), _locked=False, **waiting))

@@ -6,30 +6,29 @@ import array
 import collections
 import gc
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.calls import Reduction
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 
-def reduce_mapping_proxy(proxy: MappingProxyType[Any, Any], session: Session) -> Reduction:
+def reduce_mapping_proxy(proxy: MappingProxyType[Any, Any], context: Context) -> Reduction:
     return MappingProxyType, tuple(gc.get_referents(proxy))
 
 
-def reduce_dict_view(view: Any, session: Session) -> Reduction:
+def reduce_dict_view(view: Any, context: Context) -> Reduction:
     (mapping,) = gc.get_referents(view)
     kind, _, part = type(view).__name__.partition("_")
-    if part != "items" and not session.can_copy(mapping):  # the half that it does not show failed
+    # The half of the dict that the view does not show may have no copy.
+    if part != "items" and not context.mark_optional(mapping):
         pairs = ((key, None) for key in view) if part == "keys" else enumerate(view)
         mapping = collections.OrderedDict(pairs) if kind == "odict" else dict(pairs)
     return rebuild.dict_view, (mapping, part, kind == "odict")
 
 
-def reduce_memoryview(view: memoryview, session: Session) -> Reduction:
+def reduce_memoryview(view: memoryview, context: Context) -> Reduction:
     source: Any = view.obj
     layout = view.format, view.shape, view.readonly
     whole = memoryview(source) if source is not None else None

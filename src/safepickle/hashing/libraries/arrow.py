@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute
 
 from safepickle.hashing.nodes import Node, contents, record
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 _types = pa.types
 
 
-def describe_table(table: Any, graph: Graph) -> Node:
+def describe_table(table: Any, graph: Reader) -> Node:
     parts = {".__class__": type(table), ".num_rows": table.num_rows}
     parts[".schema"] = _schema(table.schema)
     for position, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
@@ -24,7 +22,7 @@ def describe_table(table: Any, graph: Graph) -> Node:
     return record("table", parts)
 
 
-def describe_column(column: Any, graph: Graph) -> Node:
+def describe_column(column: Any, graph: Reader) -> Node:
     parts = {".__class__": type(column), ".type": _type(column.type), "": _values(column)}
     return record("column", parts)
 

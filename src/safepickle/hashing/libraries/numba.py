@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.hashing.nodes import Node, record
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 
-def describe_dispatcher(dispatcher: Any, graph: Graph) -> Node:
+def describe_dispatcher(dispatcher: Any, graph: Reader) -> Node:
     parts = {
         ".__class__": type(dispatcher),
         ".py_func": dispatcher.py_func,
@@ -22,7 +20,7 @@ def describe_dispatcher(dispatcher: Any, graph: Graph) -> Node:
     return record("numba function", parts, has_identity=True)
 
 
-def describe_ufunc(ufunc: Any, graph: Graph) -> Node:
+def describe_ufunc(ufunc: Any, graph: Reader) -> Node:
     state = ufunc._reduce_states()
     inner = state.get("dispatcher")
     parts = {

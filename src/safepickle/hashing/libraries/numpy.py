@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from safepickle.hashing.nodes import BLOCK, Node, contents, record
 from safepickle.hashing.objects import describe_reduced, own_attributes
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 _MAPPING = ("_mmap", "filename", "offset", "mode")
 _MASKING = ("_mask", "_fill_value", "_sharedmask", "_isfield", "_basedict", "_optinfo")
 _X87_BYTES = 10  # of a long double that has 63 bits of mantissa; the rest is padding
 
 
-def describe_array(array: Any, graph: Graph) -> Node:
+def describe_array(array: Any, graph: Reader) -> Node:
     if type(array).__reduce__ is np.ndarray.__reduce__:
         extra = own_attributes(array, _MAPPING if isinstance(array, np.memmap) else ())
     else:  # the subclass says which of its attributes are its state
@@ -26,7 +24,7 @@ def describe_array(array: Any, graph: Graph) -> Node:
     return _record(array, np.ndarray.view(array, np.ndarray), extra)
 
 
-def describe_scalar(value: Any, graph: Graph) -> Node:
+def describe_scalar(value: Any, graph: Reader) -> Node:
     extra = own_attributes(value)
     if isinstance(value, (str, bytes)):  # an array would drop trailing NULs
         extra[".<length>"] = len(value)
@@ -35,7 +33,7 @@ def describe_scalar(value: Any, graph: Graph) -> Node:
     return node
 
 
-def describe_masked(array: Any, graph: Graph) -> Node:
+def describe_masked(array: Any, graph: Reader) -> Node:
     extra = {
         ".mask": values(np.ma.getmaskarray(array)),
         # Reading the fill value stores the default, which `masked` itself forbids.

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from safepickle.culprits import key_text
+from safepickle.dumping.culprits import key_text
 from safepickle.hashing.libraries.numpy import values
 from safepickle.hashing.nodes import Node, record
 from safepickle.hashing.objects import describe_reduced, own_attributes
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 _INTERNAL = ("_mgr", "_flags", "_attrs", "_name", "_item_cache", "_is_copy", "_cacher", "_cache")
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
 
-def describe_frame(frame: Any, graph: Graph) -> Node:
+def describe_frame(frame: Any, graph: Reader) -> Node:
     parts = {".columns": describe_index(frame.columns, graph)}
     for position, (name, column) in enumerate(pd.DataFrame.items(frame)):
         label = f"[{key_text(name)}]"
@@ -28,11 +26,11 @@ def describe_frame(frame: Any, graph: Graph) -> Node:
     return _labelled(frame, parts, graph)
 
 
-def describe_series(series: Any, graph: Graph) -> Node:
+def describe_series(series: Any, graph: Reader) -> Node:
     return _labelled(series, {".name": series.name, "": describe_array(series.array, graph)}, graph)
 
 
-def _labelled(obj: Any, parts: dict[str, Any], graph: Graph) -> Node:
+def _labelled(obj: Any, parts: dict[str, Any], graph: Reader) -> Node:
     common = {
         ".__class__": type(obj),
         ".index": describe_index(obj.index, graph),
@@ -44,7 +42,7 @@ def _labelled(obj: Any, parts: dict[str, Any], graph: Graph) -> Node:
     return record(type(obj).__name__, {**common, **parts, **own}, has_identity=True)
 
 
-def describe_index(index: Any, graph: Graph) -> Node:
+def describe_index(index: Any, graph: Reader) -> Node:
     parts = {".__class__": type(index), ".names": tuple(index.names)}
     if isinstance(index, pd.MultiIndex):
         parts[".levels"] = Node("levels", [describe_index(level, graph) for level in index.levels])
@@ -58,7 +56,7 @@ def describe_index(index: Any, graph: Graph) -> Node:
     return record("Index", parts)
 
 
-def describe_array(array: Any, graph: Graph) -> Node:
+def describe_array(array: Any, graph: Reader) -> Node:
     parts: dict[str, Any]
     if isinstance(array, _MASKED):  # what lies under the mask is arbitrary
         filled = array.to_numpy(array.dtype.numpy_dtype, na_value=array.dtype.numpy_dtype.type(0))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.hashing.nodes import Node, record
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 
-def describe_pattern(pattern: Any, graph: Graph) -> Node:
+def describe_pattern(pattern: Any, graph: Reader) -> Node:
     parts = {f".{name}": getattr(pattern, name) for name in ("pattern", "flags", "named_lists")}
     return record("pattern", {".<package>": graph.named("regex"), **parts})

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from safepickle.hashing.nodes import Node, contents, record
 from safepickle.hashing.objects import describe_reduced, own_attributes
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 
-def describe_tensor(tensor: Any, graph: Graph) -> Node:
+def describe_tensor(tensor: Any, graph: Reader) -> Node:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return describe_reduced(tensor, graph)  # a wrapper, with no values of its own
     parts = {
@@ -62,7 +60,7 @@ def _memory(address: int, size: int) -> Node:
     )
 
 
-def describe_storage(storage: Any, graph: Graph) -> Node:
+def describe_storage(storage: Any, graph: Reader) -> Node:
     """Its own pickle has its address in it."""
     memory = getattr(storage, "_untyped_storage", storage).cpu()
     parts = {
@@ -72,7 +70,7 @@ def describe_storage(storage: Any, graph: Graph) -> Node:
     return record("storage", parts, has_identity=True)
 
 
-def describe_module(module: Any, graph: Graph) -> Node:
+def describe_module(module: Any, graph: Reader) -> Node:
     """Hooks are kept under numbers that count every hook the process has made."""
     tables = {
         name: table
@@ -90,5 +88,5 @@ def describe_module(module: Any, graph: Graph) -> Node:
     return record(node.kind, {"": node, **hooks}, has_identity=True)
 
 
-def describe_compiled(module: Any, graph: Graph) -> Node:
+def describe_compiled(module: Any, graph: Reader) -> Node:
     return record("compiled", {".__class__": type(module), "._orig_mod": module._orig_mod})

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.hashing.nodes import Node, record
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 
-def describe_bar(bar: Any, graph: Graph) -> Node:
+def describe_bar(bar: Any, graph: Reader) -> Node:
     parts = {f".{name}": getattr(bar, name) for name in ("__class__", "iterable", "total", "n")}
     return record("progress bar", parts, has_identity=True)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.hashing.nodes import Node, attributes, contents, record
 from safepickle.hashing.objects import describe_reduced
-
-if TYPE_CHECKING:
-    from safepickle.hashing.graph import Graph
+from safepickle.hashing.reader import Reader
 
 _LEFT_BY_CALLS = ("deprecation_warnings", "_in_target_context_manager", "cache")
 
 
-def describe_tokenizer(tokenizer: Any, graph: Graph) -> Node:
+def describe_tokenizer(tokenizer: Any, graph: Reader) -> Node:
     backend = vars(tokenizer).get("_tokenizer")
     if not hasattr(backend, "to_str"):
         return describe_reduced(tokenizer, graph, without=_LEFT_BY_CALLS)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
-
-def reduce_loader(loader: Any, session: Session) -> Reduction:
+def reduce_loader(loader: Any, context: Context) -> Reduction:
     """Its cache holds megabytes of files that the loader's botocore has too, in its own folder."""
     expect(loader, "_cache", "_search_paths", "BUILTIN_DATA_PATH", "CUSTOMER_DATA_PATH")
     cls = type(loader)

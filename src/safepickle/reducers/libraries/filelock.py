@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.reducers.calls import Reduction
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 
-def reduce_lock(lock: Any, session: Session) -> Reduction:
+def reduce_lock(lock: Any, context: Context) -> Reduction:
     """It arrives free, as any lock does. A held copy would close some other file when it ends."""
     cls: Any = type(lock)
     parameters = inspect.signature(cls.__init__).parameters

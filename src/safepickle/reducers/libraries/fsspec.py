@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state
 
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
-
-def reduce_local_file(file: Any, session: Session) -> Reduction:
+def reduce_local_file(file: Any, context: Context) -> Reduction:
     """fsspec reopens a reader by its path, but loses the handle of a writer or a closed file."""
     expect(file, "f", "autocommit")
     if not file.closed and not file.f.writable():

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import loguru
 
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
 from safepickle.reducers.places import Place, by_place
 
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
-
-def reduce_core(core: Any, session: Session) -> Reduction:
+def reduce_core(core: Any, context: Context) -> Reduction:
     """Every bound logger shares one core. As with logging, the loader's configuration wins."""
     if core is loguru.logger._core:
         return by_place(core, Place("loguru", "logger._core"))

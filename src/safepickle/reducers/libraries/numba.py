@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.reducers.calls import Reduction
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 
-def reduce_list(items: Any, session: Session) -> Reduction:
+def reduce_list(items: Any, context: Context) -> Reduction:
     if not items._typed:
         return type(items), ()
     return type(items).empty_list, (items._dtype,), None, iter(items)
 
 
-def reduce_dict(table: Any, session: Session) -> Reduction:
+def reduce_dict(table: Any, context: Context) -> Reduction:
     if not table._typed:
         return type(table), ()
     kinds = table._dict_type.key_type, table._dict_type.value_type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import pickle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,24 +13,22 @@ from safepickle.rebuild import instances
 from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.reducers import places
 from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_changes
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 _from_buffer = np.zeros(1).__reduce_ex__(5)[0]
 
 
-def reduce_float(value: Any, session: Session) -> Reduction:
+def reduce_float(value: Any, context: Context) -> Reduction:
     # A Python float holds every other value exactly, and is quicker than bytes both ways.
-    return (type(value), (float(value),)) if value == value else reduce_scalar(value, session)
+    return (type(value), (float(value),)) if value == value else reduce_scalar(value, context)
 
 
-def reduce_integer(value: Any, session: Session) -> Reduction:
+def reduce_integer(value: Any, context: Context) -> Reduction:
     return type(value), (int(value),)
 
 
-def reduce_scalar(value: Any, session: Session) -> Reduction:
+def reduce_scalar(value: Any, context: Context) -> Reduction:
     cls = type(value)
     make: Any
     if isinstance(value, (np.str_, np.bytes_)):
@@ -50,17 +48,17 @@ def reduce_scalar(value: Any, session: Session) -> Reduction:
     return filled(make, arguments, instances.fill, state)
 
 
-def reduce_dtype(dtype: Any, session: Session) -> Reduction:
+def reduce_dtype(dtype: Any, context: Context) -> Reduction:
     """numpy writes `longlong` as "i8", which loads as another type."""
     return NotImplemented if dtype.metadata else (np.dtype, (dtype.byteorder + dtype.char,))
 
 
-def reduce_array(array: Any, session: Session) -> Reduction:
+def reduce_array(array: Any, context: Context) -> Reduction:
     cls, flags = type(array), array.flags
     dtype = array.dtype if cls is np.ndarray else np.ndarray.dtype.__get__(array)
     if cls is np.ndarray:
         is_number = dtype.isbuiltin == 1 and dtype.char in "?bBhHiIlLefdFD"
-        if is_number and session.protocol >= 5 and flags.c_contiguous and array.size:
+        if is_number and context.protocol >= 5 and flags.c_contiguous and array.size:
             # numpy's own form, less the dtype object. As a buffer it keeps its writeable flag.
             return _from_buffer, (pickle.PickleBuffer(array), dtype.str, array.shape, "C")
         if flags.writeable and (dtype.isnative or dtype.hasobject):
@@ -72,19 +70,19 @@ def reduce_array(array: Any, session: Session) -> Reduction:
         return filled(rebuild.blank_array, (cls,), rebuild.fill_array, state)
     order = "F" if flags.fnc else "C"
     raw = plain.ravel(order).view(np.uint8)
-    data = pickle.PickleBuffer(raw) if session.protocol >= 5 else bytearray(raw.data)
+    data = pickle.PickleBuffer(raw) if context.protocol >= 5 else bytearray(raw.data)
     arguments = cls, plain.shape, dtype, order, data
     return filled(rebuild.array, arguments, rebuild.fill_array, (None, flags.writeable, attributes))
 
 
-def reduce_memmap(array: Any, session: Session) -> Reduction:
+def reduce_memmap(array: Any, context: Context) -> Reduction:
     """Its values travel, tied to no file."""
-    reduction = reduce_array(array, session)
+    reduction = reduce_array(array, context)
     attributes = with_changes(array, _mmap=None, filename=None, offset=None, mode=None)
     return *reduction[:2], (*reduction[2][:2], attributes), *reduction[3:]
 
 
-def reduce_ufunc(ufunc: Any, session: Session) -> Reduction:
+def reduce_ufunc(ufunc: Any, context: Context) -> Reduction:
     """One from `frompyfunc` has no importable name, and only the collector sees its function."""
     parts = gc.get_referents(ufunc)
     if not ufunc.__name__.endswith(" (vectorized)") or not parts:
@@ -93,7 +91,7 @@ def reduce_ufunc(ufunc: Any, session: Session) -> Reduction:
     return rebuild.ufunc, (parts[0], ufunc.nin, ufunc.nout, *identity)
 
 
-def reduce_random_state(state: Any, session: Session) -> Reduction:
+def reduce_random_state(state: Any, context: Context) -> Reduction:
     """`np.random.normal` and its siblings are methods of one state, which `np.random.seed` sets."""
     if state is np.random.mtrand._rand:
         return places.by_place(state, places.Place("numpy.random.mtrand", "_rand"))

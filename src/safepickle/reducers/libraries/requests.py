@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import copyreg
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 _REMADE_AT_LOAD = ("poolmanager", "proxy_manager", "config")
 
 
-def reduce_configured(obj: Any, session: Session) -> Reduction:
+def reduce_configured(obj: Any, context: Context) -> Reduction:
     """A session or adapter. Its own state is a fixed list of names, which omits any added one."""
     expect(obj, "__attrs__", "__setstate__")
     state = {name: value for name, value in vars(obj).items() if name not in _REMADE_AT_LOAD}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy
 
@@ -10,10 +10,8 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
 _FACTORY = "sqlalchemy.engine.create"
 _POOL_OPTIONS = {
@@ -26,7 +24,7 @@ _POOL_OPTIONS = {
 }
 
 
-def reduce_engine(engine: Any, session: Session) -> Reduction:
+def reduce_engine(engine: Any, context: Context) -> Reduction:
     if "_proxied" in vars(engine):  # from execution_options()
         return rebuild.engine_with_options, (engine._proxied, dict(engine.get_execution_options()))
     pool = engine.pool
@@ -92,14 +90,14 @@ def _is_built_in(listener: Any) -> bool:
     return getattr(listener, "__module__", None) in (_FACTORY, "sqlalchemy.engine.default")
 
 
-def reduce_session(orm_session: Any, session: Session) -> Reduction:
+def reduce_session(orm_session: Any, context: Context) -> Reduction:
     raise UnpicklableError(
         "a session's work cannot move; send the engine, and open one in the task"
     )
 
 
-def reduce_mapper(mapper: Any, session: Session) -> Reduction:
-    if not session.by_name(mapper.class_):
+def reduce_mapper(mapper: Any, context: Context) -> Reduction:
+    if not context.by_name(mapper.class_):
         raise UnpicklableError(
             "a mapped class cannot go by value; define it in an importable module"
         )

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.calls import Reduction, filled
-
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
+from safepickle.reducers.context import Context
 
 
-def reduce_tokenizer(tokenizer: Any, session: Session) -> Reduction:
+def reduce_tokenizer(tokenizer: Any, context: Context) -> Reduction:
     """Its JSON form omits this switch."""
     if not tokenizer.encode_special_tokens:
         return NotImplemented
-    make, arguments, state = tokenizer.__reduce_ex__(max(session.protocol, 2))[:3]
+    make, arguments, state = tokenizer.__reduce_ex__(max(context.protocol, 2))[:3]
     return filled(make, arguments, fill_then_set, (state, {"encode_special_tokens": True}))

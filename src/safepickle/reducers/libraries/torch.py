@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 from safepickle.reducers.places import Place, by_place
 
-if TYPE_CHECKING:
-    from safepickle.reducers.session import Session
 
-
-def reduce_storage(storage: Any, session: Session) -> Reduction:
+def reduce_storage(storage: Any, context: Context) -> Reduction:
     """Each tensor wraps its memory anew, so pickle would give every view a copy of its own."""
     expect(storage, "_untyped_storage")
-    first = session.shared(("storage", storage._untyped_storage._cdata), storage, lambda: storage)
+    first = context.shared(("storage", storage._untyped_storage._cdata), storage, lambda: storage)
     if first is storage:
         return NotImplemented
     memory = Call(getattr, first, "_untyped_storage")
@@ -28,21 +26,21 @@ def reduce_storage(storage: Any, session: Session) -> Reduction:
     return wrap, ()
 
 
-def reduce_tensor(tensor: Any, session: Session) -> Reduction:
+def reduce_tensor(tensor: Any, context: Context) -> Reduction:
     """torch's own pickle drops the gradient, which an optimizer's next step needs."""
     if not tensor.is_leaf or tensor.grad is None:
         return NotImplemented
-    make, arguments = tensor.__reduce_ex__(session.protocol)
+    make, arguments = tensor.__reduce_ex__(context.protocol)
     return filled(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
 
 
-def reduce_generator(generator: Any, session: Session) -> Reduction:
+def reduce_generator(generator: Any, context: Context) -> Reduction:
     """`torch.manual_seed` sets the default one."""
     if generator is torch.default_generator:
         return by_place(generator, Place("torch", "default_generator"))
     return NotImplemented
 
 
-def reduce_operator(operator: Any, session: Session) -> Reduction:
+def reduce_operator(operator: Any, context: Context) -> Reduction:
     """One such as `torch.ops.aten.add.Tensor`, which prints as its own path."""
     return by_place(operator, Place("torch", f"ops.{operator}"))

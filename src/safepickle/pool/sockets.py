@@ -31,14 +31,14 @@ class Ends(NamedTuple):
     lifeline: socket.socket
 
 
-class Link:
+class WorkerSockets:
     """The parent's side."""
 
     def __init__(self) -> None:
         with contextlib.ExitStack() as opened:
             pairs = [tuple(map(opened.enter_context, socket_pair())) for _ in Ends._fields]
             opened.pop_all()
-        (near, self._office, self._lifeline), far = zip(*pairs, strict=True)
+        (near, self._ticket_writer, self._lifeline), far = zip(*pairs, strict=True)
         self.ends = Ends(*far)
         for sock in (near, self.ends.channel):
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
@@ -59,7 +59,7 @@ class Link:
 
     def flush(self) -> bool:
         if self._unissued:  # first, or the worker would take its task for withdrawn
-            self._office.sendall(self._unissued)
+            self._ticket_writer.sendall(self._unissued)
             self._unissued = b""
         return self.channel.flush()
 
@@ -72,7 +72,7 @@ class Link:
 
     def close(self) -> None:
         self.channel.close()
-        for sock in (self._office, self._lifeline, *self.ends):
+        for sock in (self._ticket_writer, self._lifeline, *self.ends):
             sock.close()
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import pickle
 import traceback
 
-from safepickle import opcodes
 from safepickle.errors import LoadError
+from safepickle.loading import opcodes
 from safepickle.loading.readers import BufferReader, WatchedFile
 
 _ADVICE = (

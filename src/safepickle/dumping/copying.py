@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from safepickle.pickler import dumps
-from safepickle.unpickler import loads
+from safepickle.dumping.pickler import dumps
+from safepickle.loading.unpickler import loads
 
 
 def copy(obj: Any, *args: Any, ignore: bool | None = None, **options: Any) -> Any:

@@ -14,10 +14,10 @@ import tempfile
 import weakref
 from typing import Any
 
-from safepickle.pickler import dump_chunks
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.driver import dump_chunks
+from safepickle.loading.unpickler import loads
 from safepickle.pool.descriptors import Descriptor
-from safepickle.reducers.session import Session
-from safepickle.unpickler import loads
 
 SHARED_MEMORY = "/dev/shm"
 _SHARED_SIZE = 1 << 20  # below this the pipe is as quick
@@ -28,7 +28,7 @@ _MOST_MAPPINGS = 32  # each holds a descriptor for as long as a task keeps its a
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
-class Parcel:
+class Payload:
     """`data` is a bare pickle, unless `layout` gives the sizes of a pickle and its buffers.
 
     Those follow one another in `segment`, or in `data` where there is none.
@@ -75,7 +75,7 @@ class Parcel:
         return block
 
 
-EMPTY = Parcel(b"")
+EMPTY = Payload(b"")
 
 
 class _Block(mmap.mmap):
@@ -96,7 +96,7 @@ _HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE") and os.path.exists(
 )
 
 
-def pack(obj: Any, session: Session) -> Parcel:
+def pack(obj: Any, context: DumpContext) -> Payload:
     buffers: list[memoryview] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -106,21 +106,21 @@ def pack(obj: Any, session: Session) -> Parcel:
         buffers.append(view)
         return False
 
-    chunks = dump_chunks(obj, session, in_band)
+    chunks = dump_chunks(obj, context, in_band)
     if len(chunks) == 1 and not buffers and len(chunks[0]) < _SHARED_SIZE:
-        return Parcel(chunks[0])
+        return Payload(chunks[0])
     stream = [flat(chunk) for chunk in chunks]
     sizes = [sum(map(len, stream)), *map(len, buffers)]
     pieces: list[Any] = stream
     for size, buffer in zip(sizes, buffers, strict=False):
         pieces += bytes(-size % _ALIGNMENT), buffer
     segment = _share(pieces) if sum(sizes) >= _SHARED_SIZE else None
-    return Parcel(b"" if segment else b"".join(pieces), marshal.dumps(sizes), segment)
+    return Payload(b"" if segment else b"".join(pieces), marshal.dumps(sizes), segment)
 
 
-def pack_plain(obj: Any) -> Parcel:
+def pack_plain(obj: Any) -> Payload:
     """For what needs no reducer."""
-    return Parcel(pickle.dumps(obj, 5))
+    return Payload(pickle.dumps(obj, 5))
 
 
 def is_tiny(obj: Any) -> bool:

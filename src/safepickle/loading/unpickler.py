@@ -1,21 +1,24 @@
-"""`loads`, `load` and `Unpickler`. Loading a pickle runs code: load only what you trust."""
+"""`loads` and `Unpickler`. Loading a pickle runs code: load only what you trust."""
 
 from __future__ import annotations
 
-import os
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
-from safepickle.forking import part
+from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.loading.checked import CheckedLoader
-    from safepickle.loading.finder import Finder
-
-    NUMPY_NAMES: frozenset[str]
-    STDLIB_NAMES: frozenset[str]
+    from safepickle.loading import allowing, checked, dill_streams, error_messages, readers
+    from safepickle.loading import finder as finders
+else:
+    allowing = lazy_module("loading.allowing")
+    checked = lazy_module("loading.checked")
+    dill_streams = lazy_module("loading.dill_streams")
+    error_messages = lazy_module("loading.error_messages")
+    readers = lazy_module("loading.readers")
+    finders = lazy_module("loading.finder")
 
 _stock_loads = pickle.loads
 _StockUnpickler = pickle.Unpickler
@@ -51,9 +54,9 @@ def loads(
         try:
             return _stock_loads(data, **options) if options else _stock_loads(data)
         except Exception as error:
-            part("loading.faults").clarify(error, part("loading.readers").BufferReader(data))
+            error_messages.clarify(error, readers.BufferReader(data))
             raise
-    reader = part("loading.readers").BufferReader(data)
+    reader: Any = readers.BufferReader(data)
     return Unpickler(reader, allow=allow, rename=rename, **options).load()
 
 
@@ -61,32 +64,12 @@ def _may_be_dills(data: bytes) -> bool:
     return data.find(b"dill") >= 0 or data.find(b"c__builtin__\n") >= 0
 
 
-def load(
-    file: IO[bytes] | str | os.PathLike[str],
-    ignore: bool | None = None,
-    *,
-    storage_options: dict[str, Any] | None = None,
-    **options: Any,
-) -> Any:
-    """Return the next object in a file, or the first at a path or URL.
-
-    Loading runs whatever code the payload asks for, so load only what you trust. It takes the
-    options of `loads`, and fsspec's `storage_options` for a URL. The end of a file is an EOFError;
-    an end in the middle of a payload is an UnpicklingError.
-    """
-    if hasattr(file, "read") or not isinstance(file, (str, os.PathLike)):
-        return Unpickler(file, **options).load()  # type: ignore[arg-type]
-    local_path = part("storage").local_path
-    with local_path(file, "r", **storage_options or {}) as path, open(path, "rb") as local:
-        return Unpickler(local, **options).load()
-
-
 class Unpickler(pickle.Unpickler):
     """pickle's unpickler, with the options of `loads`. Loading runs the payload's code."""
 
     # Mangled, since subclasses have attributes of their own.
-    __finder: Finder | None = None
-    __checker: CheckedLoader | None = None
+    __finder: finders.Finder | None = None
+    __checker: checked.CheckedLoader | None = None
     __source: Any = None
 
     def __init__(
@@ -101,8 +84,9 @@ class Unpickler(pickle.Unpickler):
         allow: Iterable[Any] | None = None,
         rename: Mapping[str, Any] | None = None,
     ) -> None:
-        readers = part("loading.readers")
-        source = file if type(file) is readers.BufferReader else readers.WatchedFile(file)
+        source: Any = file
+        if type(source) is not readers.BufferReader:
+            source = readers.WatchedFile(file)
         options: Any = {
             "fix_imports": fix_imports,
             "encoding": encoding,
@@ -113,10 +97,10 @@ class Unpickler(pickle.Unpickler):
         self.__source = source
         self.__finder = self.__checker = None
         if allow is not None:
-            self.__finder = part("loading.allowing").GuardedFinder(allow, rename)
-            self.__checker = part("loading.checked").CheckedLoader(self.__finder, options)
+            self.__finder = allowing.GuardedFinder(allow, rename)
+            self.__checker = checked.CheckedLoader(self.__finder, options)
         elif rename is not None:
-            self.__finder = part("loading.finder").Finder(rename)
+            self.__finder = finders.Finder(rename)
 
     def find_class(self, module: str, name: str, /) -> Any:
         finder = self.__finder
@@ -125,7 +109,7 @@ class Unpickler(pickle.Unpickler):
             return finder.find(module, name)
         if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
             sys.audit("pickle.find_class", module, name)
-            return part("loading.dill_streams").find(module, name)
+            return dill_streams.find(module, name)
         return _StockUnpickler.find_class(self, module, name)
 
     def load(self) -> Any:
@@ -138,11 +122,5 @@ class Unpickler(pickle.Unpickler):
         try:
             return _StockUnpickler.load(self)
         except Exception as error:
-            part("loading.faults").clarify(error, source)
+            error_messages.clarify(error, source)
             raise
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("NUMPY_NAMES", "STDLIB_NAMES"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(part("loading.ready_lists"), name)

@@ -13,7 +13,7 @@ from safepickle.pool.handles import Handover
 from safepickle.pool.libraries import LIBRARIES, multiprocess, multiprocessing
 
 
-class Surroundings:
+class ParentEnvironment:
     def __init__(self) -> None:
         self.environment = dict(os.environ)
         self.path, self.argv = list(sys.path), list(getattr(sys, "argv", ()))
@@ -36,7 +36,7 @@ class Surroundings:
         importlib.invalidate_caches()
 
 
-class Kinship:
+class MultiprocessingState:
     """What each library would pass to a child of its own, though only one of them starts it."""
 
     def __init__(self, handover: Handover) -> None:

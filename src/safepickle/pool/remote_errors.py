@@ -6,20 +6,20 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate
-from safepickle.pickler import dump_chunks
+from safepickle.loading.unpickler import loads
 from safepickle.pool.errors import summary
-from safepickle.pool.parcels import flat
-from safepickle.reducers.session import Session
-from safepickle.unpickler import loads
+from safepickle.pool.payloads import flat
 
 
-class Fault(NamedTuple):
+class RemoteError(NamedTuple):
     payload: bytes
     text: str
 
     @classmethod
-    def of(cls, error: BaseException, new_session: Callable[[], Session]) -> Fault:
+    def of(cls, error: BaseException, new_session: Callable[[], DumpContext]) -> RemoteError:
         def dump(obj: Any) -> bytes:
             try:
                 return b"".join(map(flat, dump_chunks(obj, new_session())))

@@ -13,16 +13,17 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
-from safepickle.buffers import BufferLog, Frames
-from safepickle.culprits import Failure, Trail, is_refusal
-from safepickle.errors import UnpicklableError
+from safepickle.dumping.buffers import BufferLog, Frames
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.culprits import Failure, Trail, is_refusal
+from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction
-from safepickle.reducers.hash_cycles import OPAQUE, hashes_its_state
+from safepickle.reducers.hash_cycles import hashes_its_state
 from safepickle.reducers.instances import raw_attributes
-from safepickle.reducers.session import Session
+from safepickle.reducers.reachable import OPAQUE
 
 Work = Iterator[Any]  # writes an object's opcodes, and yields each child at its turn
 Memo = dict[int, tuple[int, Any]]
@@ -52,15 +53,15 @@ class Walker:
 
     def __init__(
         self,
-        session: Session,
+        context: DumpContext,
         reduce: Callable[[Any], Reduction] | None = None,
         persistent_id: Callable[[Any], Any] | None = None,
         memo: Memo | None = None,
         buffers: BufferLog | None = None,
     ) -> None:
-        self.session = session
-        self.protocol = max(session.protocol, 2)
-        self.reduce = reduce or session.reduce
+        self.context = context
+        self.protocol = max(context.protocol, 2)
+        self.reduce = reduce or context.reduce
         self.persistent_id = persistent_id
         self.buffers = buffers
         self._first_memo = memo or {}
@@ -70,7 +71,7 @@ class Walker:
 
     def run(self, root: Any) -> list[Failure]:
         """Leaves the payload in `chunks`, unless there are failures."""
-        self.session.root = (root,)
+        self.context.root = (root,)
         while True:
             self._start()
             self._walk(root)
@@ -127,6 +128,8 @@ class Walker:
                 else:
                     self._leave(step)
             except Exception as error:
+                if raised_by_signal_handler(error):
+                    raise
                 self._failures.append(Failure(step, error))
                 step.failed |= _REFUSED if is_refusal(error) else _RAISED
                 self._leave(step)
@@ -211,12 +214,12 @@ class Walker:
 
     def _rescue(self, step: _Step) -> bool:
         """Arrange for the next pass to do without an object that failed, if it can."""
-        session, obj, address = self.session, step.obj, id(step.obj)
-        if address in session.optional and address not in session.dropped:
-            session.dropped.add(address)
+        context, obj, address = self.context, step.obj, id(step.obj)
+        if address in context.optional and address not in context.dropped:
+            context.dropped.add(address)
         elif step.failed & _RAISED or address in self._replaced:
             return False
-        elif placed := places.reduce_uncopyable(obj, session):
+        elif placed := places.reduce_uncopyable(obj, context):
             self._replaced[address] = obj, placed
         else:
             return False
@@ -307,7 +310,7 @@ class Walker:
         return by_value and not callable(value)
 
     def _buffer(self, obj: pickle.PickleBuffer) -> Work:
-        if self.session.protocol < 5:
+        if self.context.protocol < 5:
             raise pickle.PicklingError("PickleBuffer can only be pickled with protocol >= 5")
         if self.buffers and (handed := self.buffers.offer_again(obj)) is not None:
             self._take_buffer(handed)
@@ -351,7 +354,7 @@ class Walker:
         if cls is FunctionType or (issubclass(cls, type) and cls not in copyreg.dispatch_table):
             return None
         reducer = copyreg.dispatch_table.get(cls)
-        reduction = reducer(obj) if reducer else obj.__reduce_ex__(self.session.protocol)
+        reduction = reducer(obj) if reducer else obj.__reduce_ex__(self.context.protocol)
         return () if reduction is None else reduction
 
     def _reduction(self, obj: Any, reduction: Reduction) -> Work:

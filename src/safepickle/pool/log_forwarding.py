@@ -13,10 +13,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from safepickle.copying import pickles
-from safepickle.pickler import dumps
-from safepickle.pool.parcels import is_tiny
-from safepickle.unpickler import loads
+from safepickle.dumping.copying import pickles
+from safepickle.dumping.pickler import dumps
+from safepickle.loading.unpickler import loads
+from safepickle.pool.payloads import is_tiny
 
 logger = logging.getLogger("safepickle.pool")
 

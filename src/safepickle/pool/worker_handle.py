@@ -1,4 +1,4 @@
-"""The parent's record of one worker: its process, its link, and the tasks that it holds."""
+"""The parent's record of one worker: its process, its sockets, and the tasks that it holds."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from safepickle.pool import channel as kinds
 from safepickle.pool import stacks
 from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.launcher import Launcher
-from safepickle.pool.tasks import Brief, Task
+from safepickle.pool.tasks import Task, TaskHeader
 
 # Tasks queue up in a worker only while they are quick: about this much work, in nanoseconds.
 _QUEUED_WORK = 8_000_000
@@ -20,7 +20,7 @@ _LONGEST_QUEUE = 128
 _LARGEST_QUEUED = 1 << 18
 
 
-class Member:
+class WorkerHandle:
     def __init__(
         self, launcher: Launcher, task_limit: int | None, has_stacks: bool, may_queue: bool
     ) -> None:
@@ -28,47 +28,47 @@ class Member:
         if has_stacks:
             with tempfile.TemporaryFile() as file:
                 self._stack_file = Descriptor(os.dup(file.fileno()))
-        self.process, self.link, self._shared = launcher.launch(self._stack_file)
+        self.process, self.sockets, self._shared = launcher.launch(self._stack_file)
         self.tasks: collections.deque[Task] = collections.deque()
         self.tasks_left = task_limit or math.inf
         self.is_ready = False
         self.is_connected = True
-        self.is_dismissed = False
+        self.was_stopped = False
         self._longest_queue = _LONGEST_QUEUE if may_queue else 1
         self.is_writing = False
         self.busy_since = time.monotonic()
         self.has_stalled = False
         self.kill_at = math.inf
         self.depth = 1
-        self._brief: bytes | None = None
+        self._header: bytes | None = None
 
     def takes(self, task: Task) -> bool:
         held = len(self.tasks)
         return not held or (
-            held < self.depth and held < self.tasks_left and task.parcel.size < _LARGEST_QUEUED
+            held < self.depth and held < self.tasks_left and task.payload.size < _LARGEST_QUEUED
         )
 
     def assign(self, task: Task, now: float) -> None:
-        brief = task.brief
-        if brief.meta is not self._brief:
-            self._share(brief)
+        header = task.header
+        if header.meta is not self._header:
+            self._share(header)
         if not self.tasks:
             self.busy_since = now
         task.sent_at = now
         self.tasks.append(task)
-        self.link.channel.put(kinds.TASK, self.link.next_ticket(), brief.meta, task.parcel)
+        self.sockets.channel.put(kinds.TASK, self.sockets.next_ticket(), header.meta, task.payload)
 
-    def _share(self, brief: Brief) -> None:
-        for shared in brief.shared:
+    def _share(self, header: TaskHeader) -> None:
+        for shared in header.shared:
             if shared.serial not in self._shared:
                 self._shared.add(shared.serial)
-                self.link.channel.put(kinds.SHARE, shared.serial, b"", shared.parcel)
-        self._brief = brief.meta
+                self.sockets.channel.put(kinds.SHARE, shared.serial, b"", shared.payload)
+        self._header = header.meta
 
     def forget(self, serials: list[int]) -> None:
         for serial in self._shared.intersection(serials):
             self._shared.remove(serial)
-            self.link.channel.put(kinds.FORGET, serial)
+            self.sockets.channel.put(kinds.FORGET, serial)
 
     def complete(self, nanoseconds: int, now: float) -> Task:
         self.depth = min(self._longest_queue, 1 + _QUEUED_WORK // (nanoseconds + 1))
@@ -79,7 +79,7 @@ class Member:
     def withdraw(self) -> list[Task]:
         """The tasks that it has not started, the latest first."""
         self.depth = 1
-        return [self.tasks.pop() for _ in range(self.link.withdraw())]
+        return [self.tasks.pop() for _ in range(self.sockets.withdraw())]
 
     def stacks(self) -> str:
         assert self._stack_file is not None
@@ -97,7 +97,7 @@ class Member:
 
     def close(self) -> None:
         """The Process stays usable, as callers may still read its exit code."""
-        self.link.close()
+        self.sockets.close()
         self._stack_file = None
         popen = self.process._popen
         if self.process.exitcode is None:

@@ -19,10 +19,10 @@ import traceback
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from safepickle.pool import natives, worker
+from safepickle.pool import worker, worker_setup
 from safepickle.pool.descriptors import private
 from safepickle.pool.libraries import multiprocess
-from safepickle.pool.link import Ends
+from safepickle.pool.sockets import Ends
 
 _Connection = multiprocess.connection.Connection
 _STREAMS = (1, 2)
@@ -72,7 +72,7 @@ def _fork_worker(fds: list[int], statuses: dict[int, Any]) -> None:
     with contextlib.suppress(EOFError, ConnectionError):  # the parent gave up, as on Ctrl-C
         request = _read_request(status)
         _preload(request)
-        thread_pools = natives.find_thread_pools()
+        thread_pools = worker_setup.find_thread_pools()
         gc.freeze()  # or each worker's collector would copy the pages that it visits
         pid = os.fork()
         if pid == 0:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import copyreg
 import pickle
-from collections.abc import Callable
 from types import FunctionType
 from typing import IO, Any
 
-from safepickle.buffers import Frames
-from safepickle.pickler import DEFAULT_PROTOCOL, buffer_log, checked_protocol, walk
-from safepickle.quiet_import import import_quietly
+from safepickle.dumping.buffers import Frames
+from safepickle.dumping.context import ByValue, DumpContext
+from safepickle.dumping.driver import (
+    DEFAULT_PROTOCOL,
+    buffer_log,
+    checked_protocol,
+    dump_carefully,
+    dump_fast,
+)
+from safepickle.imports import import_quietly
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.session import ByValue, Session
 from safepickle.registry import Registry
 
 dill = import_quietly("dill")
@@ -41,8 +46,7 @@ _WRITERS = {
 class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
     """A `dill.Pickler` that is right or refuses. dill's own settings are accepted, and ignored."""
 
-    dispatch = _WRITERS  # what users register with dill reaches us through the session
-    session_class: Callable[..., Session] = Session
+    dispatch = _WRITERS  # what users register with dill reaches us through the context
     save = _Stock.save
 
     def __init__(
@@ -60,7 +64,7 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
         protocol = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
-        self.session = self.session_class(protocol, registry, by_value, portable)
+        self.dump_context = DumpContext(protocol, registry, by_value, portable)
         self._write = file.write
         self._chunks = Frames()
         self._buffers = buffer_log(None if type(buffer_callback) is bool else buffer_callback)
@@ -81,25 +85,20 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
             _WRITERS.get(cls),
         ):
             return NotImplemented  # a subclass has its own way
-        return self.session.reduce(obj)
+        return self.dump_context.reduce(obj)
 
     def dump(self, obj: Any) -> None:
-        session, chunks, earlier = self.session, self._chunks, len(self.memo)
-        session.begin()
-        session.table = getattr(self, "dispatch_table", copyreg.dispatch_table)
+        context, chunks, earlier = self.dump_context, self._chunks, len(self.memo)
+        context.table = getattr(self, "dispatch_table", copyreg.dispatch_table)
+        context.begin()
         if self._buffers:
             self._buffers.restart()
         try:
-            _Stock.dump(self, obj)
-            trusted = not session.needs_walker()
-        except Exception:  # the walker meets the same fault, and finds its path
-            trusted = False
-        try:
-            if not trusted:
+            if not dump_fast(self, obj, context, _Stock.dump):
                 self.framer.current_frame = None
                 while len(self.memo) > earlier:
                     self.memo.popitem()
-                walker = walk(obj, session, self, self.memo, self._buffers)
+                walker = dump_carefully(obj, context, self, self.memo, self._buffers)
                 self.memo.update(walker.memo)
                 chunks[:] = walker.chunks
             for chunk in chunks:

@@ -13,8 +13,8 @@ import threading
 from typing import Any
 
 from safepickle.pool.descriptors import private, socket_pair
+from safepickle.pool.forkserver import Request
 from safepickle.pool.libraries import multiprocess
-from safepickle.pool.server import Request
 
 # Slow to import, and known to survive a fork. The server loads those that the parent has loaded.
 _PRELOADED = ("numpy", "numpy.random", "pyarrow", "pandas", "scipy", "sklearn", "torch")
@@ -25,7 +25,7 @@ _READ_AT_START = (
 )
 _BOOT = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = {path!a}; "
-    "from safepickle.pool.server import {entry}; {entry}(*{fds})"
+    "from safepickle.pool.forkserver import {entry}; {entry}(*{fds})"
 )
 
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate, type_name
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import ATOMS, is_constant
-from safepickle.reducers.hash_cycles import OPAQUE
 from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.reachable import OPAQUE
 
 _GENERAL_FIX = "create it inside the task, or give it a reducer with safepickle.register"
 _TOO_DEEP = "pickling it needs endlessly deep recursion; check its __reduce__ and __getattribute__"

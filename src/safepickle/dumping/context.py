@@ -1,0 +1,212 @@
+"""The decisions of one dump: how each type is reduced, and what goes by name."""
+
+from __future__ import annotations
+
+import copyreg
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from safepickle.dumping.destination import ANYWHERE, Destination
+from safepickle.rebuild import functions as rebuild
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
+from safepickle.reducers import catalog, hash_cycles, origins
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
+from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
+from safepickle.reducers.functions import module_identity
+from safepickle.registry import Registry, default_registry
+
+T = TypeVar("T")
+ByValue = str | ModuleType | Iterable[str | ModuleType] | None
+UsersReducer = Callable[[Any], Reduction]
+# Takes a type and the reducer chosen for it so far, and returns the one to use.
+Wrapper = Callable[[type, BuiltinReducer | None], BuiltinReducer | None]
+
+# These packages fill copyreg with reducers that the built-in ones mend.
+_MENDED_PACKAGES = ("tblib", "numpy")
+_COPYREG_TABLE: dict[type, UsersReducer] = copyreg.dispatch_table
+_BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
+_UNKNOWN: Any = object()
+
+
+class DumpContext:
+    """What every built-in reducer is given. It varies only by its destination and its wrappers.
+
+    A dump that meets trouble is walked again, so `reduce` and the methods that it calls may see an
+    object more than once, and may see objects that never reach the payload.
+    """
+
+    def __init__(
+        self,
+        protocol: int = 5,
+        registry: Registry | None = None,
+        by_value: ByValue = None,
+        portable: bool = False,
+        *,
+        destination: Destination = ANYWHERE,
+        wrappers: Sequence[Wrapper] = (),
+        table: Mapping[type, UsersReducer] | None = None,
+    ) -> None:
+        self.protocol = protocol
+        self.registry = default_registry if registry is None else registry
+        self.portable = portable
+        self.destination = destination
+        self.table = table  # the pickler's own dispatch_table, which comes before all else
+        self._wrappers = wrappers if destination is ANYWHERE else (destination.wrap, *wrappers)
+        self._chosen = origins.Choice(by_value) if by_value is not None else None
+        self._shared: dict[object, tuple[object, Any]] = {}
+        self.begin()
+
+    def begin(self) -> None:
+        """Forget what may have changed since the last dump."""
+        self._has_entries = self.registry.parent is not None or bool(self.registry)
+        self._defaults = _current_defaults()
+        is_default = not (self._has_entries or self._wrappers or self.table is not None)
+        self.reducers = self._defaults.reducers.copy() if is_default else {}
+        self._registered_by_value: set[str] = _BY_VALUE_MODULES()
+        self.sends_modules = (
+            bool(self._registered_by_value or self._chosen) or self.destination.sends_modules
+        )
+        # Instances whose hash reads their attributes, and what by-value code refers to.
+        self.hashed: list[object] = []
+        self.references: dict[int, object] = {}
+        # Parts that their owner can do without, and those of them that could not be copied.
+        self.optional: dict[int, object] = {}
+        self.dropped: set[int] = set()
+        self.places_are_fresh = False
+        # The object being dumped, in a tuple. Only the walker tells it, if a reducer wants it.
+        self.root: tuple[object] | None = None
+        self.wants_root = False
+
+    def reduce(self, obj: object) -> Reduction:
+        """A pickler's `reducer_override`."""
+        reducer = self.reducers.get(type(obj), _UNKNOWN)
+        if reducer is _UNKNOWN:
+            reducer = self.reducer_for(type(obj))
+        return NotImplemented if reducer is None else reducer(obj, self)
+
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        """Choose the reducer for a type, for this dump. None leaves it to pickle."""
+        own = self._own_reducer(cls)
+        reducer = self._defaults.reducer_for(cls) if own is None else _without_context(own)
+        for wrapper in self._wrappers:
+            reducer = wrapper(cls, reducer)
+        if not cls.__flags__ & IMMUTABLE_TYPE and hash_cycles.has_python_hash(cls):
+            reducer = _noting_hashed(reducer)
+        self.reducers[cls] = reducer
+        return reducer
+
+    def _own_reducer(self, cls: type) -> UsersReducer | None:
+        reducer = None if self.table is None else self.table.get(cls)
+        if reducer and reducer is not _COPYREG_TABLE.get(cls) and not _is_stock(reducer):
+            return reducer
+        return self.registry.lookup(cls) if self._has_entries else None
+
+    def needs_walker(self) -> bool:
+        """Whether what has been reduced so far may load wrongly unless the walker writes it."""
+        if self.wants_root:
+            return True
+        return bool(self.hashed) and hash_cycles.may_hash_in_a_cycle(self.hashed, self.references)
+
+    def by_name(self, obj: FunctionType | type) -> bool:
+        return self.destination.by_name(obj, self)
+
+    def globals_of(self, func: FunctionType) -> Globals:
+        return self.destination.globals_of(func, self)
+
+    def class_digest(self, cls: type) -> bytes | None:
+        return self.destination.class_digest(cls)
+
+    def module_by_value(self, name: str) -> bool:
+        """Whether this module, or a package above it, goes by value."""
+        return self.sends_modules and (
+            origins.is_within(name, self._registered_by_value)
+            or (self._chosen is not None and name in self._chosen)
+            or self.destination.module_by_value(name)
+        )
+
+    def blank_module(self, variables: Variables, cls: type) -> Call:
+        """The module that a by-value module and its functions share at the load."""
+        return self.shared(
+            ("module", id(variables)),
+            variables,
+            lambda: Call(rebuild.blank_module, cls, module_identity(variables)),
+        )
+
+    def shared(self, key: object, owner: object, make: Callable[[], T]) -> T:
+        """One value for each key, so that it is pickled once. `owner` keeps the key's id valid."""
+        if key not in self._shared:
+            self._shared[key] = owner, make()
+        return self._shared[key][1]  # type: ignore[no-any-return]
+
+    def mark_optional(self, part: object) -> bool:
+        """Mark `part` as one that the caller can do without. False once it has failed to dump."""
+        self.optional[id(part)] = part
+        return id(part) not in self.dropped
+
+
+class _Defaults:
+    """The reducers that the whole process agrees on: copyreg's, cloudpickle's, dill's, then ours.
+
+    Only the choices for immutable types are kept, since any other may gain a hook.
+    """
+
+    def __init__(self, tables: list[dict[type, Any]]) -> None:
+        self.tables = [dict(table) for table in tables]
+        self.reducers: dict[type, BuiltinReducer | None] = {}
+
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        if cls in self.reducers:
+            return self.reducers[cls]
+        reducer = self._registered(cls) or catalog.reducer_for(cls)
+        if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
+            self.reducers[cls] = reducer
+        return reducer
+
+    def _registered(self, cls: type) -> BuiltinReducer | None:
+        in_copyreg, in_cloudpickle, in_dill = self.tables
+        if cls in in_cloudpickle and not _is_stock(in_cloudpickle[cls]):
+            return _without_context(in_cloudpickle[cls])
+        if cls in in_copyreg and not (
+            _package_of(in_copyreg[cls]) in _MENDED_PACKAGES
+            and catalog.builtin_registry.lookup(cls)
+        ):
+            return _without_context(in_copyreg[cls])
+        return catalog.registered_with_dill(in_dill[cls]) if cls in in_dill else None
+
+
+_defaults = _Defaults([])
+
+
+def _current_defaults() -> _Defaults:
+    global _defaults
+    dill_pickler = getattr(sys.modules.get("dill"), "Pickler", None)
+    tables = [_COPYREG_TABLE, CLOUDPICKLE_TABLE, dill_pickler.dispatch if dill_pickler else {}]
+    if tables != _defaults.tables:
+        _defaults = _Defaults(tables)
+    return _defaults
+
+
+def _without_context(reducer: UsersReducer) -> BuiltinReducer:
+    return lambda obj, _: reducer(obj)
+
+
+def _package_of(reducer: object) -> str:
+    function = getattr(reducer, "func", reducer)
+    return str(getattr(function, "__module__", "")).partition(".")[0]
+
+
+def _is_stock(reducer: object) -> bool:
+    return getattr(reducer, "__module__", None) == "cloudpickle.cloudpickle"
+
+
+def _noting_hashed(inner: BuiltinReducer | None) -> BuiltinReducer:
+    def reduce(obj: object, context: Context) -> Reduction:
+        context.hashed.append(obj)
+        return NotImplemented if inner is None else inner(obj, context)
+
+    return reduce

@@ -1,0 +1,68 @@
+"""Where a payload is going, which decides how code travels. `script/` has the other three."""
+
+from __future__ import annotations
+
+import sys
+from types import FunctionType, ModuleType
+
+from safepickle.rebuild.bytecode import facts_of
+from safepickle.rebuild.definition import definition
+from safepickle.reducers import origins
+from safepickle.reducers.calls import Call
+from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
+from safepickle.reducers.functions import module_identity, submodules_used
+
+
+class Destination:
+    """Anywhere: the script's code goes by value, and copies of its globals travel with it."""
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        """The reducer for a type, given the one that any dump would use."""
+        return inner
+
+    def by_name(self, obj: FunctionType | type, context: Context) -> bool:
+        """Whether the loader finds this function or class by its qualified name."""
+        module = getattr(obj, "__module__", None)
+        if module == "__main__" or type(module) is not str:
+            return False
+        return origins.resolve(module, obj.__qualname__) is obj and not (
+            context.sends_modules and context.module_by_value(module)
+        )
+
+    def module_by_value(self, name: str) -> bool:
+        """Whether the loader cannot import this module. Such a destination `sends_modules`."""
+        return False
+
+    sends_modules = False
+
+    def globals_of(self, func: FunctionType, context: Context) -> Globals:
+        """How a function that goes by value gets its globals."""
+        carried = used_globals(func)
+        namespace = private_namespace(func.__globals__, context)
+        return Globals(namespace, carried, submodules_used(func, carried.values()))
+
+    def class_digest(self, cls: type) -> bytes | None:
+        """With this, the loader uses a class of its own script that has the same definition."""
+        in_script = cls.__module__ == "__main__" and "<" not in cls.__qualname__
+        return definition(cls) if in_script else None
+
+
+ANYWHERE = Destination()
+
+
+def used_globals(func: FunctionType) -> Variables:
+    variables = func.__globals__
+    names = facts_of(func.__code__).global_names
+    return {name: variables[name] for name in names if name in variables}
+
+
+def private_namespace(variables: Variables, context: Context) -> object:
+    """What loads as the globals of the payload's own copies of functions from one module."""
+
+    def make() -> object:
+        name = variables.get("__name__")
+        if type(name) is str and (name not in sys.modules or context.module_by_value(name)):
+            return Call(vars, context.blank_module(variables, ModuleType))
+        return module_identity(variables)
+
+    return context.shared(id(variables), variables, make)

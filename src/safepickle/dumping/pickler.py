@@ -1,0 +1,218 @@
+"""`dumps` and `Pickler`."""
+
+from __future__ import annotations
+
+import collections
+import copyreg
+import pickle
+import sys
+from types import MappingProxyType
+from typing import IO, TYPE_CHECKING, Any
+
+import cloudpickle
+
+from safepickle.dumping import driver
+from safepickle.dumping.driver import (
+    DEFAULT_PROTOCOL,
+    LIMIT_GUARDS_STACK,
+    SAFE_DEPTH,
+    Chunks,
+    checked_protocol,
+)
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.dumping import context as contexts
+    from safepickle.dumping import dill_pickler
+    from safepickle.reducers.calls import Reduction
+    from safepickle.registry import Registry
+else:
+    contexts = lazy_module("dumping.context")
+    dill_pickler = lazy_module("dumping.dill_pickler")
+
+_StockPickler = pickle.Pickler
+_stock_dump = pickle.Pickler.dump
+_UNKNOWN: Any = object()
+_recursion_limit = sys.getrecursionlimit
+
+
+class _Quick(pickle.Pickler):
+    """The pickler behind `dumps`. Plain data never reaches Python, so it gets no context."""
+
+    protocol: int
+    context: contexts.DumpContext | None = None
+    reducers: Any = MappingProxyType({})
+
+    def reducer_override(self, obj: Any) -> Reduction:
+        reducer = self.reducers.get(type(obj), _UNKNOWN)
+        if reducer is _UNKNOWN:
+            if self.context is None:
+                self.context = contexts.DumpContext(self.protocol)
+            self.reducers = self.context.reducers
+            reducer = self.context.reducer_for(type(obj))
+        return NotImplemented if reducer is None else reducer(obj, self.context)
+
+
+# Making a pickler is half the cost of a small message, so those that met only plain data are kept.
+_idle: dict[int, list[tuple[_Quick, Chunks]]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
+_SMALL = 2048
+
+
+def dumps(
+    obj: Any,
+    protocol: int | None = None,
+    buffer_callback: Any = None,
+    fmode: int | None = None,
+    recurse: bool | None = None,
+    *,
+    fix_imports: bool = True,
+    byref: bool | None = None,
+    registry: Registry | None = None,
+    by_value: contexts.ByValue = None,
+    portable: bool = False,
+    backend: str = "cloudpickle",
+) -> bytes:
+    """Return the pickle of `obj`, or raise an error with the path to each obstacle.
+
+    `registry` adds reducers for this call. `by_value` sends modules along: "local" for the user's
+    own, or a list. `portable` sends code as source, for another Python version. dill's `byref`,
+    `fmode` and `recurse` are accepted, and have no effect.
+    """
+    if protocol is None:
+        protocol = DEFAULT_PROTOCOL
+    if (
+        buffer_callback is not None
+        or registry is not None
+        or by_value is not None
+        or portable
+        or backend != "cloudpickle"
+        or not fix_imports
+    ):
+        file: Any = Chunks()
+        options: Any = {"registry": registry, "by_value": by_value, "portable": portable}
+        pickler_class(backend)(
+            file, protocol, buffer_callback=buffer_callback, fix_imports=fix_imports, **options
+        ).dump(obj)
+        return b"".join(file)
+    idle = _idle.get(protocol)
+    if idle is None or (LIMIT_GUARDS_STACK and _recursion_limit() > SAFE_DEPTH):
+        return b"".join(driver.dump_chunks(obj, contexts.DumpContext(checked_protocol(protocol))))
+    try:
+        pickler, file = idle.pop()
+    except IndexError:
+        file = Chunks()
+        pickler = _Quick(file, protocol)
+        pickler.protocol = protocol
+    try:
+        pickler.dump(obj)
+        payload = b"".join(file)
+    except Exception as error:
+        driver.leave_to_walker(error)
+    else:
+        if pickler.context is None:
+            if len(payload) < _SMALL:
+                pickler.clear_memo()
+                file.clear()
+                idle.append((pickler, file))
+            return payload
+        if not pickler.context.needs_walker():
+            return payload
+    context = pickler.context or contexts.DumpContext(protocol)
+    return b"".join(driver.dump_carefully(obj, context).chunks)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler with safepickle's reducers.
+
+    A subclass's `dispatch_table`, `reducer_override` and `persistent_id` come before them.
+    """
+
+    dispatch_table: Any = collections.ChainMap({}, copyreg.dispatch_table)  # noqa: RUF012
+    memo: Any
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        protocol: int | None = None,
+        buffer_callback: Any = None,
+        fix_imports: Any = True,
+        recurse: bool | None = None,
+        *,
+        byref: bool | None = None,
+        fmode: int | None = None,
+        registry: Registry | None = None,
+        by_value: contexts.ByValue = None,
+        portable: bool = False,
+    ) -> None:
+        if not hasattr(file, "write"):
+            raise TypeError("file must have a 'write' attribute")
+        if type(buffer_callback) is bool:  # pickle has fix_imports here, and dill has byref
+            buffer_callback = fix_imports if callable(fix_imports) else None
+        self.proto = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
+        self.dump_context = contexts.DumpContext(self.proto, registry, by_value, portable)
+        self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here
+        self._write = file.write
+        self._chunks = Chunks()  # held back until the dump has succeeded
+        self._buffers = driver.buffer_log(buffer_callback)
+        self._has_dumped = False
+        _StockPickler.__init__(self, self._chunks, self.proto, bool(fix_imports), self._buffers)
+        # The context consults the table once for each type; C would do so for each object.
+        vars(_StockPickler)["dispatch_table"].__set__(self, copyreg.dispatch_table)
+
+    def reducer_override(self, obj: Any) -> Reduction:
+        return self.dump_context.reduce(obj)
+
+    def clear_memo(self) -> None:
+        super().clear_memo()
+        self._has_dumped = False
+
+    def dump(self, obj: Any) -> None:
+        if "_chunks" not in vars(self):
+            raise pickle.PicklingError(f"{type(self).__name__} did not call Pickler.__init__()")
+        context, chunks = self.dump_context, self._chunks
+        context.table = self.dispatch_table
+        context.begin()
+        if self._buffers:
+            self._buffers.restart()
+        try:
+            earlier = self._mark_memo()
+            kept = len(chunks)
+            if not driver.dump_fast(self, obj, context):
+                del chunks[kept:]
+                chunks += self._walk_again(obj, earlier)
+            self._has_dumped = True
+            for chunk in chunks:
+                self._write(chunk)
+        finally:
+            chunks.clear()
+
+    def _mark_memo(self) -> Any:
+        """Note where this dump's part of the memo starts, so that a failure can be undone."""
+        if not self._has_dumped:
+            return len(self.memo.copy())
+        # Only a copy tells the memo's size, and a copy for each dump would be quadratic.
+        marker: list[Any] = []
+        named = getattr(self, "persistent_id", None)
+        if named is not None and named(marker) is not None:
+            return len(self.memo.copy())
+        _stock_dump(self, marker)
+        self._chunks[-1] = self._chunks[-1][:-1] + pickle.POP  # in place of STOP
+        return marker
+
+    def _walk_again(self, obj: Any, earlier: Any) -> list[Any]:
+        memo = self.memo.copy()
+        size = earlier if type(earlier) is int else memo[id(earlier)][0] + 1
+        unwritten = type(earlier) is not int
+        self.memo = {address: kept for address, kept in memo.items() if kept[0] < size - unwritten}
+        memo = {address: kept for address, kept in memo.items() if kept[0] < size}
+        walker = driver.dump_carefully(obj, self.dump_context, self, memo, self._buffers)
+        self.memo = walker.memo
+        return walker.chunks
+
+
+def pickler_class(name: str) -> Any:
+    if name == "cloudpickle":
+        return Pickler
+    if name != "dill":
+        raise ValueError(f"backend must be 'cloudpickle' or 'dill', not {name!r}")
+    return dill_pickler.DillPickler

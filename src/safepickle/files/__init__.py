@@ -1,0 +1,1 @@
+"""Payloads in files: paths and URLs."""

@@ -1,0 +1,280 @@
+"""A pool's workers: starting them, hearing from them, replacing them and seeing them off."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import selectors
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, NamedTuple, Protocol
+
+from safepickle.pool import channel as kinds
+from safepickle.pool import log_forwarding
+from safepickle.pool.backlog import Backlog
+from safepickle.pool.descriptors import make_room, socket_pair
+from safepickle.pool.errors import WorkerDiedError, broken, describe_exit
+from safepickle.pool.launcher import Launcher
+from safepickle.pool.payloads import Payload
+from safepickle.pool.remote_errors import RemoteError
+from safepickle.pool.tasks import Task
+from safepickle.pool.worker_handle import WorkerHandle
+
+GRACE = 0.5  # seconds between SIGTERM and SIGKILL
+_LONGEST_DEATH = 5.0  # even SIGKILL waits for a process that is stuck in the kernel
+_DEATH_TICK = 0.001
+_SPARE_STARTS = 5  # failed starts in a row that are borne
+_KILLS = (-9, -15)  # SIGKILL and SIGTERM
+_MOST_LOST_WORKERS = 10
+_DESCRIPTORS_PER_WORKER = 8
+
+ErrorFactory = Callable[[], BaseException]  # each caller gets an exception of its own
+
+
+class Policy(NamedTuple):
+    workers: int
+    task_limit: int | None
+    stall_warning: float | None
+    task_timeout: float | None
+    traceback_class: Callable[..., BaseException]
+    exit_grace: float  # for threads that a worker's tasks left running
+    # A future can be cancelled until it is sent, and one failed start breaks an executor.
+    is_executor: bool = False
+
+
+class Owner(Protocol):
+    backlog: Backlog
+
+    def wants_workers(self) -> bool: ...
+
+    def on_reply(self, task: Task, kind: int, reply: Payload) -> None: ...
+
+    def fail_all(self, failure: ErrorFactory) -> None: ...
+
+
+class WorkerSet:
+    """But for `wake` and `processes`, it is for the thread that holds `lock`.
+
+    That is the supervisor, which lets go only while it waits.
+    """
+
+    def __init__(self, launcher: Launcher, policy: Policy, owner: Owner) -> None:
+        self.active: list[WorkerHandle] = []
+        self.leaving: list[WorkerHandle] = []
+        self.processes: list[Any] = []
+        self._launcher, self._policy, self._owner = launcher, policy, owner
+        self._failed_starts = 0.0
+        self.lock = threading.Lock()
+        self.lock.acquire()
+        make_room(policy.workers * _DESCRIPTORS_PER_WORKER)
+        self._selector = selectors.DefaultSelector()
+        self._woken, self._waker = socket_pair()
+        self._waker.setblocking(False)
+        self._selector.register(self._woken, selectors.EVENT_READ)
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):  # it is full of wake-ups, or the pool has ended
+            self._waker.send(b".")
+
+    def exchange(self, timeout: float) -> None:
+        """Wait for the workers, read and write what can be, and bury those that have ended."""
+        if self.leaving and not all(worker.is_connected for worker in self.leaving):
+            timeout = _DEATH_TICK
+        self.lock.release()
+        try:
+            ready = self._selector.select(timeout)
+        finally:
+            self.lock.acquire()
+        for key, events in ready:
+            if key.data is None:
+                self._woken.recv(4096)
+                continue
+            if events & selectors.EVENT_WRITE:
+                self.flush(key.data)
+            if events & selectors.EVENT_READ:
+                self._read(key.data)
+        if self.leaving:
+            self._reap()
+
+    def flush(self, worker: WorkerHandle) -> None:
+        if not worker.is_connected:
+            return
+        try:
+            is_writing = not worker.sockets.flush()
+        except ConnectionError:  # reading finds its last replies, and then its end
+            is_writing = False
+        if is_writing != worker.is_writing:
+            worker.is_writing = is_writing
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if is_writing else 0)
+            self._selector.modify(worker.sockets.channel.socket, events, worker)
+
+    def _read(self, worker: WorkerHandle) -> bool:
+        """False if there was nothing to read."""
+        try:
+            frames = worker.sockets.channel.receive()
+        except BlockingIOError:
+            return False
+        except EOFError:
+            self._disconnect(worker)
+            return False
+        now = time.monotonic()
+        for kind, number, _, payload in frames:
+            if kind == kinds.LOG:
+                log_forwarding.receive(payload.data)
+            elif kind == kinds.READY:
+                worker.is_ready, self._failed_starts = True, 0
+            elif kind == kinds.NOT_READY:
+                self._on_initializer_error(worker, RemoteError(*payload.load()))
+            elif worker.tasks:  # not if it was evicted
+                self._owner.on_reply(worker.complete(number, now), kind, payload)
+        if not worker.tasks_left and worker in self.active:
+            self.stop_worker(worker, self._policy.exit_grace)
+            self._refill()
+        return True
+
+    def poll(self) -> None:
+        """Find the workers whose death did not end their channel, as a descendant holds it."""
+        for worker in [worker for worker in self.active if worker.process.exitcode is not None]:
+            self._drain(worker)
+
+    def _drain(self, worker: WorkerHandle) -> None:
+        while worker.is_connected and self._read(worker):
+            pass
+        self._disconnect(worker)
+
+    def start_worker(self) -> None:
+        policy = self._policy
+        has_stacks = policy.stall_warning is not None or policy.task_timeout is not None
+        worker = WorkerHandle(self._launcher, policy.task_limit, has_stacks, not policy.is_executor)
+        self.active.append(worker)
+        self.processes[:] = [worker.process for worker in self.active]
+        self._selector.register(worker.sockets.channel.socket, selectors.EVENT_READ, worker)
+        self.flush(worker)
+
+    def _refill(self) -> None:
+        if self._owner.wants_workers():
+            try:
+                self.start_worker()
+            except Exception as error:
+                self._after_failed_start(functools.partial(broken, "cannot start a worker", error))
+
+    def _on_initializer_error(self, worker: WorkerHandle, remote: RemoteError) -> None:
+        def failure() -> BaseException:
+            cause = remote.rebuild(self._policy.traceback_class)
+            return broken("a worker's initializer failed", cause)
+
+        if worker in self.active:
+            self.stop_worker(worker, GRACE)
+            self._after_failed_start(failure)
+
+    def _after_failed_start(self, failure: ErrorFactory, weight: float = 1) -> None:
+        """Try again a few times, and then go on with the workers that did start."""
+        self._failed_starts += weight
+        is_executor = self._policy.is_executor
+        may_retry = self._failed_starts <= _SPARE_STARTS and not (is_executor and weight == 1)
+        if may_retry and self._owner.wants_workers():
+            self._refill()
+        elif is_executor or not self.active:
+            self._owner.fail_all(failure)
+        elif any(worker.is_ready for worker in self.active):
+            self.processes[:] = [worker.process for worker in self.active]
+            log_forwarding.logger.error(
+                "a worker cannot start, and is not replaced", exc_info=failure()
+            )
+
+    def stop_worker(self, worker: WorkerHandle, grace: float) -> None:
+        worker.was_stopped = True
+        worker.sockets.channel.put(kinds.STOP)
+        self.flush(worker)
+        self._mark_leaving(worker, grace)
+
+    def _mark_leaving(self, worker: WorkerHandle, grace: float) -> None:
+        self.active.remove(worker)
+        self.leaving.append(worker)
+        worker.kill_at = time.monotonic() + grace
+
+    def kill_task(self, worker: WorkerHandle) -> bool:
+        """End a worker because of its first task. False if it has just finished that one."""
+        first = worker.tasks[0]
+        unstarted = worker.withdraw()
+        self._owner.backlog.put_back([task for task in unstarted if task is not first])
+        if len(worker.tasks) > 1:
+            return False
+        worker.tasks.clear()
+        worker.process.terminate()
+        self.stop_worker(worker, GRACE)
+        self._refill()
+        return True
+
+    def _disconnect(self, worker: WorkerHandle) -> None:
+        if worker.is_connected:
+            worker.is_connected = False
+            self._selector.unregister(worker.sockets.channel.socket)
+        if worker in self.active:
+            self._mark_leaving(worker, GRACE)
+            self._rescue_tasks(worker)
+            if worker.is_ready:
+                self._refill()
+
+    def _rescue_tasks(self, worker: WorkerHandle) -> None:
+        unstarted = worker.withdraw()
+        if unstarted and not worker.tasks:
+            unstarted[-1].lost_workers += 1
+            # Merely receiving this task may be what kills its workers.
+            if unstarted[-1].lost_workers > _MOST_LOST_WORKERS:
+                worker.tasks.append(unstarted.pop())
+        self._owner.backlog.put_back(unstarted)
+
+    def _reap(self) -> None:
+        now = time.monotonic()
+        for worker in list(self.leaving):
+            if worker.has_ended():
+                self._drain(worker)
+                self._on_exit(worker)
+            elif now >= worker.kill_at:
+                worker.kill_at = math.inf
+                worker.process.kill()
+
+    def _on_exit(self, worker: WorkerHandle) -> None:
+        pid, exitcode = worker.process.pid, worker.process.exitcode
+        self.leaving.remove(worker)
+        worker.close()
+        fate = f"worker {pid} {describe_exit(exitcode)}"
+        for task in worker.tasks:
+            task.job.settle(task, False, WorkerDiedError(f"{fate} during {task}", exitcode))
+        if not worker.is_ready and not worker.was_stopped:
+            message = f"{fate} as it started, in an import or the initializer"
+            self._after_failed_start(
+                functools.partial(BrokenProcessPool, message), self._failure_weight(exitcode)
+            )
+
+    def _failure_weight(self, exitcode: int | None) -> float:
+        """A kill comes from outside, though an initializer may have run out of memory."""
+        if exitcode not in _KILLS:
+            return 1
+        return 0.5 if self._launcher.has_initializer else 0.05
+
+    def stop_all(self) -> None:
+        """An idle worker is asked, so that it flushes its output and its queues."""
+        for worker in list(self.active):
+            if worker.tasks or not worker.is_ready:
+                worker.withdraw()
+                worker.process.terminate()
+            self.stop_worker(worker, GRACE)
+        deadline = time.monotonic() + GRACE
+        for worker in self.leaving:
+            worker.was_stopped, worker.kill_at = True, min(worker.kill_at, deadline)
+            worker.tasks.clear()
+        try:
+            while self.leaving and time.monotonic() < deadline + _LONGEST_DEATH:
+                self.exchange(GRACE / 25)
+        finally:
+            for worker in self.leaving:
+                worker.close()
+            self._selector.close()
+            self._woken.close()
+            self._waker.close()
+            self._launcher.close()

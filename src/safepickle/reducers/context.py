@@ -1,0 +1,55 @@
+"""What a built-in reducer may ask of the dump that it serves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from safepickle.reducers.calls import Call, Reduction
+
+T = TypeVar("T")
+Variables = dict[str, Any]
+
+
+class Globals(NamedTuple):
+    """How a function that is sent by value gets its globals."""
+
+    namespace: object  # loads as its `__globals__`
+    carried: Variables  # is put into those
+    steps: Sequence[object] = ()  # are loaded before that, such as the submodules that it uses
+
+
+class Context(Protocol):
+    """The part of `DumpContext` that reducers use. Its methods are described there."""
+
+    protocol: int
+    portable: bool
+    sends_modules: bool
+    hashed: list[object]
+    references: dict[int, object]
+    places_are_fresh: bool
+    root: tuple[object] | None
+    wants_root: bool
+
+    def by_name(self, obj: FunctionType | type) -> bool: ...
+
+    def module_by_value(self, name: str) -> bool: ...
+
+    def globals_of(self, func: FunctionType) -> Globals: ...
+
+    def class_digest(self, cls: type) -> bytes | None: ...
+
+    def blank_module(self, variables: Variables, cls: type) -> Call: ...
+
+    def shared(self, key: object, owner: object, make: Callable[[], T]) -> T: ...
+
+    def mark_optional(self, part: object) -> bool: ...
+
+
+BuiltinReducer = Callable[[Any, Context], Reduction]
+
+
+def leave_to_pickle(obj: object, context: Context) -> Reduction:
+    """The reducer of a type that has none."""
+    return NotImplemented
