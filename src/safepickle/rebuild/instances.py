@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+import contextlib
+from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
-__all__ = ["blank", "derived", "fill", "fill_container", "fill_raw"]
+__all__ = [
+    "blank",
+    "constructed",
+    "derived",
+    "fill",
+    "fill_container",
+    "fill_raw",
+    "refill_container",
+]
+
+# How a constructor fails when it is given arguments that were meant for its base's.
+_WRONG_ARGUMENTS = (TypeError, AttributeError, ValueError, LookupError)
 
 
 def native_base(cls: type) -> Any:
@@ -40,6 +52,15 @@ def derived(cls: type, base: Any, arguments: tuple[Any, ...]) -> Any:
     return obj
 
 
+def constructed(cls: type, arguments: tuple[Any, ...], bare: tuple[Any, ...]) -> Any:
+    """Call the class as pickle would. If it takes other arguments, `bare` is a call without it."""
+    try:
+        return cls(*arguments)
+    except _WRONG_ARGUMENTS:
+        make, *rest = bare
+        return make(*rest)
+
+
 def fill(obj: Any, state: Any) -> None:
     """What pickle does with a state, but with no attribute looked up on the empty instance."""
     hook = _python_setstate(type(obj))
@@ -70,6 +91,24 @@ def fill_container(obj: Any, state: tuple[Any, Any, Any]) -> None:
     else:
         (base.update if base is set else base.extend)(obj, items)
     fill(obj, attributes)
+
+
+def refill_container(obj: Any, state: tuple[Any, Any, Any]) -> None:
+    """Fill a container that its constructor made, through its hooks, which may keep an index.
+
+    They may also change or evict items, so the original's items then replace what they stored.
+    """
+    base, items, _ = state
+    # A hook may need attributes that only the state brings.
+    with contextlib.suppress(AttributeError):
+        if base in (OrderedDict, defaultdict):
+            for key, value in items:
+                obj[key] = value
+        elif base is deque:
+            for item in items:
+                obj.append(item)
+    base.clear(obj)
+    fill_container(obj, state)
 
 
 def _python_setstate(cls: type) -> Any:

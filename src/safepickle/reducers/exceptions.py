@@ -11,7 +11,7 @@ from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import attributes_of
+from safepickle.reducers.instances import attributes_of, needs_constructor
 
 _GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 _NO_LINKS = (None, None, False, None, None)
@@ -37,6 +37,10 @@ def reduce_exception(error: BaseException, context: Context) -> Reduction:
             return cls, args  # this loads where safepickle is not installed
     parts = (error.message, error.exceptions) if isinstance(error, _GROUP) else ()
     state = args, fields, attributes, links
+    if needs_constructor(error, attributes):
+        given = OSError.__reduce__(error)[1] if isinstance(error, OSError) else args
+        made = cls, given, (instances.blank, cls, *parts)
+        return filled(instances.constructed, made, rebuild.fill_exception, state)
     return filled(instances.blank, (cls, *parts), rebuild.fill_exception, state)
 
 

@@ -43,6 +43,18 @@ def attributes_of(obj: Any) -> Any:
     return (state, slots) if slots else state
 
 
+def needs_constructor(obj: Any, state: Any) -> bool:
+    """Whether the class's own state hooks may count on its constructor, which pickle would call."""
+    cls = type(obj)
+    if type(getattr(cls, "__setstate__", None)) is FunctionType:
+        return True
+    if type(getattr(cls, "__getstate__", None)) is not FunctionType:
+        return False
+    parts = state if type(state) is tuple else (state,)
+    kept = {name for part in parts if isinstance(part, dict) for name in part}
+    return not all(kept.issuperset(held) for held in raw_attributes(obj))
+
+
 def raw_attributes(obj: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """An instance's `__dict__` and filled slots, read without any hook of its class."""
     cls = type(obj)
@@ -199,12 +211,14 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     cls = type(obj)
     base: Any = next(base for base in _CONTAINERS if isinstance(obj, base))
     own_dict = cls.__dictoffset__ and raw_attributes(obj)[0] is obj
-    if base in (dict, list) and not isinstance(obj, collections.Counter):
+    calls_class = base not in (dict, list) or isinstance(obj, collections.Counter)
+    if not calls_class:
         new_fits = type(cls.__new__) is not FunctionType or _describes_its_new(cls)
         intact = new_fits and not own_dict and not _forwards(cls)
-    else:  # these call the class, and some forget the attributes
+    else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base
-        intact = not _overrides(cls, parent, _CONSTRUCTORS) and attributes_of(obj) is None
+        changed = _overrides(cls, parent, (*_CONSTRUCTORS, "__getstate__"))
+        intact = not changed and not any(raw_attributes(obj))
     if intact and not _overrides(cls, base, _ITEM_HOOKS):
         return NotImplemented
     arguments: tuple[Any, ...] = ()
@@ -213,8 +227,23 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     elif base is collections.deque:
         arguments = (), obj.maxlen
     items = list(base.items(obj) if isinstance(obj, dict) else base.__iter__(obj))
-    state = base, items, attributes_of(obj)
+    attributes = attributes_of(obj)
+    state = base, items, attributes
+    if calls_class and needs_constructor(obj, attributes):
+        made = cls, _pickles_arguments(obj, base), (rebuild.derived, cls, base, arguments)
+        return filled(rebuild.constructed, made, rebuild.refill_container, state)
     return filled(rebuild.derived, (cls, base, arguments), rebuild.fill_container, state)
+
+
+def _pickles_arguments(obj: Any, base: Any) -> tuple[Any, ...]:
+    """What the base's own `__reduce__` passes to the class. Asking it would run `__getstate__`."""
+    if base is collections.defaultdict:
+        return () if obj.default_factory is None else (obj.default_factory,)
+    if base is collections.deque:
+        return () if obj.maxlen is None else ((), obj.maxlen)
+    if base is collections.OrderedDict:
+        return ()
+    return (list(obj) if base is set else dict(obj),)
 
 
 def reduce_value(obj: Any, context: Context) -> Reduction:
@@ -234,4 +263,8 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
         arguments = (bytes(obj),)
     else:
         arguments = base.__reduce_ex__(obj, max(context.protocol, 4))[1]
-    return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, attributes_of(obj))
+    state = attributes_of(obj)
+    if _overrides(cls, base, ("__getstate__", "__setstate__")) and needs_constructor(obj, state):
+        made = cls, arguments, (rebuild.derived, cls, base, arguments)
+        return filled(rebuild.constructed, made, rebuild.fill, state)
+    return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, state)
