@@ -6,6 +6,7 @@ import pickle
 import random
 import socket
 import sys
+import textwrap
 import threading
 import tracemalloc
 import types
@@ -175,35 +176,78 @@ def test_a_change_is_seen_at_once():
     assert fingerprint(step) != before
 
 
-def test_a_cached_property_that_reaches_outside_is_not_run(tmp_path):
-    class Report:
-        @functools.cached_property
-        def written(self):
-            with open(self.path, "a") as file:
-                return file.write("x")
-
-    report = Report()
-    report.path = str(tmp_path / "log")
-    cold = fingerprint(report)
-    assert report.written == 1
-    assert fingerprint(report) != cold
-    assert (tmp_path / "log").read_text() == "x"
+def calls_made(source, action):
+    """The functions in `source` that run while `action` works on the `obj` that it binds."""
+    module = module_with(compile(textwrap.dedent(source), "<the user's>", "exec"))
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    try:
+        action(module.obj)
+    finally:
+        sys.setprofile(None)
+    return [code.co_name for code in calls if code.co_filename == "<the user's>"]
 
 
-@pytest.mark.parametrize(
-    "statement",
-    ["global count; count += 1", "calls.append(1)", "calls[0] += 1", "Report.runs += 1"],
-)
-def test_a_cached_property_that_changes_shared_state_is_not_run(statement):
-    module = module_with(
-        "import functools\ncount, calls = 0, [0]\nclass Report:\n    runs = 0\n"
-        f"    @functools.cached_property\n    def total(self): {statement}; return 1"
-    )
-    report = module.Report()
-    assert report.total == 1
-    before = module.count, module.calls.copy(), report.runs
-    assert fingerprint(report) == fingerprint(report)
-    assert (module.count, module.calls, report.runs) == before
+USERS_CODE = {
+    "functools": """
+        import functools, types
+        lazy = types.ModuleType("lazy")
+        lazy.__getattr__ = lambda name: 1
+        class Table(dict):
+            @functools.cached_property
+            def width(self): return lazy.WIDTH
+            @property
+            def height(self): return 1
+            def __eq__(self, other): return True
+            def __repr__(self): return "table"
+            def __bool__(self): return True
+        class Words(set):
+            def __iter__(self): return iter(())
+        obj = Table(words=Words("ab"))
+        obj.width
+    """,
+    "pandas": """
+        import pandas as pd
+        class Frame(pd.DataFrame):
+            _constructor = property(lambda self: Frame)
+            _constructor_sliced = property(lambda self: pd.Series)
+        obj = Frame({"a": [1]})
+    """,
+    "numpy": """
+        import numpy as np
+        class Masked(np.ma.MaskedArray):
+            def __array_finalize__(self, obj): np.ma.MaskedArray.__array_finalize__(self, obj)
+        obj = Masked([1, 2], mask=[0, 1])
+    """,
+    "torch": """
+        import torch
+        class Logged(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, *args, **kwargs):
+                return super().__torch_function__(*args, **kwargs)
+        obj = torch.ones(2).as_subclass(Logged)
+    """,
+}
+
+
+@pytest.mark.parametrize("library", USERS_CODE)
+def test_it_runs_none_of_the_users_code(library):
+    pytest.importorskip(library)
+    assert calls_made(USERS_CODE[library], fingerprint) == []
+
+
+def test_it_runs_the_pickling_hooks():
+    source = "class Job:\n    def __getstate__(self): return 1\nobj = Job()"
+    assert calls_made(source, fingerprint) == ["__getstate__"]
+
+
+def test_a_module_whose_name_is_computed_is_read_and_not_run(tmp_path):
+    write_files(tmp_path, {"plugins/a.py": "print('ran')", "plugins/broken.py": "def ("})
+    script = """
+        import importlib, safepickle
+        safepickle.fingerprint(lambda name: importlib.import_module(f"plugins.{name}"))
+    """
+    assert run_script(script, tmp_path) == ""
 
 
 def test_it_needs_no_optional_package_and_imports_none(tmp_path):

@@ -1,4 +1,4 @@
-"""Cache keys that change when the result would, and only then.
+"""Cache keys that change when the code or data that an object reaches does.
 
 An object becomes a graph of nodes that holds all that counts and nothing incidental. The
 fingerprint is a digest of that graph, and a diff compares two graphs.

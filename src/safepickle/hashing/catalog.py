@@ -92,6 +92,16 @@ _add(_library("numba", "describe_ufunc"), "numba.np.ufunc.gufunc.GUFunc")
 _add(_library("tqdm", "describe_bar"), "tqdm.std.tqdm")
 _add(_library("torch", "describe_compiled"), f"{functions.TORCH_COMPILER}.OptimizedModule")
 _add(_library("regex", "describe_pattern"), "_regex.Pattern")
+_add(_without("_ufunc"), "numpy.vectorize")
+_add(_without("_transform", "_vertex_to_simplex"), "scipy.spatial._qhull.Delaunay")
+_add(_library("trees", "describe_scipy_tree"), "scipy.spatial._ckdtree.cKDTree")
+_add(_library("trees", "describe_sklearn_tree"), "sklearn.neighbors._kd_tree.KDTree")
+_add(_library("trees", "describe_sklearn_tree"), "sklearn.neighbors._ball_tree.BallTree")
+_add(objects.describe_without_cached_properties, "ipaddress._BaseNetwork")
+_add(
+    functools.partial(objects.describe_without_cached_properties, also=("__networkx_cache__",)),
+    "networkx.classes.graph.Graph",
+)
 # These hold addresses.
 _add(_without("_stop_words_id"), "sklearn.feature_extraction.text._VectorizerMixin")
 _add(_without("cls_ref"), "pydantic._internal._decorators.Decorator")

@@ -13,6 +13,7 @@ from safepickle.hashing.nodes import Form, Node, attributes, record
 from safepickle.hashing.reader import Reader
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
 from safepickle.rebuild.definition import is_dunder
+from safepickle.reducers.context import Variables
 
 _METHODS = (FunctionType, classmethod, staticmethod, property)
 # Positions, caches, and what Python or a library derives from the rest of the body.
@@ -37,7 +38,7 @@ def describe_class(cls: type, graph: Reader) -> Node:
         ".__module__": script_name(cls.__module__),
         ".__class__": type(cls),
         ".__bases__": cls.__bases__,
-        **annotations_of(cls),
+        **annotations_of(cls, variables_of(cls), graph),
         **attributes(_body(cls)),
     }
     if isinstance(cls, enum.EnumMeta):
@@ -48,8 +49,13 @@ def describe_class(cls: type, graph: Reader) -> Node:
     return record("class", parts, has_identity=True)
 
 
+def variables_of(cls: type) -> Variables:
+    """The globals of the module that a class names as its own."""
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
+
+
 def _is_packaged_under_another_name(cls: type, graph: Reader) -> bool:
-    variables = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    variables = variables_of(cls)
     return graph.packages.is_packaged(variables) and any(v is cls for v in list(variables.values()))
 
 

@@ -4,35 +4,33 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 import sys
-from collections.abc import Collection, Iterator
+import typing
+from collections.abc import Collection, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from safepickle.hashing import packages
-from safepickle.hashing.instructions import Binding, Chain, Reading, reading_of
+from safepickle.hashing.instructions import IMPORT_BY_STRING, Binding, Chain, Reading, reading_of
 from safepickle.hashing.nodes import Node, attributes, record
 from safepickle.hashing.objects import describe_reduced
 from safepickle.hashing.reader import Reader
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.functions import absolute_name
+from safepickle.reducers.context import Variables
 from safepickle.reducers.functions import lazy_annotations
+from safepickle.script.shell import users_variables
 
 Parts = Iterator[tuple[str, Any]]
 
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 TORCH_COMPILER = "torch._dynamo.eval_frame"  # its wrappers close over the compiler's caches
 _WHOLE: Collection[Chain] = ((),)
-# With these, code can reach a global, or a module, whose name it gets as data.
+# With these, code can reach a global whose name it gets as data.
 _READ_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
-_IMPORT_BY_STRING = frozenset({"import_module", "__import__"})
-_MODULE_MACHINERY = frozenset(
-    f"__{name}__"
-    for name in (
-        *("annotate", "annotations", "builtins", "cached", "conditional_annotations", "file"),
-        *("loader", "name", "package", "path", "spec", "warningregistry"),
-    )
-)
+DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
+_LITERAL = re.compile(r"Literal\[[^\]]*\]")
 
 
 def describe_function(func: FunctionType, graph: Reader) -> Node:
@@ -54,13 +52,14 @@ def describe_function(func: FunctionType, graph: Reader) -> Node:
         **dict(_defaults(func)),
         **dict(_closure(func, reading, graph)),
         **attributes(vars(func), without=("__annotate__",)),
-        **annotations_of(func),
+        **annotations_of(func, func.__globals__, graph),
     }
     if graph.packages.is_packaged(func.__globals__):
         parts[".<globals>"] = graph.named(func.__globals__["__name__"])
     else:
         graph.own_functions.append(func)
         parts.update(_globals(func, reading, graph))
+        parts.update(_named_in_hints(reading.annotations, func.__globals__, graph))
         for binding in reading.bindings:
             parts.update(_imported(binding, func, reading, graph))
         parts.update(_imported_by_string(func, reading, graph))
@@ -72,7 +71,7 @@ def script_name(module: Any) -> Any:
     return "__main__" if module == "__mp_main__" else module
 
 
-def annotations_of(owner: Any) -> dict[str, Any]:
+def annotations_of(owner: Any, variables: Variables, graph: Reader) -> dict[str, Any]:
     if sys.version_info >= (3, 14):
         # Those that cannot be evaluated yet count by their text.
         found = lazy_annotations(owner, portable=True).get("__annotations__")
@@ -80,7 +79,39 @@ def annotations_of(owner: Any) -> dict[str, Any]:
         found = (
             vars(owner).get("__annotations__") if isinstance(owner, type) else owner.__annotations__
         )
-    return {".__annotations__": record("annotations", attributes(found))} if found else {}
+    if not found:
+        return {}
+    named = _named_in_hints(found.values(), variables, graph)
+    return {".__annotations__": record("annotations", attributes(found)), **dict(named)}
+
+
+def _named_in_hints(hints: Iterable[Any], variables: Variables, graph: Reader) -> Parts:
+    """The globals that annotations name in text, which any library may come to evaluate."""
+    waiting = [] if graph.packages.is_packaged(variables) else list(hints)
+    words: set[str] = set()
+    while waiting:
+        hint = waiting.pop()
+        if type(hint) is str:
+            new = set(DOTTED_NAME.findall(_LITERAL.sub("", hint))) - words
+            words |= new
+            # An alias may have texts of its own.
+            waiting += (variables[word] for word in new if type(variables.get(word, "")) is not str)
+        elif type(hint) is typing.ForwardRef:
+            waiting.append(hint.__forward_arg__)
+        elif type(hint) is list:  # a callable's arguments
+            waiting += (item for item in hint if type(item) is not list)
+        elif type(hint).__module__ in ("typing", "types"):
+            origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+            if origin is not typing.Literal:
+                waiting += arguments[:1] if origin is typing.Annotated else arguments
+    return named_globals(words, variables, graph)
+
+
+def named_globals(words: Iterable[str], variables: Variables, graph: Reader) -> Parts:
+    """The values of those dotted names that start with a global."""
+    for word in sorted(word for word in words if word.partition(".")[0] in variables):
+        name, *chain = word.split(".")
+        yield from _used(f".<globals>.{name}", variables[name], [tuple(chain)], graph)
 
 
 def _defaults(func: FunctionType) -> Parts:
@@ -106,7 +137,7 @@ def _closure(func: FunctionType, reading: Reading, graph: Reader) -> Parts:
 def _globals(func: Any, reading: Reading, graph: Reader) -> Parts:
     variables, names = func.__globals__, facts_of(func.__code__).global_names
     if not _READ_ANY_GLOBAL.isdisjoint(name for name in names if name not in variables):
-        yield from ((f".<globals>{label}", value) for label, value in _namespace(variables).items())
+        yield from ((f".<globals>{label}", value) for label, value in namespace(variables).items())
         names = tuple(name for name in names if name not in variables)
     for name in names:
         source = variables if name in variables else func.__builtins__
@@ -122,10 +153,13 @@ def _used(label: str, value: Any, chains: Collection[Chain], graph: Reader) -> P
         for name in chain:
             if type(found) is not ModuleType or graph.packages.is_packaged(vars(found)):
                 break
-            if name not in vars(found) and "__getattr__" not in vars(found):
+            if name in vars(found):
+                found = vars(found)[name]
+            elif "__getattr__" in vars(found) and packages.spec_of(f"{found.__name__}.{name}"):
+                found = importlib.import_module(f"{found.__name__}.{name}")
+            else:  # the whole module counts, with any `__getattr__`, which is not run
                 break
             path = f"{path}.{name}"
-            found = getattr(found, name, found)
         yield path, found
 
 
@@ -156,22 +190,33 @@ def _imported(binding: Binding, func: Any, reading: Reading, graph: Reader) -> P
 def _imported_by_string(func: FunctionType, reading: Reading, graph: Reader) -> Parts:
     """Modules that `import_module` and the like may be asked for, going by the strings at hand."""
     facts = facts_of(func.__code__)
-    imports = not _IMPORT_BY_STRING.isdisjoint(facts.names)
-    if not imports and not {"sys", "modules"}.issubset(facts.names):
+    imports = not IMPORT_BY_STRING.isdisjoint(facts.names)
+    if not (imports or reading.module_lookups or {"sys", "modules"}.issubset(facts.names)):
         return
-    values = [func.__globals__.get(name) for name in facts.global_names if name != "__name__"]
-    values += [*closure_variables(func).values(), *(value for _, value in _defaults(func))]
-    for text in sorted({*reading.texts, *(value for value in values if type(value) is str)}):
+    for text in sorted(texts_at_hand(func)):
         level = len(text) - len(text.lstrip("."))
         name = absolute_name(text[level:], level, func.__globals__)
-        if not all(map(str.isidentifier, name.split("."))) or not packages.exists(name):
+        if not all(map(str.isidentifier, re.split("[.:]", name))):
             continue
+        name = name.partition(":")[0]
+        if not packages.exists(name):
+            continue
+        while "." in name and name not in sys.modules and not packages.spec_of(name):
+            name = name.rpartition(".")[0]  # the rest names something in the module
         if graph.packages.release(name):
             yield f".<imports>.{name}", graph.named(name)
         elif name in sys.modules:
             yield f".<imports>.{name}", sys.modules[name]
         elif imports and packages.is_module(name):
             yield f".<imports>.{name}", importlib.import_module(name)
+
+
+def texts_at_hand(func: FunctionType) -> set[str]:
+    """The strings among a function's constants, globals, closure and defaults."""
+    names = facts_of(func.__code__).global_names
+    values = [func.__globals__.get(name) for name in names if name != "__name__"]
+    values += [*closure_variables(func).values(), *(value for _, value in _defaults(func))]
+    return {*reading_of(func.__code__).texts, *(value for value in values if type(value) is str)}
 
 
 def describe_code(code: CodeType, graph: Reader) -> Node:
@@ -206,9 +251,10 @@ def describe_module(module: ModuleType, graph: Reader) -> Node:
     variables = vars(module)
     if graph.packages.is_packaged(variables):
         return graph.named(variables["__name__"])
-    parts = {".__class__": type(module), **_namespace(variables)}
+    parts = {".__class__": type(module), **namespace(variables)}
     return record(f"module {script_name(variables.get('__name__'))}", parts, has_identity=True)
 
 
-def _namespace(variables: dict[str, Any]) -> dict[str, Any]:
-    return dict(sorted(attributes(variables, without=_MODULE_MACHINERY).items()))
+def namespace(variables: Variables) -> dict[str, Any]:
+    """All of a module's globals, as parts."""
+    return dict(sorted(attributes(users_variables(variables)).items()))

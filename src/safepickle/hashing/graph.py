@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import collections
 import sys
-from collections.abc import Collection
 from types import FunctionType
 from typing import Any
 
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import Failure, error_for, root_name
 from safepickle.hashing import catalog, objects
-from safepickle.hashing.caches import CacheCheck
 from safepickle.hashing.digests import encode
+from safepickle.hashing.lookups import Lookups
 from safepickle.hashing.nodes import Node, Route, record
 from safepickle.hashing.reader import Packages, Reader
+from safepickle.hashing.sources import Sources
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers import places
 from safepickle.registry import Registry
@@ -26,7 +26,7 @@ _TEXTS = (str, bytes)
 class Graph:
     """The nodes of one fingerprint."""
 
-    def __init__(self, registry: Registry | None, checks_caches: bool = True) -> None:
+    def __init__(self, registry: Registry | None) -> None:
         self.packages = Packages()
         self.context = DumpContext(registry=registry, destination=self.packages)
         self.names: set[str] = set()  # of all that counts by name
@@ -35,7 +35,6 @@ class Graph:
         self._nodes: dict[int, Node] = {}
         self._describers: dict[type, catalog.Describer] = {}
         self._atoms = frozenset(cls for cls in ATOMS if not self._hook(cls))
-        self._caches = CacheCheck(lambda: Graph(registry, False)) if checks_caches else None
 
     def read(self, obj: Any) -> Node:
         """The root of the graph of `obj`. Raises the error that names what cannot be hashed."""
@@ -47,7 +46,36 @@ class Graph:
 
     def add(self, obj: Any) -> Node:
         """Like `read`, but failures are left in `errors`."""
-        root = record("root", {"": obj})
+        root = self._expand(record("root", {"": obj}))
+        if self.own_functions:
+            self._add_lookups()
+        return root
+
+    def _add_lookups(self) -> None:
+        """Give each function what it may find by name, until that brings no more code or text."""
+        sources = Sources(self)
+        found: dict[FunctionType, Node] = {}
+        progress = None
+        while True:
+            lookups = Lookups(self, self._nodes.values(), sources)
+            before, progress = (
+                progress,
+                (lookups.code_count, sum(len(n.parts) for n in found.values())),
+            )
+            if progress == before:
+                break
+            for func in self.own_functions.copy():
+                parts = lookups.parts(func)
+                if parts and (new := sorted(parts.keys() - self._nodes[id(func)].labels)):
+                    found[func] = self._expand(record("", {label: parts[label] for label in new}))
+            if not found:
+                return
+        for func, more in found.items():
+            self._nodes[id(func)].labels += more.labels
+            self._nodes[id(func)].parts += more.parts
+
+    def _expand(self, root: Node) -> Node:
+        """Replace each part that is no atom with its node, all the way down."""
         nodes, atoms, describe = self._nodes, self._atoms, self._describe
         # No real object is nested deeper than there are blocks of memory.
         deepest = 100_000 + 4 * (sys.getallocatedblocks() or 5_000_000)
@@ -82,10 +110,6 @@ class Graph:
         if "<" in cls.__qualname__ and self.packages.release(module):
             return self.named(module, cls.__qualname__)
         return cls
-
-    def warm_caches(self, obj: Any) -> Collection[str]:
-        """The attributes of `obj` that only save it work."""
-        return self._caches.warm(obj) if self._caches else ()
 
     def _describe(self, obj: Any) -> Node:
         cls = type(obj)

@@ -6,6 +6,7 @@ import bisect
 import dis
 import functools
 import hashlib
+import itertools
 import re
 import sys
 import weakref
@@ -22,6 +23,8 @@ _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
 _LOCALS = frozenset({*dis.haslocal, *dis.hasfree})
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+IMPORT_BY_STRING = frozenset({"import_module", "__import__", "resolve_name", "run_module"})
+_ENDS_OF_AN_ARGUMENT = ("PRECALL", "CALL", "KW_NAMES", "BINARY_SUBSCR")
 
 
 class _Step(NamedTuple):
@@ -49,14 +52,16 @@ class Reading:
         self.digest = _digest(code, steps)
         # Only those that are used: a nested class's line number is a constant too.
         self.constant_indexes = [s.argument or 0 for s in steps if s.opcode in dis.hasconst]
-        self.operations = {step.name for step in steps}
+        self.module_lookups = _module_lookups(steps)
+        self.annotations = _annotations(steps)
         self.chains = _chains(steps)
         self.bindings = _bindings(steps, facts_of(code).imports)
         self.texts = {constant for constant in code.co_consts if type(constant) is str}
         for inner in (reading_of(c) for c in code.co_consts if type(c) is CodeType):
             self.bindings += inner.bindings
             self.texts |= inner.texts
-            self.operations |= inner.operations
+            self.module_lookups |= inner.module_lookups
+            self.annotations |= inner.annotations
             for name, chains in inner.chains.items():
                 self.chains.setdefault(name, set()).update(chains)
 
@@ -114,12 +119,58 @@ def _chains(steps: list[_Step]) -> dict[str, set[Chain]]:
     return chains
 
 
+def _module_lookups(steps: list[_Step]) -> set[str | None]:
+    """What `import_module`, `sys.modules` and the like are asked for.
+
+    Each is the name of a variable, "" for a constant, or None for a name that is computed.
+    """
+    steps = [step for step in steps if step.name != "PUSH_NULL"]
+    lookups: set[str | None] = set()
+    for at, step in enumerate(steps):
+        if not step.name.startswith((*_LOADS, *_ATTRIBUTE_LOADS)):
+            continue
+        is_table = step.value == "modules" and (
+            step.name == "LOAD_GLOBAL" or steps[at - 1].value in ("sys", "_sys")
+        )
+        is_locate = step.value == "locate" and steps[at - 1].value == "pydoc"
+        if not (is_table or is_locate or step.value in IMPORT_BY_STRING):
+            continue
+        rest = steps[at + 1 : at + 5]
+        if rest[0].name == "CONTAINS_OP":
+            continue
+        if rest[0].name in _ATTRIBUTE_LOADS and rest[0].value == "get":
+            del rest[0]
+        ends = [_ends_an_argument(following) for following in rest[1:3]]
+        if rest[0].name == "LOAD_CONST" and any(ends):
+            lookups.add("")
+        else:
+            lookups.add(
+                rest[0].value if rest[0].name.startswith(_LOADS) and ends[:1] == [True] else None
+            )
+    return lookups
+
+
+def _ends_an_argument(step: _Step) -> bool:
+    is_subscript = step.name == "BINARY_OP" and step.argument == 26  # since 3.14
+    return is_subscript or step.name.startswith(_ENDS_OF_AN_ARGUMENT)
+
+
+def _annotations(steps: list[_Step]) -> set[str]:
+    """The annotations that a class body stores as text."""
+    return {
+        before.value
+        for before, step in itertools.pairwise(steps)
+        if step.name == "LOAD_NAME" and step.value == "__annotations__"
+        if type(before.value) is str
+    }
+
+
 def _bindings(steps: list[_Step], statements: tuple[Import, ...]) -> list[Binding]:
     bindings = []
     remaining = iter(statements)
     statement = Import("", 0, ())
     chain: Chain = ()
-    for before, step in zip(steps, steps[1:], strict=False):  # noqa: RUF007
+    for before, step in itertools.pairwise(steps):
         if before.name == "IMPORT_NAME":
             statement, chain = next(remaining), ()
             if statement.names == ("*",):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import itertools
 import pickle
 import sys
@@ -35,6 +36,8 @@ def describe_list(obj: list[Any], graph: Reader) -> Node:
 
 
 def describe_dict(obj: dict[Any, Any], graph: Reader) -> Node:
+    if obj is sys.modules:  # what code takes from it counts; see `lookups`
+        return graph.named("sys", "modules")
     return Node("dict", list(itertools.chain.from_iterable(obj.items())), Form.MAPPING, True)
 
 
@@ -108,7 +111,7 @@ def describe_reduced(obj: Any, graph: Reader, without: Collection[str] = ()) -> 
     if len(arguments) != 1 or arguments[0] is not cls:
         parts[".<arguments>"] = Node("tuple", list(arguments))
     if state is not None:
-        parts.update(_state(state, {*without, *graph.warm_caches(obj)}))
+        parts.update(_state(state, without))
     if items is not None:
         parts[""] = Node("items", list(items))
     if pairs is not None:
@@ -117,6 +120,16 @@ def describe_reduced(obj: Any, graph: Reader, without: Collection[str] = ()) -> 
     if setter is not None:
         parts[".<setter>"] = setter
     return record(type_name(cls).replace("__mp_main__.", ""), parts, has_identity(cls, graph))
+
+
+def describe_without_cached_properties(obj: Any, graph: Reader, also: Collection[str] = ()) -> Node:
+    """For a package's class whose cached properties are known to follow from its other state."""
+    caches = {
+        name: type(value) is functools.cached_property and graph.packages.release(cls.__module__)
+        for cls in reversed(type(obj).__mro__)
+        for name, value in vars(cls).items()
+    }
+    return describe_reduced(obj, graph, {*also, *filter(caches.get, caches)})
 
 
 def _state(state: Any, without: Collection[str]) -> dict[str, Any]:

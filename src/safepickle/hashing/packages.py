@@ -54,6 +54,27 @@ def is_module(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
+def spec_of(name: str) -> importlib.machinery.ModuleSpec | None:
+    """Where a module would be imported from. Unlike `is_module`, this imports nothing."""
+    parent, _, last = name.rpartition(".")
+    if not last.isidentifier() or name in _SCRIPTS:
+        return None
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__dict__", {}).get("__spec__")
+    if not parent:
+        return _find(name, None)
+    package = spec_of(parent)
+    folders = package and package.submodule_search_locations
+    return _find(name, list(folders)) if folders else None
+
+
+def is_own_folder(folder: str) -> bool:
+    """Whether an entry of `sys.path` is neither Python's nor a place for installed packages."""
+    parts = Path(folder).parts
+    is_installed = "site-packages" in parts or "dist-packages" in parts
+    return not is_installed and not _is_standard(os.path.join(folder, "module"))
+
+
 def _find(name: str, folders: list[str] | None) -> importlib.machinery.ModuleSpec | None:
     if folders is None:
         return importlib.util.find_spec(name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
 from types import FunctionType
 from typing import Any, Protocol
 
@@ -61,14 +60,7 @@ class Reader(Protocol):
     packages: Packages
     own_functions: list[FunctionType]
     names: set[str]
-    errors: dict[Node, Exception]
-
-    def read(self, obj: object) -> Node: ...
-
-    def add(self, obj: object) -> Node: ...
 
     def named(self, module: str, qualname: str = "") -> Node: ...
 
     def class_of(self, obj: object) -> Any: ...
-
-    def warm_caches(self, obj: object) -> Collection[str]: ...

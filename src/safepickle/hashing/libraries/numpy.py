@@ -34,10 +34,12 @@ def describe_scalar(value: Any, graph: Reader) -> Node:
 
 
 def describe_masked(array: Any, graph: Reader) -> Node:
+    # A view of the same class would run a subclass's `__array_finalize__`.
+    plain = np.ndarray.view(array, np.ma.MaskedArray)
     extra = {
         ".mask": values(np.ma.getmaskarray(array)),
         # Reading the fill value stores the default, which `masked` itself forbids.
-        ".fill_value": None if array is np.ma.masked else array.view().fill_value,
+        ".fill_value": None if array is np.ma.masked else plain.fill_value,
         **own_attributes(array, _MASKING),
     }
     return _record(array, np.ndarray.view(array, np.ndarray), extra)

@@ -13,13 +13,17 @@ from safepickle.hashing.nodes import Node, record
 from safepickle.hashing.objects import describe_reduced, own_attributes
 from safepickle.hashing.reader import Reader
 
-_INTERNAL = ("_mgr", "_flags", "_attrs", "_name", "_item_cache", "_is_copy", "_cacher", "_cache")
+_INTERNAL = (
+    *("_mgr", "_flags", "_attrs", "_name", "_item_cache", "_is_copy", "_cacher", "_cache"),
+    *("_typ", "_metadata"),  # loading a pickle copies these from the class
+)
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
 
 def describe_frame(frame: Any, graph: Reader) -> Node:
     parts = {".columns": describe_index(frame.columns, graph)}
-    for position, (name, column) in enumerate(pd.DataFrame.items(frame)):
+    plain = pd.DataFrame(frame, copy=False)  # a subclass would make the columns with its own code
+    for position, (name, column) in enumerate(plain.items()):
         label = f"[{key_text(name)}]"
         label = f".iloc[:, {position}]" if label in parts else label
         parts[label] = describe_array(column.array, graph)

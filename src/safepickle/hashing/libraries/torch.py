@@ -15,6 +15,11 @@ from safepickle.hashing.reader import Reader
 def describe_tensor(tensor: Any, graph: Reader) -> Node:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return describe_reduced(tensor, graph)  # a wrapper, with no values of its own
+    with torch._C.DisableTorchFunctionSubclass():  # a subclass's hook sees every attribute read
+        return _describe_values(tensor)
+
+
+def _describe_values(tensor: Any) -> Node:
     parts = {
         ".__class__": type(tensor),
         ".dtype": str(tensor.dtype),
