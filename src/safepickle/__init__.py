@@ -19,7 +19,7 @@ from cloudpickle import (
 
 from safepickle.dumping.driver import DEFAULT_PROTOCOL
 from safepickle.dumping.pickler import Pickler, dumps
-from safepickle.errors import Culprit, LoadError, UnpicklableError
+from safepickle.errors import Culprit, LoadError, LoadWarning, UnpicklableError
 from safepickle.imports import lazy_module
 from safepickle.loading.unpickler import Unpickler, loads
 from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from safepickle.dumping.copying import copy as copy
     from safepickle.dumping.copying import pickles as pickles
     from safepickle.dumping.dill_pickler import DillPickler as DillPickler
+    from safepickle.files.loading import load as load
     from safepickle.files.local_paths import local_path as local_path
-    from safepickle.files.pickle_files import dump as dump
-    from safepickle.files.pickle_files import load as load
+    from safepickle.files.saving import dump as dump
+    from safepickle.files.saving import save as save
     from safepickle.hashing import fingerprint as fingerprint
     from safepickle.hashing import fingerprint_diff as fingerprint_diff
     from safepickle.hosts import patch as patch
@@ -83,8 +84,9 @@ _MODULE_BY_LAZY_NAME = {
     "TaskTimeoutError": "pool",
     "WorkerDiedError": "pool",
     "local_path": "files.local_paths",
-    "dump": "files.pickle_files",
-    "load": "files.pickle_files",
+    "dump": "files.saving",
+    "save": "files.saving",
+    "load": "files.loading",
     "NUMPY_NAMES": "loading.ready_lists",
     "STDLIB_NAMES": "loading.ready_lists",
 }
@@ -95,6 +97,7 @@ __all__ = [
     "CloudPickler",
     "Culprit",
     "LoadError",
+    "LoadWarning",
     "PickleBuffer",
     "PickleError",
     "Pickler",

@@ -5,12 +5,14 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # `signal` is slow to import
 import pickle
 import sys
+import warnings
 from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
 
 # A message lists this many culprits; `UnpicklableError.culprits` has the rest.
 CULPRITS_SHOWN = 50
+_NOT_THE_CALLER = ("safepickle.", "contextlib")
 
 
 class Culprit(NamedTuple):
@@ -34,6 +36,18 @@ class UnpicklableError(pickle.PicklingError, TypeError):
 
 class LoadError(pickle.UnpicklingError):
     """A payload that cannot be loaded faithfully in this process."""
+
+
+class LoadWarning(UserWarning):
+    """A file loads, but may not behave as it did where it was written."""
+
+
+def warn_of_load(message: str) -> None:
+    """A LoadWarning that points at the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_CALLER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LoadWarning, stacklevel=level)
 
 
 def printable(text: str) -> str:

@@ -126,8 +126,8 @@ def test_a_cut_file_does_not_end_a_loop_quietly():
     ("data", "message"),
     [
         (b'{"a": 1}', "looks like JSON"),
-        (gzip.compress(b"N.", mtime=0), "looks like a gzip file"),
-        (b"PK\x03\x04\n" + bytes(30), "looks like a zip archive"),
+        (gzip.compress(b"{}", mtime=0), "looks like a gzip file|not a pickle|looks like JSON"),
+        (b"PK\x03\x04\n" + bytes(30), "looks like a zip archive|the archive is damaged"),
         (b"city,size\nOslo,1\n", "not a pickle"),
         (b"Id,size\n1,2\n", "not a pickle"),
         (b"hello", "not a pickle"),

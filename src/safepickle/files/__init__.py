@@ -1,1 +1,1 @@
-"""Payloads in files: paths and URLs."""
+"""Payloads in files: paths and URLs, compression, archives and saved modules."""

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-__all__ = ["engine", "engine_with_options", "fill_engine", "fill_then_set", "tls_context"]
+__all__ = [
+    "engine",
+    "engine_with_options",
+    "fill_engine",
+    "fill_then_set",
+    "tensor_storage",
+    "tls_context",
+]
 
 
 def fill_then_set(obj: Any, state: tuple[Any, dict[str, Any]]) -> None:
@@ -14,6 +21,14 @@ def fill_then_set(obj: Any, state: tuple[Any, dict[str, Any]]) -> None:
         obj.__setstate__(own)
     for name, value in attributes.items():
         setattr(obj, name, value)
+
+
+def tensor_storage(data: Any, dtype: str) -> Any:
+    """torch's storage on the writable bytes `data`, which are not copied."""
+    import torch
+
+    memory = torch.frombuffer(data, dtype=torch.uint8).untyped_storage()
+    return torch.TypedStorage(wrap_storage=memory, dtype=vars(torch)[dtype], _internal=True)
 
 
 def tls_context(protocol: int, settings: dict[str, int], ciphers: str, authorities: bytes) -> Any:

@@ -2,6 +2,6 @@
 
 from safepickle.dumping.driver import DEFAULT_PROTOCOL
 from safepickle.dumping.pickler import Pickler, dumps
-from safepickle.files.pickle_files import dump
+from safepickle.files.saving import dump
 
 __all__ = ["DEFAULT_PROTOCOL", "Pickler", "dump", "dumps"]

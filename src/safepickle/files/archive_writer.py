@@ -1,0 +1,181 @@
+"""Writing an archive: a zip of a manifest, a pickle and each of its large buffers."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import io
+import json
+import pickle
+import struct
+import sys
+import zipfile
+from collections.abc import Iterable, Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import IO, Any
+
+from safepickle.files import archive_format as layout
+from safepickle.files import compression, streams, tensors, versions
+from safepickle.loading import opcodes
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
+
+LARGE_BUFFER = 1 << 14  # a smaller one costs less inside the pickle than as a member
+_PIECE = 1 << 20  # summed, then written while it is still in the processor's cache
+_PADDING_FIELD = 0xD935  # the extra field with which Android's zipalign pads
+_ZIP64_FIELD_SIZE = 20
+
+
+@dataclasses.dataclass
+class Contents:
+    """What goes into an archive. For a dump context of your own, start with an empty one:
+
+    contents = Contents()
+    context = DumpContext(wrappers=[contents.wrap])
+    contents.chunks += driver.dump_chunks(obj, context, contents.buffer_callback)
+    """
+
+    chunks: list[Any] = dataclasses.field(default_factory=list)
+    """The pieces of one pickle, or of several in a row."""
+    buffers: list[pickle.PickleBuffer] = dataclasses.field(default_factory=list)
+    modules: set[str] = dataclasses.field(default_factory=set)
+    """Those that the pickle names, whose versions the manifest records."""
+
+    def buffer_callback(self, buffer: pickle.PickleBuffer) -> bool:
+        is_small = memoryview(buffer).nbytes < LARGE_BUFFER
+        if not is_small:
+            self.buffers.append(buffer)
+        return is_small
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        """A context's wrapper, which notes the modules and makes buffers of large tensors."""
+        if not issubclass(cls, (type, FunctionType, BuiltinFunctionType, ModuleType)):
+            self._note(cls.__module__)
+            return tensors.for_large_storages(cls, inner, _reduce_storage)
+
+        def reduce(obj: Any, context: Context) -> Reduction:
+            is_module = isinstance(obj, ModuleType)
+            self._note(vars(obj).get("__name__") if is_module else getattr(obj, "__module__", None))
+            return NotImplemented if inner is None else inner(obj, context)
+
+        return reduce
+
+    def find_modules(self) -> None:
+        """In place of `wrap`, for chunks that are ready. This reads every opcode, which is slow."""
+        file, memo = io.BytesIO(b"".join(map(streams.bytes_of, self.chunks))), dict[int, Any]()
+        while file.tell() < file.getbuffer().nbytes:
+            self.modules.update(name.module for name in opcodes.survey(file, memo=memo).names)
+
+    def _note(self, module: object) -> None:
+        if type(module) is str:
+            self.modules.add(module)
+
+
+def _reduce_storage(storage: Any, context: Context) -> Reduction:
+    return tensors.reduce_to_buffer(storage, context) if context.protocol >= 5 else NotImplemented
+
+
+def write_archive(
+    contents: Contents,
+    file: streams.File,
+    *,
+    compress: compression.Compress = False,
+    key: layout.Key | None = None,
+    progress: bool = False,
+    storage_options: streams.StorageOptions = None,
+    extra: layout.Manifest | None = None,
+) -> None:
+    """`extra` has more fields for the manifest, in JSON's types."""
+    codec, level = compression.chosen(compress)
+    members = {layout.PICKLE: list(map(streams.bytes_of, contents.chunks))}
+    members |= {layout.buffer_name(i): [b.raw()] for i, b in enumerate(contents.buffers)}
+    sizes = [sum(map(len, pieces)) for pieces in members.values()]
+    manifest = {
+        "format": layout.FORMAT,
+        "version": layout.VERSION,
+        **versions.describe(contents.modules),
+        **(extra or {}),
+        "pickle": sizes[0],
+        "buffers": sizes[1:],
+        "tensors": [i for i, b in enumerate(contents.buffers) if tensors.is_tensor_memory(b)],
+    }
+    text = json.dumps(manifest, indent=1) + "\n"
+    with (
+        streams.progress_bar(progress, "save", sum(sizes)) as advance,
+        streams.opened(file, "wb", storage_options) as target,
+    ):
+        sink = _Sink(target, key)
+        library = _zip_library(codec)
+        archive = library.ZipFile(sink, "w", codec.zip_method if codec else 0, compresslevel=level)
+        try:
+            archive.writestr(library.ZipInfo(layout.MANIFEST), text)
+            for (name, pieces), size in zip(members.items(), sizes, strict=True):
+                is_huge = size > 1 << 30
+                entry = name if codec else _aligned(name, sink.tell(), is_huge)
+                with archive.open(entry, "w", force_zip64=is_huge) as member:
+                    for piece in _in_pieces(pieces):
+                        member.write(piece)
+                        advance(len(piece))
+                archive.getinfo(name).extra = b""  # the directory needs no padding
+        except BaseException:
+            sink.hold_back()  # with no directory, what was written cannot pass for an archive
+            archive.close()
+            raise
+        sink.finish(archive)
+
+
+def _zip_library(codec: compression.Codec | None) -> Any:
+    needs_backport = codec is compression.ZSTD and sys.version_info < (3, 14)
+    return importlib.import_module("backports.zstd.zipfile") if needs_backport else zipfile
+
+
+def _aligned(name: str, offset: int, is_huge: bool) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name)
+    header = layout.HEADER_SIZE + len(name) + 6 + (_ZIP64_FIELD_SIZE if is_huge else 0)
+    padding = -(offset + header) % layout.ALIGNMENT
+    entry.extra = struct.pack(f"<3H{padding}x", _PADDING_FIELD, 2 + padding, layout.ALIGNMENT)
+    return entry
+
+
+def _in_pieces(views: Sequence[memoryview]) -> Iterable[memoryview]:
+    return (view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE))
+
+
+class _Sink:
+    """What zipfile writes to. It cannot seek, so each byte is final, and is signed as it passes."""
+
+    def __init__(self, file: IO[bytes], key: layout.Key | None) -> None:
+        self._file = file
+        self._hmac = None if key is None else layout.new_hmac(key)
+        self._size = 0
+        self._held: bytearray | None = None
+
+    def write(self, data: Any) -> int:
+        if self._held is not None:
+            self._held += data
+        else:
+            if self._hmac:
+                self._hmac.update(data)
+            streams.write_all(self._file, memoryview(data))
+        self._size += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._size
+
+    def flush(self) -> None:
+        """The file's owner flushes it."""
+
+    def hold_back(self) -> bytearray:
+        self._held = bytearray()
+        return self._held
+
+    def finish(self, archive: zipfile.ZipFile) -> None:
+        """Write the directory. The signature is the zip's comment, which is its last bytes."""
+        tail = self.hold_back()
+        archive.comment = bytes(layout.SIGNATURE_SIZE if self._hmac else 0)
+        archive.close()
+        if self._hmac:
+            self._hmac.update(tail[: -layout.SIGNATURE_SIZE])
+            tail[-layout.SIGNATURE_SIZE :] = layout.signature(self._hmac)
+        streams.write_all(self._file, memoryview(tail))

@@ -1,0 +1,42 @@
+"""Telling what kind of file a stream is, by its first bytes."""
+
+from __future__ import annotations
+
+import pickle
+from typing import IO, Any
+
+from safepickle.files import compression, streams
+
+_HEAD = 64
+_ZIP = b"PK\x03\x04"
+# zlib at each level, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.
+JOBLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0", b"\x04\x22\x4d\x18", b"ZF0x"
+_MAGICS = _ZIP, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
+# What torch.save wrote before it wrote zips starts with a pickle of this number.
+OLD_TORCH = pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.PROTO
+
+
+def head_of(file: Any) -> tuple[bytes, IO[bytes]]:
+    """The first bytes, and the file to read from the start. Never waits for more than a pickle."""
+    if hasattr(file, "peek"):
+        try:
+            head = bytes(file.peek(_HEAD)[:_HEAD])
+        except NotImplementedError:  # as pickle allows
+            pass
+        else:
+            if not head or not _may_grow_into_magic(head):
+                return head, file
+    if streams.can_seek(file):
+        start = file.tell()
+        head = file.read(_HEAD)
+        file.seek(start)
+        return (b"" if isinstance(head, str) else bytes(head)), file
+    head = b""
+    while _may_grow_into_magic(head) and (byte := file.read(1)):
+        head += byte
+    rejoined: Any = streams.Rejoined(head, file)
+    return head, rejoined
+
+
+def _may_grow_into_magic(head: bytes) -> bool:
+    return any(len(head) < len(magic) and magic.startswith(head) for magic in _MAGICS)

@@ -1,0 +1,156 @@
+"""`load`, which opens an archive, a pickle, a compressed one or a file of joblib's."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Callable
+from typing import IO, TYPE_CHECKING, Any
+
+from safepickle.errors import LoadError, add_note
+from safepickle.files import archive_format, compression, detection, streams
+from safepickle.imports import lazy_module
+from safepickle.loading.unpickler import Unpickler
+
+if TYPE_CHECKING:
+    from safepickle.files import archive_reader, versions
+else:
+    archive_reader, versions = lazy_module("files.archive_reader"), lazy_module("files.versions")
+
+_JOBLIB_MODULES = ("joblib.numpy_pickle", "joblib.numpy_pickle_compat")
+
+
+class _EmptyFileError(LoadError, EOFError):
+    """A file that was cut to nothing, for callers who expect pickle's EOFError too."""
+
+
+class _IsJoblibs(BaseException):
+    """Stops the unpickler at the first of joblib's arrays, whose bytes are no opcodes."""
+
+
+class _FileUnpickler(Unpickler):
+    """An unpickler that notices a file of joblib's, which starts as any pickle does."""
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        if module in _JOBLIB_MODULES and name.endswith("ArrayWrapper"):
+            raise _IsJoblibs
+        return super().find_class(module, name)
+
+
+def load(
+    file: streams.File,
+    ignore: bool | None = None,
+    *,
+    key: archive_format.Key | None = None,
+    mmap_mode: str | None = None,
+    progress: bool = False,
+    storage_options: streams.StorageOptions = None,
+    **options: Any,
+) -> Any:
+    """Return the next object in a file, or the first at a path or URL.
+
+    Loading runs whatever code the payload asks for, so load only what you trust. With `key`, only
+    an archive that was saved with that key is loaded. `mmap_mode` is "r" or "c", and maps large
+    arrays and tensors. It takes the options of `loads`, and fsspec's `storage_options` for a URL.
+    The end of a file is an EOFError; an end in the middle of a payload is an UnpicklingError.
+    """
+    if mmap_mode is not None:
+        archive_reader.check_mmap_mode(mmap_mode)
+    loader = _Loader(key, mmap_mode, progress, options)
+    if not streams.is_path(file, "read"):
+        if not (hasattr(file, "read") and hasattr(file, "readline")):
+            raise TypeError("file must have 'read' and 'readline' attributes")
+        return loader.load(file, is_whole_file=False)  # type: ignore[arg-type]
+    with streams.opened(file, "rb", storage_options) as local:
+        return loader.load(local, is_whole_file=True)
+
+
+class _Loader:
+    """The options of one call of `load`, and a way to load each kind of file with them."""
+
+    def __init__(
+        self,
+        key: archive_format.Key | None,
+        mmap_mode: str | None,
+        progress: bool,
+        options: dict[str, Any],
+    ) -> None:
+        self.key, self.mmap_mode, self.progress, self.options = key, mmap_mode, progress, options
+
+    def load(self, file: IO[bytes], is_whole_file: bool) -> Any:
+        if self.key is not None:
+            return self._archive(file)
+        head, file = detection.head_of(file)
+        if archive_format.starts_like_zip(head):
+            return self._archive(file)
+        if is_whole_file and archive_format.ZIP_MAGIC.startswith(head):
+            raise _EmptyFileError("Ran out of input: the file is empty or truncated")
+        # torch.load(pickle_module=safepickle) reads such a file through `load`, pickle by pickle.
+        if is_whole_file and head.startswith(detection.OLD_TORCH):
+            raise LoadError("this file was written by torch.save: read it with torch.load")
+        if head.startswith(detection.JOBLIB_MAGICS):
+            return self._joblib(file)
+        start = file.tell() if streams.can_seek(file) else None
+        codec = compression.by_content(head)
+        with contextlib.suppress(_IsJoblibs):
+            return self._compressed(file, codec, is_whole_file) if codec else self._pickle(file)
+        if start is None:
+            raise LoadError("this stream was written by joblib.dump, and cannot be read again")
+        file.seek(start)
+        if codec:  # joblib stops short of the checksum at the end
+            _drain(_expanding(file, codec).read)
+            file.seek(start)
+        return self._joblib(file, is_mappable=is_whole_file and not codec)
+
+    def _archive(self, file: IO[bytes]) -> Any:
+        with (
+            archive_reader.open_archive(
+                file, key=self.key, mmap_mode=self.mmap_mode, progress=self.progress
+            ) as archive,
+            versions.compared(archive.manifest),
+        ):
+            return Unpickler(archive.pickle, buffers=archive.buffers, **self.options).load()
+
+    def _pickle(self, file: IO[bytes]) -> Any:
+        loaded = _FileUnpickler(file, **self.options).load()
+        if self.mmap_mode:
+            archive_reader.warn_not_mapped()
+        return loaded
+
+    def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
+        head, inner = detection.head_of(_expanding(file, codec))
+        if archive_format.starts_like_zip(head):
+            return self._archive(inner)
+        try:
+            loaded = self._pickle(inner)
+        except Exception:
+            _drain(inner.read)  # if the file is damaged, that is the error to report
+            raise
+        if _drain(inner.read) and not is_whole_file:  # the checksum comes last
+            raise LoadError(
+                "this compressed file holds more than one pickle, and the rest would be lost: "
+                f"open it with {codec.module}.open, and load from that"
+            )
+        return loaded
+
+    def _joblib(self, file: IO[bytes], is_mappable: bool = False) -> Any:
+        if given := [name for name, value in self.options.items() if value is not None]:
+            raise LoadError(f"this file was written by joblib.dump, which has no {given[0]}=")
+        try:
+            import joblib
+        except ModuleNotFoundError as error:
+            add_note(error, "this file was written by joblib.dump: pip install joblib")
+            raise
+        if self.mmap_mode and not is_mappable:
+            archive_reader.warn_not_mapped()
+        if self.mmap_mode and is_mappable:
+            return joblib.load(file.name, self.mmap_mode)
+        return joblib.load(file)
+
+
+def _expanding(file: IO[bytes], codec: compression.Codec) -> IO[bytes]:
+    return io.BufferedReader(compression.Expanding(file, codec), 1 << 16)
+
+
+def _drain(read: Callable[[int], bytes]) -> int:
+    return sum(map(len, iter(lambda: read(1 << 20), b"")))

@@ -1,0 +1,132 @@
+"""`save` and `dump`, which take an open file, a path or a URL."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import IO, TYPE_CHECKING, Any
+
+from safepickle.dumping import driver
+from safepickle.dumping.context import DumpContext, Wrapper
+from safepickle.dumping.pickler import pickler_class
+from safepickle.files import archive_format, compression, streams
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.files import archive_writer, tensors
+else:
+    archive_writer, tensors = lazy_module("files.archive_writer"), lazy_module("files.tensors")
+
+_CONTEXT_OPTIONS = {"registry", "by_value", "portable"}
+
+
+def save(
+    obj: object,
+    file: streams.File,
+    *,
+    compress: compression.Compress = False,
+    key: archive_format.Key | None = None,
+    progress: bool = False,
+    storage_options: streams.StorageOptions = None,
+    protocol: int | None = None,
+    **options: Any,
+) -> None:
+    """Write `obj` as an archive, which `load` checks before it runs any of it.
+
+    `compress` is True, a level, a codec's name, or a name and a level. With `key`, the file is
+    signed for `load(..., key=)`. It takes the options of `dumps`, and fsspec's `storage_options`
+    for a URL. A failed save keeps the old file.
+    """
+    compression.chosen(compress)  # a bad argument is reported before the work
+    if key is not None:
+        archive_format.new_hmac(key)
+    if options.pop("buffer_callback", None) is not None:
+        raise TypeError("save takes no buffer_callback: it keeps the buffers in the archive")
+    contents = archive_writer.Contents()
+    callback = contents.buffer_callback if _protocol(protocol) >= 5 else None
+    contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
+    if not options.keys() <= _CONTEXT_OPTIONS:
+        contents.find_modules()
+    archive_writer.write_archive(
+        contents,
+        file,
+        compress=compress,
+        key=key,
+        progress=progress,
+        storage_options=storage_options,
+    )
+
+
+def dump(
+    obj: Any,
+    file: streams.File,
+    protocol: int | None = None,
+    buffer_callback: Any = None,
+    fmode: int | None = None,
+    recurse: bool | None = None,
+    *,
+    storage_options: streams.StorageOptions = None,
+    **options: Any,
+) -> None:
+    """Write the pickle of `obj` to a file, a path or a URL. A failed dump writes nothing.
+
+    A path that ends in .gz, .bz2, .xz or .zst is compressed. It takes the options of `dumps`, and
+    fsspec's `storage_options` for a URL.
+    """
+    if not streams.is_path(file, "write"):
+        _dump_to(obj, file, protocol, buffer_callback, options)
+        return
+    with contextlib.ExitStack() as stack:
+        target = stack.enter_context(streams.opened(file, "wb", storage_options))
+        if codec := compression.by_suffix(streams.name_of(file)):
+            target = stack.enter_context(compression.compressing(target, codec))
+            target = streams.InPieces(target)  # type: ignore[assignment]
+        _dump_to(obj, target, protocol, buffer_callback, options)
+
+
+def _dump_to(
+    obj: object, file: Any, protocol: int | None, callback: Any, options: dict[str, Any]
+) -> None:
+    # Below protocol 3 bytes are written as text, so there is no chunk to stream into.
+    if "torch" in sys.modules and callback is None and _protocol(protocol) >= 3:
+        if not hasattr(file, "write"):
+            raise TypeError("file must have a 'write' attribute")
+        storages = tensors.StreamedStorages()
+        chunks = _chunks(obj, protocol, None, options, [storages.wrap])
+        if storages.can_replace_all(chunks):
+            for chunk in chunks:
+                storages.write(chunk, file.write)
+            return
+    _pickle_to(obj, file, protocol, callback, **options)
+
+
+def _chunks(
+    obj: object,
+    protocol: int | None,
+    callback: Callable[[Any], object] | None,
+    options: dict[str, Any],
+    wrappers: Sequence[Wrapper],
+) -> list[Any]:
+    """The pieces of the pickle. Options that only a pickler has leave `wrappers` unused."""
+    if options.keys() <= _CONTEXT_OPTIONS:
+        context = DumpContext(_protocol(protocol), **options, wrappers=wrappers)
+        return driver.dump_chunks(obj, context, callback)
+    chunks: Any = driver.Chunks()
+    _pickle_to(obj, chunks, protocol, callback, **options)
+    return chunks  # type: ignore[no-any-return]
+
+
+def _pickle_to(
+    obj: object,
+    file: IO[bytes],
+    protocol: int | None,
+    callback: Any,
+    backend: str = "cloudpickle",
+    **options: Any,
+) -> None:
+    pickler_class(backend)(file, protocol, buffer_callback=callback, **options).dump(obj)
+
+
+def _protocol(protocol: int | None) -> int:
+    return driver.checked_protocol(driver.DEFAULT_PROTOCOL if protocol is None else protocol)

@@ -1,0 +1,77 @@
+"""The versions of the Python and the distributions that wrote a file, and of those that read it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import platform
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+
+from safepickle.errors import add_note, printable, warn_of_load
+from safepickle.files.archive_format import Manifest
+
+_Row = tuple[str, str, str | None]  # a name, its version in the file, and its version here
+_NOT_RECORDED = sys.stdlib_module_names | {"__main__", "__mp_main__", "safepickle"}
+
+
+def describe(modules: Iterable[str]) -> Manifest:
+    """The manifest's fields for a payload that names these modules."""
+    packages = {_package(name) for name in modules if name.partition(".")[0] not in _NOT_RECORDED}
+    names = {name for package in packages for name in _distributions(package)}
+    return {
+        "python": platform.python_version(),
+        "safepickle": sys.modules["safepickle"].__version__,
+        "distributions": {name: version for name in sorted(names) if (version := _version(name))},
+    }
+
+
+@contextlib.contextmanager
+def compared(manifest: Manifest) -> Iterator[None]:
+    """Surrounds a load: warns of versions that differ, and shows them all if it fails."""
+    rows: list[_Row] = [("Python", manifest["python"], platform.python_version())]
+    rows += [(name, saved, _version(name)) for name, saved in manifest["distributions"].items()]
+    same_python = rows[0][1].split(".")[:2] == list(platform.python_version_tuple()[:2])
+    if changed := [row for row in rows[same_python:] if row[2] not in (None, row[1])]:
+        warn_of_load(f"this file was saved with other versions: {_listed(changed)}")
+    try:
+        yield
+    except Exception as error:
+        add_note(error, f"The file was saved with {_listed(rows)}")
+        raise
+
+
+def _listed(rows: Iterable[_Row]) -> str:
+    parts = (f"{name} {saved} (here {here or 'not installed'})" for name, saved, here in rows)
+    return printable(", ".join(parts))
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except (metadata.PackageNotFoundError, ValueError):  # the second is for an empty name
+        return None
+
+
+def _package(module: str) -> str:
+    """The top of a module's name, less the namespace packages that many distributions share."""
+    package, *inner = module.split(".")
+    while inner and package in sys.modules and not getattr(sys.modules[package], "__file__", None):
+        package += f".{inner.pop(0)}"
+    return package
+
+
+@functools.cache
+def _distributions(package: str) -> list[str]:
+    """`packages_distributions` would parse every list of files, which takes about a second."""
+    if same_name := [found.name for found in metadata.distributions(name=package)]:
+        return same_name[:1]
+    path = package.replace(".", "/")
+    return [
+        found.name
+        for found in metadata.distributions()
+        if package in (found.read_text("top_level.txt") or "").split()
+        or f"\n{path}/__init__.py," in (files := f"\n{found.read_text('RECORD')}")
+        or f"\n{path}.py," in files
+    ]

@@ -1,0 +1,25 @@
+"""Archives that a release wrote keep loading."""
+
+from pathlib import Path
+
+import pytest
+
+import safepickle
+
+FILES = Path(__file__).parent / "files"
+pytestmark = pytest.mark.filterwarnings("ignore:this file was saved with other versions")
+
+
+@pytest.mark.parametrize("key", [None, "stored"])
+@pytest.mark.parametrize("codec", ["stored", "deflate", "bz2", "xz", "zstd"])
+def test_signed_archive_of_each_codec(codec, key):
+    pytest.importorskip("numpy", "2")
+    mode = "r" if codec == "stored" else None
+    loaded = safepickle.load(FILES / f"{codec}.zip", key=key, mmap_mode=mode)
+    assert loaded["step"] == 7 and not loaded["lock"].locked()
+    assert loaded["weights"].tolist() == [n % 10 for n in range(2048)]
+
+
+def test_archive_of_a_tensor():
+    pytest.importorskip("torch")
+    assert safepickle.load(FILES / "tensor.zip").tolist() == [n % 10 for n in range(16384)]
