@@ -1,9 +1,14 @@
 """Reading the peers' payloads, and what is said about bad ones."""
 
+import bz2
+import contextlib
 import gzip
 import io
+import lzma
 import operator
+import os
 import pickle
+import random
 
 import cloudpickle
 import pytest
@@ -122,6 +127,65 @@ def test_a_cut_file_does_not_end_a_loop_quietly():
     assert not isinstance(cut.value, EOFError)
 
 
+@pytest.mark.parametrize("options", [{}, {"allow": []}])
+@pytest.mark.parametrize("codec", [gzip, bz2, lzma])
+def test_a_cut_compressed_stream_never_ends_cleanly(codec, options):
+    chance = random.Random(0)
+    whole = codec.compress(b"".join(pickle.dumps(chance.randbytes(3000)) for _ in range(9)))
+    for length in *range(12, len(whole), 3001), len(whole) - 1, len(whole):
+        expected = EOFError if length == len(whole) else UnpicklingError
+        with codec.open(io.BytesIO(whole[:length])) as file, pytest.raises(expected) as end:
+            while True:
+                load(file, **options)
+        assert isinstance(end.value, EOFError) == (length == len(whole))
+
+
+def test_damage_in_gzip_on_a_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, gzip.compress(pickle.dumps([0] * 90_000, 2)[:-2] + b"\xff."))
+    os.close(writer)
+    with open(reader, "rb") as pipe, pytest.raises(UnpicklingError, match="damaged"):
+        load(gzip.GzipFile(fileobj=pipe))
+
+
+@pytest.mark.parametrize("wrap", [lambda file: file, io.BufferedReader])
+@pytest.mark.parametrize(
+    "bad", [b"cno_such\nA\n.", b"\x80\x04\x95\x0c" + bytes(7) + b"cno_such\nA\n.", b"(N\xffN."]
+)
+def test_a_failed_load_leaves_the_file_where_pickle_does(bad, wrap):
+    places = []
+    for module in pickle, safepickle:
+        file = wrap(io.BytesIO(b"K\x01." + bad + b"K\x02."))
+        module.load(file)
+        with contextlib.suppress(ModuleNotFoundError, UnpicklingError):
+            module.load(file)
+            pytest.fail("it loaded")
+        places.append(file.tell())
+    assert places[0] == places[1]
+
+
+@pytest.mark.parametrize("name", ["bytes", "view", "file", "buffered", "allow", "allow-stream"])
+@pytest.mark.parametrize(
+    "data", [b")NNs.", b")Na.", b"L1.5L\n.", b"}]Ns.", b"}(Nu.", b"Np" + b"9" * 18 + b"\n."]
+)
+def test_opcodes_that_make_no_sense(data, name):
+    with pytest.raises(UnpicklingError, match="damaged"):
+        READERS[name](data)
+
+
+@pytest.mark.parametrize("data", [b"N)R.", b"N)\x81.", b"}K\x01b.", b"}]Ns.", b"]Va\nNs."])
+def test_opcodes_that_make_no_sense_beside_a_name(data):
+    with pytest.raises(UnpicklingError, match="damaged"):
+        loads(b"cbuiltins\nset\n" + data, allow=[set])
+
+
+def test_errors_that_are_no_damage_keep_their_type_under_allow():
+    with pytest.raises(UnicodeDecodeError):
+        loads(b"U\x01\xe9.", allow=[])
+    with pytest.raises(ZeroDivisionError):
+        loads(pickle.dumps(Calls(operator.truediv, 1, 0)), allow=[operator.truediv])
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -154,7 +218,7 @@ def test_an_error_from_a_builtin_keeps_its_type():
         loads(pickle.dumps(Calls(operator.truediv, 1, 0)))
 
 
-@pytest.mark.parametrize("name", ["bytes", "view", "file", "stream"])
+@pytest.mark.parametrize("name", ["bytes", "view", "file", "buffered", "stream"])
 @pytest.mark.parametrize("start", [b"", b"\x80\x04"])
 def test_a_missing_name_comes_with_advice(name, start):
     with pytest.raises(ModuleNotFoundError, match=r"'no_such'.*rename=.*by_value=") as raised:

@@ -8,7 +8,7 @@ import os
 from typing import IO, Any
 
 from safepickle.errors import printable
-from safepickle.loading import opcodes
+from safepickle.loading import limits, opcodes
 from safepickle.loading.opcodes import Name, Survey
 from safepickle.loading.readers import BufferReader
 
@@ -76,12 +76,13 @@ def scan(data: Any) -> Scan:
     if isinstance(data, (str, os.PathLike)):
         with open(data, "rb") as file:
             return scan(file)
-    return _scan(data if hasattr(data, "read") else BufferReader(data).replay())
+    return _scan(data if hasattr(data, "read") else BufferReader(data).as_file())
 
 
 def _scan(file: IO[bytes]) -> Scan:
     survey = opcodes.survey(file)
-    names = set(map(str, survey.names))
+    limits.check_depth(survey.depth)
+    names = set(map(str, survey.names | survey.attributes))
     pythons = _pythons(survey, names)
     unknown = survey.unknown | _opaque(names)
     return Scan(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
 import marshal
 import sys
@@ -11,12 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from safepickle.errors import LoadError, printable, type_name
-from safepickle.loading import opcodes
+from safepickle.loading import limits, opcodes
 from safepickle.loading.finder import Finder, name_of
 from safepickle.loading.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
+from safepickle.loading.ownership import Ownership
 from safepickle.loading.ready_lists import STDLIB_NAMES
 from safepickle.rebuild import names
 from safepickle.rebuild.definition import is_dunder
+from safepickle.reducers.origins import is_local
 
 
 def _in_rebuild(text: str) -> frozenset[str]:
@@ -27,40 +28,55 @@ def _in_rebuild(text: str) -> frozenset[str]:
 # reads an attribute that the payload chooses. Any other is refused even if listed, so a new one
 # must be reviewed and added here. Those that import are held to the list by `Finder`.
 _FILLERS = _in_rebuild(  # these change their first argument
-    "instances.fill instances.fill_raw instances.fill_container arrays.fill_array "
-    "cycles.lend cycles.take_back cycles.rehash "
-    "exceptions.fill_exception exceptions.link_exception"
+    "instances.fill instances.fill_raw arrays.fill_array cycles.lend cycles.take_back "
+    "exceptions.fill_exception exceptions.link_exception "
+    "arrays.record"  # it only reads an item, but that would add a key to a defaultdict
+)
+_PLAIN_FILLERS = _in_rebuild("instances.fill instances.fill_raw")  # these do as BUILD does
+_ITEM_FILLERS = _in_rebuild(  # these also put items into it
+    "instances.fill_container instances.refill_container cycles.rehash"
 )
 _MAKERS = _in_rebuild(  # these make an instance of their first argument, which had to be listed
-    "instances.blank instances.derived enums.member "
+    "instances.blank instances.derived instances.constructed enums.member "
     "arrays.array arrays.blank_array arrays.scalar arrays.text"
 )
 REVIEWED = (
     _FILLERS
+    | _ITEM_FILLERS
     | _MAKERS
     | _in_rebuild(
         "names.module names.placed names.sentinel names.script_sentinel names.interpreter_type "
-        "arrays.record cycles.check_hashes exceptions.stand_in exceptions.traceback "
+        "cycles.check_hashes exceptions.stand_in exceptions.traceback "
         "standard.dict_view standard.memory_view threads.lock"
     )
 )
+# Where these take a base class. They call its methods, which on an instance would change that.
+_BASES: dict[str, Callable[[Any], object]] = {
+    "copyreg._reconstructor": lambda arguments: arguments[1],
+    "safepickle.rebuild.instances.derived": lambda arguments: arguments[1],
+    "safepickle.rebuild.instances.fill_container": lambda arguments: arguments[1][0],
+    "safepickle.rebuild.instances.refill_container": lambda arguments: arguments[1][0],
+}
 # These build code, or reach other names in ways of their own.
 _BARRED_PACKAGES = ("safepickle.rebuild.", "cloudpickle.", "dill.")
 _BARRED_NAMES = frozenset(
     {"types.CodeType", "types.FunctionType", "types.LambdaType", "marshal.loads", "marshal.load"}
 )
 _BARRED_OBJECTS = (types.CodeType, types.FunctionType, marshal.loads, marshal.load)
-_ALWAYS_SHARED = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
 _MEMBERS = (types.FunctionType, classmethod, staticmethod, type)
 _MISSING: Any = object()
 
 
 class GuardedFinder(Finder):
+    """Finds only what `allow=` lists."""
+
     def __init__(self, allow: Iterable[Any], rename: Mapping[str, Any] | None) -> None:
         super().__init__(rename)
         self._names: set[str] = set()
         self._listed: dict[int, Any] = {}
         self._found: dict[int, tuple[Any, Name]] = {}
+        self.ownership = Ownership()
+        self.budget = limits.Budget()
         for entry in _entries(allow):
             if isinstance(entry, str):
                 self._names.add(entry)
@@ -69,6 +85,14 @@ class GuardedFinder(Finder):
             if name := name_of(entry):
                 self._names.add(name)
                 self.objects[name] = entry
+
+    def start(self, survey: Survey) -> None:
+        """Get ready for the payload that was scanned, or refuse it."""
+        self.check(survey)
+        limits.check_depth(survey.depth)
+        self.ownership.start()
+        self.budget.start(survey.size)
+        self.budget.spend(survey.hashing)
 
     def check(self, survey: Survey) -> None:
         """Refuse a payload before any of it runs, with every name that the list lacks."""
@@ -102,15 +126,9 @@ class GuardedFinder(Finder):
             return self._interpreter_type
         if str(name) in IMPORTERS:
             return lambda *arguments: self._note(found(*arguments), name)
-        if str(name) in _FILLERS | _MAKERS:
+        if str(name) in REVIEWED or str(name) in _BASES:
             return self._guarded(found, str(name))
-        return found if str(name) in REVIEWED else self._note(found, name)
-
-    def check_changeable(self, target: Any) -> None:
-        """A payload may fill the objects that it made, and none that the process shares."""
-        if issubclass(type(target), _ALWAYS_SHARED) or id(target) in self._found:
-            name = name_of(target) or f"a shared {type_name(type(target))}"
-            raise LoadError(f"this pickle would change {printable(name)}, which allow= forbids")
+        return self._note(found, name)
 
     def _is_listed(self, name: Name) -> bool:
         return str(name) in self._names or id(_already_imported(name)) in self._listed
@@ -136,15 +154,24 @@ class GuardedFinder(Finder):
         ):
             raise LoadError(_refusal([own_name], []))
         self._found[id(found)] = found, name
+        self.ownership.note_shared(found)
         return found
 
     def _guarded(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
-        def guarded(first: Any, *rest: Any) -> Any:
-            if name in _FILLERS:
-                self.check_changeable(first)
-            elif not isinstance(first, type):
+        def guarded(*arguments: Any) -> Any:
+            self.budget.spend_on(arguments)
+            first, rest = arguments[0] if arguments else None, arguments[1:]
+            if name in _MAKERS and not isinstance(first, type):
                 raise LoadError(f"the pickle is damaged: it gives {name} no class")
-            return function(first, *rest)
+            if name in _BASES and not isinstance(_BASES[name](arguments), type):
+                raise LoadError(f"the pickle is damaged: it gives {name} no base class")
+            if name in _ITEM_FILLERS:
+                self.ownership.check_items(first)
+            if name in _ITEM_FILLERS or name in _FILLERS:
+                if name in _PLAIN_FILLERS and self.ownership.is_needless(first, *rest):
+                    return None
+                self.ownership.check_state(first, rest)
+            return function(*arguments)
 
         return guarded
 
@@ -180,9 +207,9 @@ class GuardedFinder(Finder):
 
 
 def _is_users(cls: type) -> bool:
-    """The ready lists have classes with methods that write files, such as Path and ndarray."""
-    package = str(cls.__module__).partition(".")[0]
-    return package not in sys.stdlib_module_names and package != "numpy"
+    """Libraries' classes have methods that write files, as Path, ndarray and DataFrame do."""
+    module = str(cls.__module__)
+    return module in ("__main__", "__mp_main__") or (module in sys.modules and is_local(module))
 
 
 def _entries(allow: Iterable[Any]) -> Iterator[Any]:

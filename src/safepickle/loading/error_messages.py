@@ -54,20 +54,35 @@ def _is_missing_name(error: Exception) -> bool:
 
 
 def _damage(error: Exception, source: BufferReader | WatchedFile, is_missing: bool) -> str | None:
-    file = source.replay()
-    if file is None:
-        if type(error) is EOFError or str(error) == "pickle data was truncated":
-            return "the pickle is truncated: the stream ends in the middle of it"
-        if type(error) is pickle.UnpicklingError:
-            return f"this is not a pickle, or it is damaged: {error}"
-        return None
-    if is_missing and file.read(1) == pickle.PROTO:
-        return None
-    try:
-        opcodes.survey(source.replay() or file)
-    except LoadError as damage:
-        return str(damage)
-    return None
+    with source.replay() as file:
+        if file is None:
+            if type(error) is EOFError or str(error) == "pickle data was truncated":
+                return "the pickle is truncated: the stream ends in the middle of it"
+            if type(error) is pickle.UnpicklingError:
+                return f"this is not a pickle, or it is damaged: {error}"
+            return None
+        if is_missing and file.read(1) == pickle.PROTO:
+            return None
+    with source.replay() as file:
+        try:
+            survey = opcodes.survey(file)
+        except LoadError as damage:
+            return str(damage)
+    if isinstance(error, MemoryError) and survey.has_sparse_memo:
+        return "the pickle is damaged: a memo index is out of range"
+    # Plain data runs nothing that could have raised the error.
+    return f"the pickle is damaged: {error}" if survey.is_plain and is_damage(error) else None
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether an error from an opcode itself, and no code that it ran, is the payload's fault."""
+    # A string from Python 2 that does not decode needs another `encoding`.
+    return not isinstance(error, (LoadError, MemoryError, RecursionError, UnicodeDecodeError))
+
+
+def damaged(error: Exception) -> LoadError:
+    kind = _UnreadableError if isinstance(error, ValueError) else LoadError
+    return kind(f"the pickle is damaged: {error}")
 
 
 def _compatible(damage: str, error: Exception, source: BufferReader | WatchedFile) -> LoadError:

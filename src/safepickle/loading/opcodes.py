@@ -1,7 +1,7 @@
 """Reading a payload without running it.
 
-The opcodes act on a stack of stand-ins: short strings are themselves, an import is a `Name`, and
-what only running could tell is None. `pickletools` supplies each opcode's layout and stack effect.
+The opcodes act on a stack of stand-ins: short strings are themselves, an import is a `Name`, a
+tuple is a `_Key`, and the rest is None. `pickletools` has each opcode's layout and effect.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ import io
 import pickle
 import pickletools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from safepickle.errors import LoadError
+from safepickle.loading import limits
 
 _CHUNK = 1 << 20  # a length field is never trusted with a larger read than this
 _LONGEST_NAME = 4096
+_LIGHT_KEY = 32  # hashing a key of up to this weight is not counted
 _ABSENT: Any = object()
 _LENGTH_FIELDS = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
@@ -76,6 +78,8 @@ class Survey:
     size: int = 0
     protocol: int = 0
     names: set[Name] = dataclasses.field(default_factory=set)
+    # What getattr reads from a class or other named object, as in `Outer.Inner`.
+    attributes: set[Name] = dataclasses.field(default_factory=set)
     # For the functions whose arguments matter here, the first two arguments of each call.
     calls: dict[Name, set[tuple[Any, ...]]] = dataclasses.field(default_factory=dict)
     # Names that are handed to other code, which may make calls that `calls` lacks.
@@ -83,6 +87,13 @@ class Survey:
     extension_codes: set[int] = dataclasses.field(default_factory=set)
     # What cannot be known without running.
     unknown: set[str] = dataclasses.field(default_factory=set)
+    # Whether it only builds the built-in values, with no import, call or outside object.
+    is_plain: bool = True
+    # Whether a memo index is so far ahead that pickle's table would be out of all proportion.
+    has_sparse_memo: bool = False
+    # How deeply its tuples nest, and the steps that hashing its large keys and tuples would take.
+    depth: int = 0
+    hashing: int = 0
 
 
 def survey(file: Any, fix_imports: bool = True, memo: dict[int, Any] | None = None) -> Survey:
@@ -110,7 +121,18 @@ def extension_name(code: int) -> tuple[str, str] | None:
     return copyreg._inverted_registry.get(code)  # type: ignore[attr-defined,no-any-return]
 
 
+class _Key(NamedTuple):
+    """Stands for a value whose hash or comparison takes many steps: a tuple, or a long value."""
+
+    start: tuple[Any, ...] | None  # a tuple's first two items, if it is one
+    depth: int
+    weight: int  # its items, and theirs, each counted as often as it is reached
+
+
 class _Layout(NamedTuple):
+    """How to read one opcode, and what it does to the stack."""
+
+    runs_code: bool
     is_plain_value: bool  # it only pushes something that cannot be part of a name
     width: int  # of the argument, or pickletools' code for how to find that
     takes_mark: bool
@@ -120,86 +142,129 @@ class _Layout(NamedTuple):
 
 
 class _Machine:
+    """Follows the opcodes of one payload."""
+
     def __init__(self, file: Any, fix_imports: bool, memo: dict[int, Any]) -> None:
-        self.read: Callable[[int], bytes] = file.read
-        self.readline: Callable[[], bytes] = file.readline
+        self.file = file  # or the frame that is being read
         self.fix_imports = fix_imports
         self.found = Survey()
         self.stack: list[Any] = []
         self.marked: list[list[Any]] = []  # the stacks that marks have set aside
         self.memo = memo
-        self.at = self.frame_end = 0
+        self.at = 0
         self.first = b""
+        self.has_stopped = self.is_in_frame = False
+        self.heaviest = _LIGHT_KEY + 1 if memo else 0  # earlier payloads may have left large keys
+        self.names: dict[Name, Name] = {}  # one copy of each, however often it is worked out
+        self.names_length = 0
 
     def run(self) -> Survey:
         try:
-            self._run()
+            self.first = self.file.read(1)
+            self._step(self.first)
+            while not self.has_stopped:
+                self._step(self.file.read(1))
         except EOFError:
             raise self._error(None) from None
         except IndexError:
             raise self._error("an opcode finds too little on the stack") from None
+        except KeyError as error:
+            raise self._error(f"memo entry {error} was never stored") from None
         except ValueError as error:
             raise self._error(str(error)) from None
         self.found.size = self.at
+        self.found.hashing += self.heaviest  # a function may hash any tuple that it is given
         for name in self.found.passed:
             if str(name) in IMPORTERS or name in (GETATTR, INTERPRETER_TYPE):
                 self.found.unknown.add(f"{name} is handed to other code, which may call it")
         return self.found
 
-    def _run(self) -> None:
-        read, argument_of, apply = self.read, self._argument, self._apply
-        code = self.first = read(1)
-        while code:
-            if code == pickle.MEMOIZE:  # a third of all opcodes, so it skips the general way
-                self.at += 1
-                self.memo[len(self.memo)] = self.stack[-1]
-                code = read(1)
-                continue
-            layout = _LAYOUTS.get(code)
-            if layout is None:
-                raise ValueError(f"{code!r} is no opcode")
-            start = self.at
-            self.at += 1
-            argument = argument_of(layout) if layout.width else None
-            if start < self.frame_end < self.at:  # unpicklers disagree on what this means
-                raise ValueError("an opcode runs past the end of its frame")
-            if layout.is_plain_value:
-                self.stack.append(None)
-            else:
-                apply(layout, argument)
-            if code == pickle.STOP:
-                self._bytes(max(self.frame_end - self.at, 0))
-                return
-            code = read(1)
-        raise EOFError
+    def _step(self, code: bytes) -> None:
+        if not code:
+            raise EOFError
+        layout = _LAYOUTS.get(code)
+        if layout is None:
+            raise ValueError(f"{code!r} is no opcode")
+        self.at += 1
+        argument = self._argument(layout) if layout.width else None
+        if type(argument) is _Key:
+            self.stack.append(argument)
+        elif layout.is_plain_value:
+            self.stack.append(None)
+        else:
+            self._apply(layout, argument)
 
-    def _argument(self, layout: _Layout) -> bytes | None:
+    def _run_frame(self, frame: bytes) -> None:
+        """The opcodes that make up most payloads are done in line, at a fifth of `_step`'s cost."""
+        start, at, end = self.at, 0, len(frame)
+        stack, marked, memo, plain_sizes = self.stack, self.marked, self.memo, _PLAIN_SIZES
+        try:
+            while at < end:
+                code = frame[at]
+                if code == 0x94:  # MEMOIZE
+                    memo[len(memo)] = stack[-1]
+                    at += 1
+                elif size := plain_sizes[code]:
+                    stack.append(None)
+                    at += size
+                elif code == 0x68 and at + 1 < end:  # BINGET
+                    stack.append(memo[frame[at + 1]])
+                    at += 2
+                elif code == 0x8C and at + 1 < end and at + 1 + frame[at + 1] < end:
+                    text, at = at + 2, at + 2 + frame[at + 1]  # SHORT_BINUNICODE
+                    stack.append(frame[text:at].decode("utf-8", "surrogatepass"))
+                elif code == 0x28:  # MARK
+                    marked.append(stack)
+                    stack = []
+                    at += 1
+                elif code in b"eu" and self.found.is_plain and self.heaviest <= _LIGHT_KEY:
+                    stack = marked.pop()  # APPENDS or SETITEMS, with no name or large key to note
+                    if not stack:
+                        raise IndexError
+                    at += 1
+                else:
+                    self.stack, self.at = stack, start + at
+                    self.file.seek(at + 1)
+                    self._step(frame[at : at + 1])
+                    stack, at = self.stack, end if self.has_stopped else self.at - start
+            if at > end:
+                raise EOFError
+        except EOFError:  # unpicklers disagree on what this means
+            raise ValueError("an opcode runs past the end of its frame") from None
+        finally:
+            self.stack, self.at = stack, start + at
+
+    def _argument(self, layout: _Layout) -> bytes | _Key:
         width = layout.width
         if width > 0:
             return self._bytes(width)
         if width == pickletools.UP_TO_NEWLINE:
             return self._line() + self._line() if layout.action in _TWO_LINES else self._line()
-        size = int.from_bytes(self._bytes(_LENGTH_FIELDS[width]) or b"", "little")
-        return self._bytes(size)
-
-    def _bytes(self, size: int) -> bytes | None:
-        """The next bytes. More than a name could take are passed over."""
+        size = int.from_bytes(self._bytes(_LENGTH_FIELDS[width]), "little")
         if size <= _LONGEST_NAME:
-            data = self.read(size)
-            self.at += len(data)
-            if len(data) < size:
-                raise EOFError
-            return data
+            return self._bytes(size)
+        for _ in self._chunks(size):  # more than a name could take is passed over
+            pass
+        return self._key(None, 0, size // 64)
+
+    def _bytes(self, size: int) -> bytes:
+        data: bytes = self.file.read(size)
+        self.at += len(data)
+        if len(data) < size:
+            raise EOFError
+        return data
+
+    def _chunks(self, size: int) -> Iterator[bytes]:
         while size:
-            count = len(self.read(min(size, _CHUNK)))
-            if not count:
+            chunk = self.file.read(min(size, _CHUNK))
+            if not chunk:
                 raise EOFError
-            self.at += count
-            size -= count
-        return None
+            self.at += len(chunk)
+            size -= len(chunk)
+            yield chunk
 
     def _line(self) -> bytes:
-        line = self.readline()
+        line: bytes = self.file.readline()
         self.at += len(line)
         if self.at == len(line) + 1:
             self.first += line[:32]
@@ -207,8 +272,10 @@ class _Machine:
             raise EOFError
         return line
 
-    def _apply(self, layout: _Layout, argument: bytes | None) -> None:
-        _, _, takes_mark, pops, pushes, action = layout
+    def _apply(self, layout: _Layout, argument: object) -> None:
+        runs_code, _, _, takes_mark, pops, pushes, action = layout
+        if runs_code:
+            self.found.is_plain = False
         taken: list[Any] = []
         if takes_mark:
             taken, self.stack = self.stack, self.marked.pop()
@@ -228,6 +295,18 @@ class _Machine:
         if Name in map(type, values):
             self.found.passed.update(value for value in values if type(value) is Name)
 
+    def _key(self, start: tuple[Any, ...] | None, depth: int, weight: int) -> _Key:
+        if depth > self.found.depth:
+            self.found.depth = depth
+        if weight > self.heaviest:
+            self.heaviest = weight = min(weight, 1 << 62)
+        return _Key(start, depth, weight)
+
+    def _hash(self, keys: list[Any]) -> None:
+        if self.heaviest > _LIGHT_KEY:
+            weights = [key.weight for key in keys if type(key) is _Key]
+            self.found.hashing += sum(weight for weight in weights if weight > _LIGHT_KEY)
+
     def _error(self, fault: str | None) -> LoadError:
         """No `fault` means that the data ran out."""
         if not self.first:
@@ -239,7 +318,7 @@ class _Machine:
                     f"it ends after {self.at:,} bytes, before its STOP"
                 )
             return LoadError(f"the pickle is damaged at byte {self.at:,}: {fault}")
-        start = self.first + self.read(32) if self.at <= 1 else self.first
+        start = self.first + self.file.read(32) if self.at <= 1 else self.first
         for signature, kind in _SIGNATURES.items():
             if start.startswith(signature):
                 return LoadError(f"this is not a pickle: it looks like {kind}")
@@ -250,19 +329,29 @@ class _Machine:
     def _import(self, module: str, qualname: str) -> Name:
         if not module or not qualname:
             raise ValueError("a name is empty")
+        if max(len(module), len(qualname)) > _LONGEST_NAME:
+            raise ValueError(f"a name is longer than {_LONGEST_NAME:,} characters")
         old = self.fix_imports and self.found.protocol < 3
         return self._mention(modern_name(module, qualname) if old else Name(module, qualname))
 
     def _mention(self, name: Name) -> Name:
+        name = self._kept(name)
         self.found.names.add(name)
         return name
+
+    def _kept(self, name: Name) -> Name:
+        """A few bytes can join two long strings into a new name, so the total is limited."""
+        if name not in self.names:
+            self.names_length += len(name.module) + len(name.qualname)
+            if self.names_length > limits.allowance(self.at):
+                raise ValueError("its names are out of all proportion to its size")
+        return self.names.setdefault(name, name)
 
     def _call(self, function: Any, arguments: Any) -> Name | None:
         if type(function) is not Name or function.qualname not in _WATCHED:
             return None
-        first, second = (
-            (*arguments, _ABSENT, _ABSENT)[:2] if type(arguments) is tuple else (None,) * 2
-        )
+        start = arguments.start if type(arguments) is _Key else None
+        first, second = (None, None) if start is None else (*start, _ABSENT, _ABSENT)[:2]
         self.found.calls.setdefault(function, set()).add((first, second))
         if function == GETATTR:
             return self._attribute(first, second)
@@ -280,7 +369,9 @@ class _Machine:
         if type(attribute) is not str:
             self.found.unknown.add("getattr reads a name that is worked out during the load")
         elif type(owner) is Name and len(owner.qualname) <= _LONGEST_NAME:
-            return owner.then(attribute) if owner.qualname else self._mention(owner.then(attribute))
+            name = self._kept(owner.then(attribute))
+            (self.found.attributes if owner.qualname else self.found.names).add(name)
+            return name
         return None
 
     # Each action gets the opcode's argument and what it took from the stack.
@@ -291,9 +382,17 @@ class _Machine:
         self.found.protocol = argument[0]
 
     def on_frame(self, argument: bytes, taken: list[Any]) -> None:
-        if self.at <= self.frame_end:
+        if self.is_in_frame:
             raise ValueError("a frame starts inside another")
-        self.frame_end = self.at + int.from_bytes(argument, "little")
+        frame = b"".join(self._chunks(int.from_bytes(argument, "little")))
+        self.at -= len(frame)
+        file, self.file, self.is_in_frame = self.file, io.BytesIO(frame), True
+        self._run_frame(frame)
+        self.file, self.is_in_frame = file, False
+
+    def on_stop(self, argument: None, taken: list[Any]) -> None:
+        self._pass_on(taken)
+        self.has_stopped = True
 
     def on_mark(self, argument: None, taken: list[Any]) -> None:
         self.marked.append(self.stack)
@@ -308,29 +407,33 @@ class _Machine:
     def on_dup(self, argument: None, taken: list[Any]) -> Any:
         return self.stack[-1]
 
+    def on_memoize(self, argument: None, taken: list[Any]) -> Any:
+        self.memo[len(self.memo)] = taken[0]
+        return taken[0]
+
     def on_binary_put(self, argument: bytes, taken: list[Any]) -> None:
-        self.memo[int.from_bytes(argument, "little")] = self.stack[-1]
+        self._store(int.from_bytes(argument, "little"))
 
     def on_put(self, argument: bytes, taken: list[Any]) -> None:
-        self.memo[_index(argument)] = self.stack[-1]
+        self._store(_index(argument))
+
+    def _store(self, index: int) -> None:
+        if index > self.at + len(self.memo) + 255:
+            self.found.has_sparse_memo = True
+        self.memo[index] = self.stack[-1]
 
     def on_binary_get(self, argument: bytes, taken: list[Any]) -> Any:
-        return self._recall(int.from_bytes(argument, "little"))
+        return self.memo[int.from_bytes(argument, "little")]
 
     def on_get(self, argument: bytes, taken: list[Any]) -> Any:
-        return self._recall(_index(argument))
+        return self.memo[_index(argument)]
 
-    def _recall(self, index: int) -> Any:
-        if index not in self.memo:
-            raise ValueError(f"memo entry {index} was never stored")
-        return self.memo[index]
+    def on_text(self, argument: bytes, taken: list[Any]) -> str:
+        return argument.decode("utf-8", "surrogatepass")
 
-    def on_text(self, argument: bytes | None, taken: list[Any]) -> str | None:
-        return None if argument is None else argument.decode("utf-8", "surrogatepass")
-
-    def on_escaped_text(self, argument: bytes, taken: list[Any]) -> str | None:
+    def on_escaped_text(self, argument: bytes, taken: list[Any]) -> str | _Key:
         text = argument[:-1].decode("raw-unicode-escape")
-        return text if len(text) <= _LONGEST_NAME else None
+        return text if len(text) <= _LONGEST_NAME else self._key(None, 0, len(text) // 64)
 
     def on_old_text(self, argument: bytes | None, taken: list[Any]) -> str | None:
         """Beyond ASCII, what a string from Python 2 says depends on the loader's `encoding`."""
@@ -342,14 +445,41 @@ class _Machine:
         plain = b"\\" not in argument and len(argument) <= _LONGEST_NAME
         return self.on_old_text(argument[1:-2] if plain else None, taken)
 
-    def on_number(self, argument: bytes, taken: list[Any]) -> None:
-        if len(argument) <= _LONGEST_NAME and not argument.lower().startswith((b"0x", b"-0x")):
-            pickletools.read_floatnl(io.BytesIO(argument.replace(b"L\n", b"\n")))
+    def on_integer(self, argument: bytes, taken: list[Any]) -> _Key | None:
+        if len(argument) > _LONGEST_NAME:
+            return self._key(None, 0, len(argument) // 64)
+        int(argument.removesuffix(b"L\n"), 16 if b"x" in argument.lower() else 10)
+        return None
 
-    def on_tuple(self, argument: None, taken: list[Any]) -> tuple[Any, ...]:
-        """Only the first two items matter. They are kept flat, so that hashing them is quick."""
+    def on_float(self, argument: bytes, taken: list[Any]) -> None:
+        float(argument)
+
+    def on_tuple(self, argument: None, taken: list[Any]) -> _Key:
+        """Only the first two items can name something. They are kept flat, to hash quickly."""
+        depth, weight = 0, len(taken)
+        for item in taken:
+            if type(item) is _Key:
+                depth, weight = max(depth, item.depth), weight + item.weight
+            elif type(item) is Name:
+                self.found.passed.add(item)
+        start = tuple([item if type(item) in (str, Name) else None for item in taken[:2]])
+        return self._key(start, depth + 1, weight)
+
+    def on_frozenset(self, argument: None, taken: list[Any]) -> _Key:
+        self._hash(taken)
+        return self.on_tuple(None, taken)._replace(start=None)
+
+    def on_dict(self, argument: None, taken: list[Any]) -> None:
+        self._hash(taken[::2])
         self._pass_on(taken)
-        return tuple(item if type(item) in (str, Name) else None for item in taken[:2])
+
+    def on_set_items(self, argument: None, taken: list[Any]) -> Any:
+        self._hash(taken[1::2])
+        return self.on_change(None, taken)
+
+    def on_add_items(self, argument: None, taken: list[Any]) -> Any:
+        self._hash(taken[1:])
+        return self.on_change(None, taken)
 
     def on_global(self, argument: bytes, taken: list[Any]) -> Name:
         module, qualname, _ = argument.decode().split("\n")
@@ -387,7 +517,7 @@ class _Machine:
 
 def _index(line: bytes) -> int:
     index = int(line)
-    if not 0 <= index < 1 << 63:
+    if not 0 <= index < 1 << 32:
         raise ValueError("a memo index is out of range")
     return index
 
@@ -403,7 +533,9 @@ _ACTIONS: dict[str, Any] = {
     for action, opcodes in {
         _Machine.on_proto: "PROTO",
         _Machine.on_frame: "FRAME",
+        _Machine.on_stop: "STOP",
         _Machine.on_mark: "MARK",
+        _Machine.on_memoize: "MEMOIZE",
         _Machine.on_pop: "POP",
         _Machine.on_dup: "DUP",
         _Machine.on_binary_put: "BINPUT LONG_BINPUT",
@@ -414,7 +546,12 @@ _ACTIONS: dict[str, Any] = {
         _Machine.on_escaped_text: "UNICODE",
         _Machine.on_old_text: "SHORT_BINSTRING BINSTRING",
         _Machine.on_quoted_text: "STRING",
-        _Machine.on_number: "INT LONG FLOAT",
+        _Machine.on_integer: "INT LONG",
+        _Machine.on_float: "FLOAT",
+        _Machine.on_frozenset: "FROZENSET",
+        _Machine.on_dict: "DICT",
+        _Machine.on_set_items: "SETITEM SETITEMS",
+        _Machine.on_add_items: "ADDITEMS",
         _Machine.on_tuple: "EMPTY_TUPLE TUPLE1 TUPLE2 TUPLE3 TUPLE",
         _Machine.on_global: "GLOBAL",
         _Machine.on_stack_global: "STACK_GLOBAL",
@@ -423,12 +560,17 @@ _ACTIONS: dict[str, Any] = {
         _Machine.on_reduce: "REDUCE",
         _Machine.on_obj: "OBJ",
         _Machine.on_inst: "INST",
-        _Machine.on_change: "BUILD APPEND APPENDS SETITEM SETITEMS ADDITEMS READONLY_BUFFER",
+        _Machine.on_change: "BUILD APPEND APPENDS READONLY_BUFFER",
     }.items()
     for opcode in opcodes.split()
 }
 # These actions work on the stack themselves. Each has the number of results to push.
 _PUSHES_WITHOUT_POPS = {"MARK": 0, "POP": 0, "DUP": 1}
+# These import, call, or bring in an object from outside the payload.
+_RUN_CODE = frozenset(
+    {"GLOBAL", "STACK_GLOBAL", "EXT1", "EXT2", "EXT4", "PERSID", "BINPERSID", "NEXT_BUFFER"}
+    | {"REDUCE", "OBJ", "INST", "NEWOBJ", "NEWOBJ_EX", "BUILD"}
+)
 
 
 def _layout(opcode: pickletools.OpcodeInfo) -> _Layout:
@@ -440,8 +582,14 @@ def _layout(opcode: pickletools.OpcodeInfo) -> _Layout:
         pops, pushes = 0, _PUSHES_WITHOUT_POPS[opcode.name]
     width = opcode.arg.n if opcode.arg else 0
     action = _ACTIONS.get(opcode.name)
-    is_plain_value = not before and pushes == 1 and action is None
-    return _Layout(is_plain_value, width, takes_mark, pops, pushes, action)
+    runs_code = opcode.name in _RUN_CODE
+    is_plain_value = not (before or action or runs_code) and pushes == 1
+    return _Layout(runs_code, is_plain_value, width, takes_mark, pops, pushes, action)
 
 
 _LAYOUTS = {opcode.code.encode("latin-1"): _layout(opcode) for opcode in pickletools.opcodes}
+# By opcode, the bytes that a plain value of a fixed size takes. 0 for any other opcode.
+_PLAIN_SIZES = [
+    1 + layout.width if layout and layout.is_plain_value and layout.width >= 0 else 0
+    for layout in (_LAYOUTS.get(bytes([code])) for code in range(256))
+]

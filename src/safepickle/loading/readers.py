@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import io
+from collections.abc import Callable, Iterator
 from typing import IO, Any
+
+from safepickle.errors import LoadError
 
 
 class BufferReader:
@@ -27,7 +32,10 @@ class BufferReader:
     def has_started(self) -> bool:
         return bool(self._view)
 
-    def replay(self) -> IO[bytes]:
+    def replay(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return self.as_file()
+
+    def as_file(self) -> IO[bytes]:
         view = self._view
         whole = type(view.obj) is bytes and len(view.obj) == len(view)
         return io.BytesIO(view.obj if whole else view)
@@ -49,17 +57,12 @@ class WatchedFile:
     """A file that notes whether a load got any bytes, which tells a cut from a clean end."""
 
     def __init__(self, file: Any) -> None:
-        for optional in ("peek", "readinto"):
-            if hasattr(file, optional):
-                setattr(self, optional, getattr(file, optional))
-        if not all([hasattr(file, "read"), hasattr(file, "readline")]):
+        if not (hasattr(file, "read") and hasattr(file, "readline")):
             raise TypeError("file must have 'read' and 'readline' attributes")
         self._file = file
-        self._read = file.read
         self._start: int | None = None
         self._is_new = True
         self.has_started = False
-        self.readline = file.readline
 
     def begin(self) -> None:
         is_first, self.has_started, self._start = self._is_new, False, None
@@ -71,15 +74,51 @@ class WatchedFile:
             except (AttributeError, OSError):  # pickle asks only for `read` and `readline`
                 pass
 
-    def replay(self) -> IO[bytes] | None:
-        """The file, back at the start of the payload, if it can go back."""
+    @contextlib.contextmanager
+    def replay(self) -> Iterator[WatchedFile | None]:
+        """The file at the start of the payload, if it can go back. It then returns to its place."""
+        place = self._rewind()
+        try:
+            yield None if place is None else self
+        finally:
+            if place is not None:
+                self._file.seek(place)
+
+    def _rewind(self) -> int | None:
         if self._start is None:
             return None
-        self._file.seek(self._start)
-        return self._file  # type: ignore[no-any-return]
+        try:
+            place: int = self._file.tell()
+            self._file.seek(self._start)
+        except OSError:  # gzip calls itself seekable even on a pipe
+            return None
+        return place
 
     def read(self, size: int) -> Any:
-        data = self._read(size)
-        if data:
+        return self._watched(self._file.read, size)
+
+    def readline(self) -> Any:
+        return self._watched(self._file.readline)
+
+    # pickle looks for these two, and does without them if the file's lookup fails.
+
+    @property
+    def peek(self) -> Callable[[int], Any]:
+        return functools.partial(self._watched, self._file.peek)
+
+    @property
+    def readinto(self) -> Callable[[memoryview], Any]:
+        return functools.partial(self._watched, self._file.readinto)
+
+    def _watched(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            result = method(*arguments)
+        except EOFError as error:
+            # A real file gives no bytes at its end. gzip and its like raise where they were cut.
+            if not (self.has_started or isinstance(self._file, io.IOBase)):
+                raise
             self.has_started = True
-        return data
+            raise LoadError(f"the stream is truncated: {str(error) or 'it was cut'}") from error
+        if result:
+            self.has_started = True
+        return result
