@@ -190,7 +190,7 @@ def test_errors_that_are_no_damage_keep_their_type_under_allow():
     ("data", "message"),
     [
         (b'{"a": 1}', "looks like JSON"),
-        (gzip.compress(b"{}", mtime=0), "looks like a gzip file|not a pickle|looks like JSON"),
+        (gzip.compress(b"{}", mtime=0), "looks like a gzip file|looks like JSON"),
         (b"PK\x03\x04\n" + bytes(30), "looks like a zip archive|the archive is damaged"),
         (b"city,size\nOslo,1\n", "not a pickle"),
         (b"Id,size\n1,2\n", "not a pickle"),

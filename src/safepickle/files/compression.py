@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import IO, NamedTuple, cast
 
 from safepickle.errors import LoadError, add_note
+from safepickle.files.streams import can_seek
 
 Compress = bool | int | str | tuple[str, int] | None
 
@@ -87,11 +88,23 @@ def compressing(file: IO[bytes], codec: Codec) -> IO[bytes]:
     return cast("IO[bytes]", opened)
 
 
+class DamagedError(LoadError):
+    """A compressed file that its codec cannot read to the end."""
+
+
 class Expanding(io.RawIOBase):
     """What a compressed file holds. Each codec's own errors become a LoadError."""
 
     def __init__(self, file: IO[bytes], codec: Codec) -> None:
         self._inner = module_of(codec).open(file, "rb")
+        self._can_seek = can_seek(file) and file.tell() == 0  # the codecs rewind to the start
+
+    def seekable(self) -> bool:
+        """So that a failed load can read the pickle again, to say what is wrong with it."""
+        return self._can_seek
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        return int(self._inner.seek(offset, whence))
 
     def readable(self) -> bool:
         return True
@@ -103,7 +116,7 @@ class Expanding(io.RawIOBase):
         except Exception as error:
             if not is_codec_error(error):
                 raise
-            raise LoadError(f"the compressed file is damaged or truncated: {error}") from error
+            raise DamagedError(f"the compressed file is damaged or truncated: {error}") from error
 
 
 def is_codec_error(error: Exception) -> bool:

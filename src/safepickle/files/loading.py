@@ -120,11 +120,13 @@ class _Loader:
     def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
         head, inner = detection.head_of(_expanding(file, codec))
         if archive_format.starts_like_zip(head):
-            return self._archive(inner)
+            forward_only: Any = streams.Rejoined(b"", inner)  # each seek would expand it again
+            return self._archive(forward_only)
         try:
             loaded = self._pickle(inner)
-        except Exception:
-            _drain(inner.read)  # if the file is damaged, that is the error to report
+        except Exception as error:
+            if not isinstance(error, compression.DamagedError):
+                _drain(inner.read)  # if the file is damaged, that is the error to report
             raise
         if _drain(inner.read) and not is_whole_file:  # the checksum comes last
             raise LoadError(

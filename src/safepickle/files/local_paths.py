@@ -7,12 +7,12 @@ import errno
 import os
 import re
 import shutil
-import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from safepickle.errors import add_note
+from safepickle.files import replacing
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::.*://)")
 
@@ -53,7 +53,7 @@ def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
         raise
     # fsspec keeps instances for each process, so a forked worker gets one of its own.
     system, path = url_to_fs(url, **options)
-    return system, path.rstrip("/")
+    return system, path if _has_query(system, path) else path.rstrip("/")
 
 
 def _make_folder(system: Any, path: str) -> None:
@@ -73,8 +73,8 @@ def _read_here(path: str) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _write_here(path: str) -> Iterator[str]:
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
-        yield path  # a pipe or a device is written to, never replaced
+    if replacing.is_written_in_place(path):
+        yield path
         return
     target = os.path.realpath(path)  # a link stays a link
     if os.path.exists(target) and not os.access(target, os.W_OK):
@@ -87,22 +87,27 @@ def _write_here(path: str) -> Iterator[str]:
     local = os.path.join(scratch, name)
     with _staged(scratch, local, path) as finished:
         yield local
-        finished()
-        _move(local, target)
+        replacing.move_all(scratch, finished(), folder)
 
 
 @contextlib.contextmanager
-def _staged(scratch: str, local: str, destination: str) -> Iterator[Any]:
+def _staged(scratch: str, local: str, destination: str) -> Iterator[Callable[[], list[str]]]:
     """Removes `scratch`, unless it has a finished copy that did not reach its destination."""
     keep = False
 
-    def finished() -> None:
-        nonlocal keep
-        if not os.path.exists(local):
-            raise FileNotFoundError(
-                f"the block wrote nothing at the path it was given, so {destination} is unchanged"
-            )
-        keep = True
+    def finished() -> list[str]:
+        """The names that the block wrote. Its own comes last, since it may refer to the others."""
+        nonlocal keep, local
+        name = os.path.basename(local)
+        beside = sorted(set(os.listdir(scratch)) - {name})
+        if os.path.exists(local):
+            keep = True
+            return [*beside, name]
+        if beside:  # such as the file of a writer that adds a suffix
+            keep, local = True, os.path.join(scratch, beside[0])
+        raise FileNotFoundError(
+            f"the block wrote nothing at the path it was given, so {destination} is unchanged"
+        )
 
     try:
         yield finished
@@ -126,22 +131,14 @@ def _say_where(error: BaseException, note: str) -> None:
         add_note(error, note)
 
 
-def _move(local: str, target: str) -> None:
-    if os.path.exists(target) and os.path.isdir(target) == os.path.isdir(local):
-        os.chmod(local, stat.S_IMODE(os.stat(target).st_mode))
-    if not (os.path.isdir(local) and os.path.isdir(target)):
-        os.replace(local, target)
-        return
-    for name in os.listdir(local):  # other tasks may be adding their parts to the same folder
-        _move(os.path.join(local, name), os.path.join(target, name))
-
-
 @contextlib.contextmanager
 def _download(system: Any, path: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="safepickle-") as scratch:
-        local = os.path.join(scratch, _base_name(path))
+    # Windows cannot remove a file that is still mapped.
+    with tempfile.TemporaryDirectory(prefix="safepickle-", ignore_cleanup_errors=True) as scratch:
+        local = os.path.join(scratch, _base_name(system, path))
         system.invalidate_cache()  # another process may have written since the last listing
-        if system.info(path)["type"] != "directory":
+        # A presigned address is good for one method, and perhaps for one request.
+        if _has_query(system, path) or system.info(path)["type"] != "directory":
             system.get_file(path, local)
         else:
             os.mkdir(local)
@@ -163,22 +160,42 @@ def _place_within(folder: str, key: str) -> str:
 @contextlib.contextmanager
 def _upload(system: Any, path: str, url: str) -> Iterator[str]:
     scratch = tempfile.mkdtemp(prefix="safepickle-")
-    local = os.path.join(scratch, _base_name(path))
+    local = os.path.join(scratch, _base_name(system, path))
+    parent = path.rpartition("/")[0]
     with _staged(scratch, local, url) as finished:
         yield local
-        finished()
-        if not os.path.isdir(local):
-            _make_folder(system, path.rpartition("/")[0])
-            system.put_file(local, path)
-        for folder, _, names in os.walk(local):
-            inner = os.path.relpath(folder, local).replace(os.sep, "/")
-            remote = path if inner == "." else f"{path}/{inner}"
-            _make_folder(system, remote)
-            for name in sorted(names):
-                system.put_file(os.path.join(folder, name), f"{remote}/{name}")
+        *beside, _ = finished()
+        tops = [(os.path.join(scratch, name), f"{parent}/{name}") for name in beside]
+        entries = [entry for top in [*tops, (local, path)] for entry in _entries(*top, ())]
+        system.invalidate_cache()
+        for source, remote in entries:
+            if os.path.isdir(source) and system.isfile(remote):
+                raise NotADirectoryError(errno.ENOTDIR, "a file is stored under that name", remote)
+        _make_folder(system, parent)
+        for source, remote in entries:
+            if os.path.isdir(source):
+                _make_folder(system, remote)
+            else:
+                system.put_file(source, remote)
 
 
-def _base_name(path: str) -> str:
+def _entries(local: str, remote: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Each file and folder to upload, with its place in the store. Links are followed."""
+    os.stat(local)  # a broken link fails before anything is uploaded
+    yield local, remote
+    if os.path.isdir(local):
+        real = os.path.realpath(local)
+        if real in above:
+            raise OSError(errno.ELOOP, "a link leads to a folder that it is in", local)
+        for name in sorted(os.listdir(local)):
+            yield from _entries(os.path.join(local, name), f"{remote}/{name}", (*above, real))
+
+
+def _has_query(system: Any, path: str) -> bool:
+    return "?" in path and "http" in _protocols(system)
+
+
+def _base_name(system: Any, path: str) -> str:
     """Writers choose a format by the suffix, so the local copy keeps the name."""
-    name = path.rpartition("/")[2]
+    name = (path.partition("?")[0] if _has_query(system, path) else path).rpartition("/")[2]
     return "data" if name in ("", ".", "..") else name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping import driver
 from safepickle.dumping.context import DumpContext, Wrapper
@@ -14,11 +14,15 @@ from safepickle.files import archive_format, compression, streams
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
+    from safepickle.dumping import standalone
     from safepickle.files import archive_writer, tensors
 else:
+    standalone = lazy_module("dumping.standalone")
     archive_writer, tensors = lazy_module("files.archive_writer"), lazy_module("files.tensors")
 
 _CONTEXT_OPTIONS = {"registry", "by_value", "portable"}
+_WITHOUT_EFFECT = {"byref", "fmode", "recurse"}
+_DEFAULTS = [("backend", "cloudpickle"), ("fix_imports", True)]
 
 
 def save(
@@ -46,7 +50,7 @@ def save(
     contents = archive_writer.Contents()
     callback = contents.buffer_callback if _protocol(protocol) >= 5 else None
     contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
-    if not options.keys() <= _CONTEXT_OPTIONS:
+    if not _suits_a_context(options):
         contents.find_modules()
     archive_writer.write_archive(
         contents,
@@ -74,31 +78,32 @@ def dump(
     A path that ends in .gz, .bz2, .xz or .zst is compressed. It takes the options of `dumps`, and
     fsspec's `storage_options` for a URL.
     """
-    if not streams.is_path(file, "write"):
-        _dump_to(obj, file, protocol, buffer_callback, options)
-        return
+    is_path = streams.is_path(file, "write")
+    if not (is_path or hasattr(file, "write")):
+        raise TypeError("file must have a 'write' attribute")
+    chunks, write = _plain_chunks(obj, protocol, buffer_callback, options)
+    target: Any = file
     with contextlib.ExitStack() as stack:
-        target = stack.enter_context(streams.opened(file, "wb", storage_options))
-        if codec := compression.by_suffix(streams.name_of(file)):
-            target = stack.enter_context(compression.compressing(target, codec))
-            target = streams.InPieces(target)  # type: ignore[assignment]
-        _dump_to(obj, target, protocol, buffer_callback, options)
+        if is_path:
+            target = stack.enter_context(streams.opened(file, "wb", storage_options))
+            if codec := compression.by_suffix(streams.name_of(file)):
+                compressed = stack.enter_context(compression.compressing(target, codec))
+                target = streams.InPieces(compressed)
+        for chunk in chunks:
+            write(target, chunk)
 
 
-def _dump_to(
-    obj: object, file: Any, protocol: int | None, callback: Any, options: dict[str, Any]
-) -> None:
-    # Below protocol 3 bytes are written as text, so there is no chunk to stream into.
+def _plain_chunks(
+    obj: object, protocol: int | None, callback: Any, options: dict[str, Any]
+) -> tuple[list[Any], Callable[[Any, Any], object]]:
+    """The pieces of a plain pickle, and how to write one of them to a file."""
+    # Below protocol 3 bytes are written as text, so there is no chunk to stream a tensor into.
     if "torch" in sys.modules and callback is None and _protocol(protocol) >= 3:
-        if not hasattr(file, "write"):
-            raise TypeError("file must have a 'write' attribute")
         storages = tensors.StreamedStorages()
         chunks = _chunks(obj, protocol, None, options, [storages.wrap])
         if storages.can_replace_all(chunks):
-            for chunk in chunks:
-                storages.write(chunk, file.write)
-            return
-    _pickle_to(obj, file, protocol, callback, **options)
+            return chunks, storages.write
+    return _chunks(obj, protocol, callback, options, ()), lambda file, chunk: file.write(chunk)
 
 
 def _chunks(
@@ -109,23 +114,23 @@ def _chunks(
     wrappers: Sequence[Wrapper],
 ) -> list[Any]:
     """The pieces of the pickle. Options that only a pickler has leave `wrappers` unused."""
-    if options.keys() <= _CONTEXT_OPTIONS:
-        context = DumpContext(_protocol(protocol), **options, wrappers=wrappers)
+    if wrappers and _suits_a_context(options):
+        chosen = {name: options[name] for name in options.keys() & _CONTEXT_OPTIONS}
+        if options.get("standalone"):
+            wrappers = [*wrappers, standalone.wrap]
+        context = DumpContext(_protocol(protocol), **chosen, wrappers=wrappers)
         return driver.dump_chunks(obj, context, callback)
-    chunks: Any = driver.Chunks()
-    _pickle_to(obj, chunks, protocol, callback, **options)
-    return chunks  # type: ignore[no-any-return]
+    chunks, options = driver.Chunks(), dict(options)
+    make = pickler_class(options.pop("backend", "cloudpickle"))
+    make(chunks, protocol, buffer_callback=callback, **options).dump(obj)
+    return chunks
 
 
-def _pickle_to(
-    obj: object,
-    file: IO[bytes],
-    protocol: int | None,
-    callback: Any,
-    backend: str = "cloudpickle",
-    **options: Any,
-) -> None:
-    pickler_class(backend)(file, protocol, buffer_callback=callback, **options).dump(obj)
+def _suits_a_context(options: dict[str, Any]) -> bool:
+    return all(
+        name in _CONTEXT_OPTIONS | _WITHOUT_EFFECT | {"standalone"} or (name, value) in _DEFAULTS
+        for name, value in options.items()
+    )
 
 
 def _protocol(protocol: int | None) -> int:

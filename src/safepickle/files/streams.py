@@ -20,6 +20,8 @@ else:
 File = IO[bytes] | str | os.PathLike[str]
 StorageOptions = dict[str, Any] | None
 Advance = Callable[[int], object]
+# Opening one by its name would empty the file that it is redirected to.
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def is_path(file: object, method: str) -> bool:
@@ -35,6 +37,10 @@ def opened(file: Any, mode: str, storage_options: StorageOptions) -> Iterator[IO
         if not hasattr(file, method):
             raise TypeError(f"file must be a path, a URL or have a {method!r} attribute")
         yield file
+        return
+    if mode == "wb" and (descriptor := _STANDARD_STREAMS.get(os.fsdecode(file))):
+        with open(descriptor, mode, closefd=False) as stream:
+            yield stream
         return
     with (
         local_paths.local_path(file, mode, **storage_options or {}) as path,

@@ -73,11 +73,11 @@ class StreamedStorages:
     def can_replace_all(self, chunks: list[Any]) -> bool:
         return not self._by_placeholder or self._by_placeholder.keys() <= set(map(id, chunks))
 
-    def write(self, chunk: Any, write: Callable[[Any], object]) -> None:
+    def write(self, file: Any, chunk: Any) -> None:
         if id(chunk) in self._by_placeholder:
-            _write_storage(self._by_placeholder[id(chunk)][1], write)
+            _write_storage(self._by_placeholder[id(chunk)][1], file.write)
         else:
-            write(chunk)
+            file.write(chunk)
 
 
 def _write_storage(storage: Any, write: Callable[[Any], object]) -> None:

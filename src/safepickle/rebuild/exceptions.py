@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace, TracebackType
+from collections.abc import Iterator
+from types import FunctionType, TracebackType
 from typing import Any
 
 from safepickle.rebuild.instances import fill
@@ -51,15 +52,16 @@ def stand_in(module: str, qualname: str, message: str) -> Exception:
 
 def traceback(frames: list[tuple[str, str, int, Any]]) -> TracebackType | None:
     """A traceback from each frame's file, function, line and module name, outermost first."""
-    import tblib
-
     chain = None
     for filename, function, line, module in reversed(frames):
-        frame = SimpleNamespace(
-            f_code=SimpleNamespace(co_filename=filename, co_name=function),
-            f_globals={"__name__": module, "__file__": filename},
-            f_lineno=line,
+        # A generator that has not started has a frame, with no line of its own and no caller.
+        code = _never_started.__code__.replace(
+            co_filename=filename, co_name=function, co_firstlineno=max(line or 0, 0)
         )
-        chain = SimpleNamespace(tb_frame=frame, tb_lineno=line, tb_next=chain)
-    rebuilt: TracebackType | None = tblib.Traceback(chain).as_traceback()
-    return rebuilt
+        frame = FunctionType(code, {"__name__": module, "__file__": filename})().gi_frame
+        chain = TracebackType(chain, frame, 0, code.co_firstlineno)
+    return chain
+
+
+def _never_started() -> Iterator[None]:
+    yield

@@ -1,0 +1,48 @@
+"""`standalone=True`: each function of ours that a payload would name is carried as source."""
+
+from __future__ import annotations
+
+from types import FunctionType, ModuleType
+from typing import Any
+
+from safepickle.dumping import rebuild_source
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import standalone as rebuild
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
+
+_ABSENT_AT_THE_LOAD = ("safepickle", "cloudpickle", "dill", "multiprocess")
+# Runs the source of `rebuild.standalone.find`, and gives that function.
+BOOTSTRAP = "exec(safepickle_standalone, globals()) or find"
+
+
+def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+    """A dump context's wrapper."""
+    if not issubclass(cls, (type, FunctionType, ModuleType)):
+        return inner
+
+    def reduce(obj: Any, context: Context) -> Reduction:
+        module = vars(obj).get("__name__") if isinstance(obj, ModuleType) else obj.__module__
+        if type(module) is not str or module.partition(".")[0] not in _ABSENT_AT_THE_LOAD:
+            return NotImplemented if inner is None else inner(obj, context)
+        if isinstance(obj, ModuleType) or context.by_name(obj):
+            return _carried(obj, module)
+        return NotImplemented if inner is None else inner(obj, context)
+
+    return reduce
+
+
+def _carried(obj: Any, module: str) -> Reduction:
+    package = rebuild_source.package_name()
+    if obj is rebuild.find:
+        parts = rebuild_source.parts_for("rebuild.standalone", "find")
+        return eval, (BOOTSTRAP, {"safepickle_standalone": "\n".join(p[2] for p in parts)})
+    module = module.removeprefix("safepickle.")
+    if isinstance(obj, ModuleType) or not rebuild_source.can_carry(module, obj.__qualname__):
+        raise UnpicklableError(
+            "a standalone payload must load without safepickle and its dependencies. "
+            "Leave this out, or dump without standalone=True"
+        )
+    # Each part is one object for the whole process, so pickle writes it once in a payload.
+    parts = rebuild_source.parts_for(module, obj.__name__)
+    return rebuild.find, (package, module, obj.__name__, *parts)

@@ -1,0 +1,97 @@
+"""Putting a finished file or folder in the place of another on a local disk, losing nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import stat
+import warnings
+
+_DESCRIPTORS = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
+_MOST_LINKS = 40
+
+
+def is_written_in_place(path: str) -> bool:
+    """A pipe, a device, or a name such as /dev/stdout for a file that a process has open."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        return not os.path.isdir(path)
+    for _ in range(_MOST_LINKS):
+        folder = os.path.realpath(os.path.dirname(path))
+        if _DESCRIPTORS.fullmatch(folder):
+            return True
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return False
+
+
+def move_all(scratch: str, names: list[str], folder: str) -> None:
+    """Move these entries of `scratch` into `folder`, in order, once all are on the disk."""
+    for parent, folders, files in os.walk(scratch):
+        for path in (os.path.join(parent, name) for name in folders + files):
+            if os.path.islink(path):
+                _repoint(path, scratch, folder)
+            elif os.path.isfile(path) or os.path.isdir(path):
+                _sync(path)
+    for name in names:
+        _move(os.path.join(scratch, name), os.path.join(folder, name))
+    _sync(folder)
+
+
+def _repoint(link: str, scratch: str, folder: str) -> None:
+    """A link to a full path in the scratch folder would dangle after the move."""
+    target = os.readlink(link)
+    if target.startswith(scratch + os.sep):
+        os.unlink(link)
+        os.symlink(folder + target[len(scratch) :], link)
+
+
+def _move(local: str, target: str) -> None:
+    if os.path.islink(local):
+        os.replace(local, target)
+    elif not os.path.isdir(local):
+        if os.path.isfile(target):
+            _keep_access(local, target)
+        os.replace(local, target)
+    elif os.path.isdir(target) or not _became(local, target):
+        for name in os.listdir(local):  # other tasks may be adding their parts to the same folder
+            _move(os.path.join(local, name), os.path.join(target, name))
+        _sync(target)
+
+
+def _became(local: str, target: str) -> bool:
+    """Rename a folder, unless another task has just made one of that name."""
+    try:
+        os.rename(local, target)
+    except OSError:
+        if not os.path.isdir(target):
+            raise
+        return False
+    return True
+
+
+def _keep_access(local: str, target: str) -> None:
+    old, new = os.stat(target), os.stat(local)
+    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        try:
+            os.chown(local, -1, old.st_gid)  # any member of the group may do this much
+            os.chown(local, old.st_uid, -1)
+        except OSError as error:
+            message = f"{target} gets a new owner or group: {error.strerror}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+    os.chmod(local, stat.S_IMODE(old.st_mode))  # last, since chown clears the setuid bit
+
+
+def _sync(path: str) -> None:
+    # Windows opens no folder, and a folder for uploads may be closed to readers.
+    with contextlib.suppress(PermissionError):
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a file system that cannot
+                raise
+        finally:
+            os.close(descriptor)
