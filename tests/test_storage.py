@@ -6,8 +6,11 @@ import os
 import re
 import socket
 import stat
+import subprocess
+import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -97,6 +100,8 @@ def test_dump_and_load(store):
     with socket.socket() as sock, pytest.raises(safepickle.UnpicklableError):
         safepickle.dump([bytes(200_000), sock], url, storage_options=options)
     assert safepickle.load(url, storage_options=options)["step"] == 1
+    safepickle.save([2], url, storage_options=options, key="secret")
+    assert safepickle.load(url, storage_options=options, key="secret") == [2]
 
 
 def test_a_failed_upload_says_where_the_copy_is(s3):
@@ -129,6 +134,104 @@ def test_a_pipe_is_written_to(tmp_path):
     writer.start()
     assert safepickle.load(pipe) == [1] and pipe.is_fifo()
     writer.join()
+
+
+def test_files_beside_the_path_and_linked_folders_arrive(store, tmp_path_factory):
+    root, options = store
+    with local_path(f"{root}/model.onnx", "w", **options) as path:
+        write_files(Path(path).parent, {"model.onnx": "graph", "model.onnx.data": "weights"})
+    assert read(root, options) == {"model.onnx": "graph", "model.onnx.data": "weights"}
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    write_files(elsewhere, {"vocabulary": "words"})
+    with local_path(f"{root}/run", "w", **options) as path:
+        write_files(path, {"step-3/weights": "third"})
+        os.symlink(f"{path}/step-3", f"{path}/best")
+        os.symlink(elsewhere, f"{path}/shared")
+    assert read(f"{root}/run/best/weights", options) == "third"
+    assert read(f"{root}/run/shared/vocabulary", options) == "words"
+
+
+def test_a_writer_that_adds_a_suffix_loses_nothing(store):
+    root, options = store
+    with pytest.raises(FileNotFoundError, match="wrote nothing") as caught:  # noqa: SIM117
+        with local_path(f"{root}/array", "w", **options) as path:
+            Path(f"{path}.npy").write_text("hours of work")
+    assert Path(re.search(r"copy is at (\S+npy)", str(caught.value))[1]).exists()
+
+
+def test_a_link_never_empties_the_folder_that_it_points_to(tmp_path):
+    write_files(tmp_path, {"run/best/old": "old", "source/weights": "new"})
+    with pytest.raises(OSError, match="finished copy"), local_path(tmp_path / "run", "w") as path:
+        os.mkdir(path)
+        os.symlink(tmp_path / "source", f"{path}/best")
+    assert read(tmp_path / "source", {}) == {"weights": "new"}
+
+
+def test_a_loop_of_links_is_not_uploaded():
+    pytest.importorskip("fsspec")
+    with pytest.raises(OSError, match="that it is in"), local_path("memory://loop", "w") as path:
+        os.mkdir(path)
+        os.symlink(path, f"{path}/again")
+
+
+def test_a_folder_does_not_replace_a_file(store):
+    root, options = store
+    write(f"{root}/out", options, "old")
+    with pytest.raises(NotADirectoryError), local_path(f"{root}/out", "w", **options) as path:
+        write_files(path, {"part": "new"})
+    assert read(f"{root}/out", options) == "old"
+
+
+def test_tasks_add_parts_to_a_new_folder_at_once(tmp_path):
+    barrier = threading.Barrier(4)
+
+    def add(number):
+        for turn in range(15):
+            with local_path(tmp_path / str(turn), "w") as path:
+                write_files(path, {f"inner/part{number}": ""})
+                barrier.wait(10)
+
+    with ThreadPoolExecutor(4) as tasks:
+        list(tasks.map(add, range(4)))
+    assert len(read(tmp_path, {})) == 60
+
+
+def test_a_file_is_synced_before_it_replaces_another(tmp_path, monkeypatch):
+    write(tmp_path / "state", {}, "old")
+    seen = []
+
+    def note(descriptor):
+        seen.append((os.fstat(descriptor).st_ino, (tmp_path / "state").read_text()))
+
+    monkeypatch.setattr(os, "fsync", note)
+    write(tmp_path / "state", {}, "new")
+    assert seen == [((tmp_path / "state").stat().st_ino, "old"), (tmp_path.stat().st_ino, "new")]
+
+
+@pytest.mark.skipif(os.name == "nt" or os.getuid() != 0, reason="only root can give a file away")
+def test_the_owner_and_group_stay(tmp_path):
+    write(tmp_path / "state", {}, "old")
+    os.chown(tmp_path / "state", 1234, 4321)
+    write(tmp_path / "state", {}, "new")
+    status = (tmp_path / "state").stat()
+    assert (status.st_uid, status.st_gid) == (1234, 4321)
+
+
+def test_a_file_behind_a_descriptor_is_written_in_place(tmp_path):
+    script = "import safepickle as s; s.dump(1, '/dev/stdout'); s.dump(2, '/dev/stdout')"
+    with open(tmp_path / "out", "w+b", 0) as out:
+        subprocess.run([sys.executable, "-c", script], stdout=out, check=True, timeout=60)
+        out.seek(0)
+        assert [safepickle.load(out), safepickle.load(out)] == [1, 2]
+        safepickle.dump(3, f"/dev/fd/{out.fileno()}")
+        out.seek(0)
+        assert safepickle.load(out) == 3
+
+
+def test_a_presigned_address_loads(s3):
+    safepickle.save([1], "s3://bucket/signed.zip", storage_options=s3)
+    system = pytest.importorskip("s3fs").S3FileSystem(**s3)
+    assert safepickle.load(system.sign("bucket/signed.zip") + "&pad=" + "x" * 300) == [1]
 
 
 def test_bad_arguments(tmp_path):

@@ -7,6 +7,7 @@ import pickle
 from types import FunctionType
 from typing import IO, Any
 
+from safepickle.dumping import standalone as carrying
 from safepickle.dumping.buffers import Frames
 from safepickle.dumping.context import ByValue, DumpContext
 from safepickle.dumping.driver import (
@@ -59,12 +60,14 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         registry: Registry | None = None,
         by_value: ByValue = None,
         portable: bool = False,
+        standalone: bool = False,
         **settings: Any,
     ) -> None:
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
         protocol = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
-        self.dump_context = DumpContext(protocol, registry, by_value, portable)
+        wrappers = [carrying.wrap] if standalone else []
+        self.dump_context = DumpContext(protocol, registry, by_value, portable, wrappers=wrappers)
         self._write = file.write
         self._chunks = Frames()
         self._buffers = buffer_log(None if type(buffer_callback) is bool else buffer_callback)

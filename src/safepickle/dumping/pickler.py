@@ -24,11 +24,13 @@ from safepickle.imports import lazy_module
 if TYPE_CHECKING:
     from safepickle.dumping import context as contexts
     from safepickle.dumping import dill_pickler
+    from safepickle.dumping import standalone as carrying
     from safepickle.reducers.calls import Reduction
     from safepickle.registry import Registry
 else:
     contexts = lazy_module("dumping.context")
     dill_pickler = lazy_module("dumping.dill_pickler")
+    carrying = lazy_module("dumping.standalone")
 
 _StockPickler = pickle.Pickler
 _stock_dump = pickle.Pickler.dump
@@ -70,13 +72,15 @@ def dumps(
     registry: Registry | None = None,
     by_value: contexts.ByValue = None,
     portable: bool = False,
+    standalone: bool = False,
     backend: str = "cloudpickle",
 ) -> bytes:
     """Return the pickle of `obj`, or raise an error with the path to each obstacle.
 
     `registry` adds reducers for this call. `by_value` sends modules along: "local" for the user's
-    own, or a list. `portable` sends code as source, for another Python version. dill's `byref`,
-    `fmode` and `recurse` are accepted, and have no effect.
+    own, or a list. `portable` sends code as source, for another Python version. `standalone`
+    makes a payload that loads without safepickle. dill's `byref`, `fmode` and `recurse` are
+    accepted, and have no effect.
     """
     if protocol is None:
         protocol = DEFAULT_PROTOCOL
@@ -85,11 +89,13 @@ def dumps(
         or registry is not None
         or by_value is not None
         or portable
+        or standalone
         or backend != "cloudpickle"
         or not fix_imports
     ):
         file: Any = Chunks()
         options: Any = {"registry": registry, "by_value": by_value, "portable": portable}
+        options["standalone"] = standalone
         pickler_class(backend)(
             file, protocol, buffer_callback=buffer_callback, fix_imports=fix_imports, **options
         ).dump(obj)
@@ -143,13 +149,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         registry: Registry | None = None,
         by_value: contexts.ByValue = None,
         portable: bool = False,
+        standalone: bool = False,
     ) -> None:
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
         if type(buffer_callback) is bool:  # pickle has fix_imports here, and dill has byref
             buffer_callback = fix_imports if callable(fix_imports) else None
         self.proto = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
-        self.dump_context = contexts.DumpContext(self.proto, registry, by_value, portable)
+        wrappers = [carrying.wrap] if standalone else []
+        self.dump_context = contexts.DumpContext(
+            self.proto, registry, by_value, portable, wrappers=wrappers
+        )
         self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here
         self._write = file.write
         self._chunks = Chunks()  # held back until the dump has succeeded

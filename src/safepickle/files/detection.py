@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import IO, Any
 
+from safepickle.errors import LoadError
 from safepickle.files import compression, streams
 
 _HEAD = 64
@@ -18,6 +19,13 @@ OLD_TORCH = pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.PROTO
 
 def head_of(file: Any) -> tuple[bytes, IO[bytes]]:
     """The first bytes, and the file to read from the start. Never waits for more than a pickle."""
+    try:
+        return _head_of(file)
+    except EOFError as error:  # a decompressor's, which would end the caller's loop quietly
+        raise LoadError(f"the pickle is truncated: {error}") from error
+
+
+def _head_of(file: Any) -> tuple[bytes, IO[bytes]]:
     if hasattr(file, "peek"):
         try:
             head = bytes(file.peek(_HEAD)[:_HEAD])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from types import FunctionType, TracebackType
 from typing import Any
 
@@ -55,13 +54,9 @@ def traceback(frames: list[tuple[str, str, int, Any]]) -> TracebackType | None:
     chain = None
     for filename, function, line, module in reversed(frames):
         # A generator that has not started has a frame, with no line of its own and no caller.
-        code = _never_started.__code__.replace(
+        code = (lambda: (yield)).__code__.replace(
             co_filename=filename, co_name=function, co_firstlineno=max(line or 0, 0)
         )
         frame = FunctionType(code, {"__name__": module, "__file__": filename})().gi_frame
         chain = TracebackType(chain, frame, 0, code.co_firstlineno)
     return chain
-
-
-def _never_started() -> Iterator[None]:
-    yield

@@ -1,7 +1,6 @@
 """How a standalone payload gets our functions. Its source travels in the payload, with theirs."""
 
 from __future__ import annotations
-
 import __future__
 
 import contextvars
