@@ -85,8 +85,13 @@ def raised_by_signal_handler(error: BaseException) -> bool:
     """Whether an error came from a signal, and so says nothing of the work that it interrupted."""
     handlers = set(map(id, _handler_codes()))
     link: TracebackType | None = error.__traceback__
-    while link and (link := link.tb_next):  # not the catching frame: a handler may itself dump
-        if id(link.tb_frame.f_code) in handlers:
+    while link and link.tb_next:  # not the catching frame: a handler may itself dump
+        caller, link = link.tb_frame, link.tb_next
+        frame = link.tb_frame
+        # One that has just uninstalled itself is still told by the frame that it was given.
+        arguments = list(map(frame.f_locals.get, frame.f_code.co_varnames[:3]))
+        arguments += [part for value in arguments if type(value) is tuple for part in value[:2]]
+        if id(frame.f_code) in handlers or id(caller) in map(id, arguments):
             return True
     return False
 

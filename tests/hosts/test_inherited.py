@@ -165,7 +165,8 @@ def test_children_of_different_ages(tmp_path, library):
 
         with context.Pool(1) as late:
             assert ask(late, weigh) == "Heavy"
-            assert [ask(late, tally), ask(late, tally)] == [5, 10]
+            by_value = library.__name__ == "multiprocess"  # so each call has fresh defaults
+            assert [ask(late, tally), ask(late, tally)] == [5, 5 if by_value else 10]
             assert ask(early, tally) == 5
             shared = manager.list([Point()])
             assert type(shared[0]) is type(ask(early, Point)) is type(ask(late, Point)) is Point

@@ -265,7 +265,7 @@ def test_terminate_does_not_wait_for_a_result_that_loads_for_ever(pool, tmp_path
 
 
 def test_a_thread_left_running_does_not_hold_up_join(monkeypatch):
-    monkeypatch.setattr(Pool, "_exit_grace", 0.1)
+    monkeypatch.setattr(Pool, "_policy", Pool._policy._replace(exit_grace=0.1))
     with Pool(1) as pool:
         pool.apply(lambda: threading.Thread(target=time.sleep, args=(600,)).start())
         still_works(pool)

@@ -86,5 +86,6 @@ SCRIPT = """
 def test_once_each_whoever_has_the_handler(tmp_path, arguments):
     write_files(tmp_path, {"library.py": LIBRARY})
     lines = sorted(run_script(SCRIPT, tmp_path, *arguments.split()).splitlines())
+    count = int("Host" not in arguments)  # a forked child of the host's fills its own buffer
     expected = ["parent's nested", "parent's relayed", "parent's root"]
-    assert lines == ["1 in memory", "library", *expected]
+    assert lines == [f"{count} in memory", "library", *expected]

@@ -64,14 +64,14 @@ GLOBALS = """
     assert pool.apply(lambda: ALIAS["a"]) == 3
     def helper(x):
         return 0
-    offset = 5
-    assert list(pool.imap(task, [1])) == [Point(8)]
+    offset = 5  # the initializer's stays
+    assert list(pool.imap(task, [1])) == [Point(103)]
     Point.scaled = lambda self: "changed"
     assert pool.apply(lambda p: p.scaled(), (Point(1),)) == "changed"
     @dataclass
     class Point:
         y: int
-    assert pool.apply(task, (1,)).y == 8
+    assert pool.apply(task, (1,)).y == 103
 
     pending = []
     for SCALE in range(5):

@@ -33,9 +33,9 @@ def test_path_directory_and_environment_are_as_of_the_pools_creation(
         assert pool.map(report, "ab", 1) == [(5, str(tmp_path), "red")] * 2
 
 
-def test_module_state_is_inherited_only_by_fork(monkeypatch):
-    monkeypatch.setattr(chores, "kept", ["parent's"])
-    for context, expected in [(None, []), ("fork", ["parent's"])]:
+def test_module_state_that_is_not_plain_is_inherited_only_by_fork(monkeypatch):
+    monkeypatch.setattr(chores, "kept", [len])
+    for context, expected in [(None, []), ("fork", [len])]:
         with Pool(1, context=context) as pool:
             assert pool.apply(lambda: chores.kept) == expected
 

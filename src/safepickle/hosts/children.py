@@ -7,7 +7,8 @@ from typing import Any
 
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
-from safepickle.pool import heirs
+from safepickle.pool import daemons
+from safepickle.script import snapshots
 
 _KEY = "safepickle"
 
@@ -15,29 +16,33 @@ _KEY = "safepickle"
 class _Carrier:
     """An entry in a process's `_config`, which spawn pickles. Loading it patches."""
 
-    def __init__(self, heir: heirs.MainSnapshot | None = None) -> None:
-        self.heir = heir
+    def __init__(self, snapshot: snapshots.MainSnapshot | None = None) -> None:
+        self.snapshot = snapshot
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _resume, (activation.hosts_on(), self.heir)
+        return _resume, (activation.hosts_on(), self.snapshot)
 
 
-def _resume(hosts: list[str], heir: heirs.MainSnapshot | None) -> _Carrier:
+def _resume(hosts: list[str], snapshot: snapshots.MainSnapshot | None) -> _Carrier:
     for host in hosts:
         activation.turn_on(host)
-    if heir is not None:
-        heir.arrive()
+    if snapshot is not None:
+        snapshot.arrive()
     return _Carrier()
 
 
 def _patch_processes(process: Any, changes: Changes) -> None:
     def start(stock: Callable[[Any], None], child: Any) -> None:
+        with daemons.allowed_children([process] if daemons.is_pool_worker else []):
+            start_noted(stock, child)
+
+    def start_noted(stock: Callable[[Any], None], child: Any) -> None:
         method = getattr(child, "_start_method", None) or _default_method(process.__package__)
-        if method not in heirs.START_METHODS:  # loky's workers have a pickler of their own
+        if method not in snapshots.START_METHODS:  # loky's workers have a pickler of their own
             child._config[_KEY] = _Carrier()
             return stock(child)
-        with heirs.starting(child, method) as heir:
-            child._config[_KEY] = _Carrier(heir)
+        with snapshots.starting(child, method) as snapshot:
+            child._config[_KEY] = _Carrier(snapshot)
             try:
                 return stock(child)
             finally:

@@ -9,7 +9,8 @@ import cloudpickle
 
 from safepickle.dumping.pickler import Pickler
 from safepickle.hosts.changes import Changes, StandIn
-from safepickle.hosts.takeover import take_over
+from safepickle.hosts.takeover import host_context, take_over
+from safepickle.script.class_rules import LikeCloudpickle
 
 
 class _Stock(cloudpickle.Pickler):  # type: ignore[misc]
@@ -22,14 +23,17 @@ def stock_dumps(obj: Any, protocol: int | None = None, buffer_callback: Any = No
     return file.getvalue()
 
 
-def _engine(host: Any, file: Any, protocol: int | None = None, buffer_callback: Any = None) -> Any:
+def _our_pickler(
+    host: Any, file: Any, protocol: int | None = None, buffer_callback: Any = None
+) -> Any:
     pickler = Pickler(file, host.proto, buffer_callback)
+    pickler.dump_context = host_context(host.proto, LikeCloudpickle(), stock_dumps)
     pickler.dispatch_table = host.dispatch_table
     return pickler
 
 
 def _patch_pickler(module: Any, changes: Changes) -> None:
-    take_over(module.Pickler, changes, _engine)
+    take_over(module.Pickler, changes, _our_pickler)
 
 
 def _keep_tokens(tokenize: Any, changes: Changes) -> None:

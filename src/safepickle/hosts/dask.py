@@ -8,15 +8,19 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.dumping.context import ByValue, DumpContext
+from safepickle.dumping.context import ByValue
+from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.dumping.driver import DEFAULT_PROTOCOL, dump_chunks
+from safepickle.dumping.like_host import dump_or_leave
 from safepickle.hosts import dask_errors, dask_headers, dask_tokens
 from safepickle.hosts.changes import Changes, StandIn
 from safepickle.hosts.cloudpickle import stock_dumps
-from safepickle.pool.copies import dump_or_leave, warn_of_copies
+from safepickle.hosts.takeover import host_context
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer
+from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
+from safepickle.registry import default_registry
+from safepickle.script.class_rules import LikeCloudpickle
 
 # What `install` was given. dask's pickler is the process's, so this is too.
 by_value: ByValue = None
@@ -26,16 +30,13 @@ _PICKLED_AS_THEY_ARE = frozenset(
 )
 
 
-class _DaskSession(DumpContext):
+def _with_serializers(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     """As in dask, an object that pickle refuses goes through its `dask_serialize` function."""
-
-    def reducer_for(self, cls: type) -> BuiltinReducer | None:
-        plan = super().reducer_for(cls)
-        if str(cls.__module__).partition(".")[0] not in _PICKLED_AS_THEY_ARE:
-            serializers = _serializers(cls)
-            if serializers is not None and self.registry.lookup(cls) is None:
-                plan = self.reducers[cls] = functools.partial(_reduce_custom, plan, *serializers)
-        return plan
+    if str(cls.__module__).partition(".")[0] not in _PICKLED_AS_THEY_ARE:
+        serializers = _serializers(cls)
+        if serializers is not None and default_registry.lookup(cls) is None:
+            return functools.partial(_reduce_custom, inner or leave_to_pickle, *serializers)
+    return inner
 
 
 def _serializers(cls: type) -> tuple[Any, Any] | None:
@@ -50,19 +51,21 @@ def _serializers(cls: type) -> tuple[Any, Any] | None:
 
 
 def _reduce_custom(
-    plan: BuiltinReducer | None, serialize: Any, deserialize: Any, obj: Any, context: DumpContext
+    inner: BuiltinReducer, serialize: Any, deserialize: Any, obj: Any, context: Context
 ) -> Reduction:
     try:
         pickle.dumps(obj, 5, buffer_callback=lambda buffer: None)
     except Exception:
         return deserialize, serialize(obj)
-    return NotImplemented if plan is None else plan(obj, context)
+    return inner(obj, context)
 
 
 def dumps(obj: Any, protocol: int | None = None, *, buffer_callback: Any = None) -> bytes:
     """Buffers are handed over only once the dump has succeeded, and all go out of band."""
     protocol = protocol or DEFAULT_PROTOCOL
-    context = _DaskSession(protocol, by_value=by_value, wrappers=[lambda _, inner: inner])
+    context = host_context(
+        protocol, LikeCloudpickle(), stock_dumps, _with_serializers, by_value=by_value
+    )
     buffers: list[pickle.PickleBuffer] = []
     collect = buffers.append if buffer_callback is not None and protocol >= 5 else None
     payload = b"".join(dump_chunks(obj, context, collect))
@@ -97,8 +100,8 @@ def _patch_processes(module: Any, changes: Changes) -> None:
     changes.replace(module, "_dumps", _dumps_for_processes)
 
 
-def _dumps_for_processes(obj: Any) -> bytes:
-    return dump_or_leave(lambda: dumps(obj), lambda: stock_dumps(obj))
+def _dumps_for_processes(obj: Any, **options: Any) -> bytes:
+    return dump_or_leave(lambda: dumps(obj, **options), lambda: stock_dumps(obj, **options))
 
 
 SEAMS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import functools
 from collections.abc import Callable
@@ -77,17 +78,45 @@ def patch_messages(core: Any, changes: Changes) -> None:
 def patch_transfers(worker: Any, changes: Changes) -> None:
     """A worker that cannot fetch a task's input tells nobody, and the task waits for ever."""
 
-    async def gather_dep(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    async def gather_dep(stock: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
         earlier = _fetching.set(True)
         try:
-            return await stock(*args, **kwargs)
+            event = await stock(self, *args, **kwargs)
         finally:
             _fetching.reset(earlier)
+        for key, value in getattr(event, "data", {}).items():
+            if type(value) is _Undelivered:
+                _stand_ins(self)[key] = asyncio.create_task(_drop_when_used(self, key))
+        return event
+
+    def send(stock: Callable[..., None], self: Any, message: dict[str, Any]) -> None:
+        """The scheduler must not take a stand-in for a replica of the result."""
+        if message.get("op") == "add-keys" and _stand_ins(self):
+            message = {**message, "keys": [k for k in message["keys"] if k not in _stand_ins(self)]}
+        stock(self, message)
 
     def run(stock: Callable[..., Any], task: Any, data: dict[Any, Any], *args: Any) -> Any:
         missing = next((value for value in data.values() if type(value) is _Undelivered), None)
         return stock(task if missing is None else _failing_task(missing.error), data, *args)
 
     changes.wrap(worker.Worker, "gather_dep", gather_dep)
+    changes.wrap(worker.Worker, "batched_send", send)
     changes.wrap(worker, "_run_task_simple", run)
     changes.wrap(worker, "_run_task_async", run)
+
+
+def _stand_ins(worker: Any) -> dict[object, asyncio.Task[None]]:
+    return vars(worker).setdefault("_safepickle_stand_ins", {})  # type: ignore[no-any-return]
+
+
+async def _drop_when_used(worker: Any, key: object) -> None:
+    """Remove a stand-in once the tasks that waited for it have failed. Nobody else would."""
+    from distributed.worker_state_machine import PROCESSING, RemoveReplicasEvent
+
+    while True:
+        await asyncio.sleep(0.01)
+        task = worker.state.tasks.get(key)
+        if task is None or not any(other.state in PROCESSING for other in task.dependents):
+            break
+    worker.handle_stimulus(RemoveReplicasEvent(keys=[key], stimulus_id="safepickle-stand-in"))
+    _stand_ins(worker).pop(key, None)

@@ -14,37 +14,28 @@ from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.hosts.changes import Changes
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
 
 _retrying = contextvars.ContextVar("retrying", default=False)
 # Equal copies of these types stand for different originals.
 _UNIQUE_PACKAGES = frozenset({"_thread", "_io", "_queue", "_contextvars", "logging", "weakref"})
 
 
-class _IdentitySession(DumpContext):
-    def __init__(self) -> None:
-        super().__init__(wrappers=[lambda _, inner: inner])
-        self.addresses: list[int] = []
-
-    def reducer_for(self, cls: type) -> BuiltinReducer | None:
-        plan = super().reducer_for(cls)
-        if not any(base.__module__ in _UNIQUE_PACKAGES for base in cls.__mro__):
-            return plan
-
-        def note(obj: Any, context: Context) -> Reduction:
-            self.addresses.append(id(obj))
-            return NotImplemented if plan is None else plan(obj, context)
-
-        self.reducers[cls] = note
-        return note
-
-
-def _token(obj: Any) -> tuple[str, list[int]]:
+def _token(obj: object) -> tuple[str, list[int]]:
     """Equal only for objects that have the same payload, and the very same locks and files."""
-    context, digest = _IdentitySession(), hashlib.sha256()
-    for chunk in dump_chunks(obj, context):
+    addresses: list[int] = []
+
+    def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        def note(part: object, context: Context) -> Reduction:
+            addresses.append(id(part))
+            return (inner or leave_to_pickle)(part, context)
+
+        return note if any(base.__module__ in _UNIQUE_PACKAGES for base in cls.__mro__) else inner
+
+    digest = hashlib.sha256()
+    for chunk in dump_chunks(obj, DumpContext(wrappers=[wrap])):
         digest.update(chunk)
-    return digest.hexdigest(), context.addresses
+    return digest.hexdigest(), addresses
 
 
 def patch_tokenize(module: Any, changes: Changes) -> None:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from safepickle import pool
+from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes, StandIn
-from safepickle.imports import importing
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle import hashing
+else:
+    hashing = lazy_module("hashing")
 
 
 def _pool(context: Any, *args: Any, **kwargs: Any) -> Any:
-    import multiprocess
-
-    from safepickle.pool import HostPool
-
+    multiprocess = importlib.import_module("multiprocess")
     kwargs["context"] = multiprocess.get_context(context.get_start_method())
-    return HostPool(*args, **kwargs)
+    return pool.HostPool(*args, **kwargs)
 
 
 def _with_our_pool(context: Any) -> StandIn:
@@ -43,12 +47,10 @@ def _hashed_bytes(stock: Callable[[Any], bytes], value: Any) -> bytes:
     if not activation.is_on("fingerprints"):
         try:
             return stock(value)
-        except Exception:  # if ours fails too, its error has the path
-            pass
-    with importing:
-        from safepickle.hashing import fingerprint
-
-    return fingerprint(value).encode()
+        except Exception as error:  # if ours fails too, its error has the path
+            if raised_by_signal_handler(error):
+                raise
+    return hashing.fingerprint(value).encode()
 
 
 def _patch_hasher(fingerprint: Any, changes: Changes) -> None:

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import pickle
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.pickler import dumps
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.takeover import take_over
-from safepickle.imports import importing
+from safepickle.imports import lazy_module
 from safepickle.rebuild import names
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.loggers import is_registered
 
+if TYPE_CHECKING:
+    from safepickle.hosts import dill_pickler
+else:
+    dill_pickler = lazy_module("hosts.dill_pickler")
 
-def _engine(host: Any, file: Any, protocol: int | None = None, **options: Any) -> Any:
+
+def _our_pickler(host: Any, file: Any, protocol: int | None = None, **options: Any) -> Any:
     if host._session:  # a whole module, which dill's loader puts back in place
         return None
-    with importing:
-        from safepickle.hosts.dill_engine import DillEngine
-
-    return DillEngine(host, file, **options)
+    return dill_pickler.PatchedDillPickler(host, file, **options)
 
 
 def _rescue(pickler: Any, obj: Any) -> Reduction:
@@ -39,7 +41,7 @@ def _rescue(pickler: Any, obj: Any) -> Reduction:
 def _patch_pickler(dill: Any, changes: Changes) -> None:
     for name in ("_session", "dispatch"):
         getattr(dill.Pickler, name)
-    take_over(dill.Pickler, changes, _engine)
+    take_over(dill.Pickler, changes, _our_pickler)
     changes.add(dill.Pickler, "reducer_override", _rescue)
 
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import io
 import pickle
 from collections.abc import Callable
 from typing import Any
 
+from safepickle.dumping.copy_warning import warn_of_copies
+from safepickle.dumping.driver import Chunks
+from safepickle.dumping.like_host import HostTable, dump_or_leave
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.takeover import pickler_for_pipes, take_over
-from safepickle.pool.copies import warn_of_copies
+from safepickle.hosts.cloudpickle import stock_dumps
+from safepickle.hosts.takeover import host_context, pickler_for_pipes, take_over
+from safepickle.script.class_rules import LikeCloudpickle
 
 
 def _patch_loky(reduction: Any, changes: Changes) -> None:
@@ -27,24 +32,37 @@ def _patch_loky(reduction: Any, changes: Changes) -> None:
     reduction.set_loky_pickler("safepickle")
     changes.on_undo(restore)
     pickler = reduction.get_loky_pickler()
-    changes.wrap(pickler, "dump", _dump_and_warn)
+    changes.wrap(pickler, "dump", functools.partial(_dump_for_loky, earlier))
     # loky copies the table for each message, and a dict copies far faster than our ChainMap.
     changes.add(pickler, "dispatch_table", copyreg.dispatch_table)
 
 
-def _dump_and_warn(stock: Callable[[Any, Any], None], pickler: Any, obj: Any) -> None:
-    stock(pickler, obj)
+def _dump_for_loky(lokys: Any, ours: Callable[[Any, Any], None], pickler: Any, obj: Any) -> None:
+    """`lokys` is the pickler class that loky had before."""
+    registered = pickler.dispatch_table
+    table = pickler.dispatch_table = HostTable(registered)
+    pickler.dump_context = host_context(pickler.proto, LikeCloudpickle(), stock_dumps)
+
+    def dump_as_loky() -> None:
+        chunks = Chunks()
+        lokys(chunks, table.for_host(), pickler.proto).dump(obj)
+        pickler._write(b"".join(chunks))
+
+    try:
+        dump_or_leave(lambda: ours(pickler, obj), dump_as_loky)
+    finally:
+        pickler.dispatch_table = registered
     warn_of_copies(obj, pickler.dump_context)
 
 
-def _engine(
+def _our_pickler(
     host: Any, writer: io.BytesIO, reducers: Any = None, protocol: int = pickle.HIGHEST_PROTOCOL
 ) -> Any:
     return pickler_for_pipes(host, writer, protocol)
 
 
 def _patch_pool(pool: Any, changes: Changes) -> None:
-    take_over(pool.CustomizablePickler, changes, _engine, to_process=True)
+    take_over(pool.CustomizablePickler, changes, _our_pickler, to_process=True)
 
 
 SEAMS = {

@@ -8,7 +8,7 @@ from safepickle.hosts.changes import Changes
 from safepickle.hosts.takeover import pickler_for_pipes, take_over_pipes
 
 
-def _engine(
+def _our_pickler(
     host: Any,
     file: Any,
     protocol: int | None = None,
@@ -21,7 +21,7 @@ def _engine(
 
 
 def _patch_pickler(reduction: Any, changes: Changes) -> None:
-    take_over_pipes(reduction.ForkingPickler, changes, _engine)
+    take_over_pipes(reduction.ForkingPickler, changes, _our_pickler)
 
 
 SEAMS = {"multiprocessing.reduction": _patch_pickler}

@@ -12,20 +12,35 @@ from collections.abc import Callable
 from types import BuiltinMethodType, SimpleNamespace
 from typing import Any
 
-from safepickle.dumping.context import DumpContext
+from safepickle.dumping.causes import isolate_causes
+from safepickle.dumping.context import ByValue, DumpContext, Wrapper
+from safepickle.dumping.copy_warning import warn_of_copies
+from safepickle.dumping.destination import Destination
+from safepickle.dumping.like_host import HostTable, LikeHost, dump_or_leave
 from safepickle.dumping.pickler import Pickler
 from safepickle.hosts.changes import Changes
-from safepickle.pool.copies import dump_or_leave, warn_of_copies
-from safepickle.pool.inherited import HostTable, InheritedSession
+from safepickle.script.child import Child
 
 # Takes the host's pickler, a file and the constructor's other arguments. None leaves it alone.
-Engine = Callable[..., Any]
+PicklerFactory = Callable[..., Any]
 Dump = Callable[[Any, Any], None]
 _FILES = ("file", "writer")
 _HOOKS = ("persistent_id", "reducer_override", "save", "dispatch")
 
 
-def take_over(cls: type, changes: Changes, engine: Engine, to_process: bool = False) -> None:
+def host_context(
+    protocol: int,
+    destination: Destination,
+    stock_dumps: Callable[[Any], object],
+    *wrappers: Wrapper,
+    by_value: ByValue = None,
+) -> DumpContext:
+    """The context of a dump that a program expects to be made by `stock_dumps`."""
+    wrappers = LikeHost(stock_dumps, protocol), isolate_causes, *wrappers
+    return DumpContext(protocol, by_value=by_value, destination=destination, wrappers=wrappers)
+
+
+def take_over(cls: type, changes: Changes, make: PicklerFactory, to_process: bool = False) -> None:
     def init(stock: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
         if type(self) is cls:
@@ -35,7 +50,7 @@ def take_over(cls: type, changes: Changes, engine: Engine, to_process: bool = Fa
         delegate = vars(self).get("_safepickle")
         if delegate is None:
             return stock(self, obj)
-        delegate.dump(self, obj, engine, stock)
+        delegate.dump(self, obj, make, stock)
         if to_process and delegate.context is not None:
             warn_of_copies(obj, delegate.context)
 
@@ -60,10 +75,10 @@ class _Delegate:
         self.context: DumpContext | None = None
         self._write: Dump | None = None
 
-    def dump(self, host: Any, obj: Any, engine: Engine, stock: Dump) -> None:
+    def dump(self, host: Any, obj: Any, make: PicklerFactory, stock: Dump) -> None:
         if self._write is not None:
             return self._write(host, obj)
-        pickler = None if _is_customised(host) else engine(host, *self.args, **self.kwargs)
+        pickler = None if _is_customised(host) else make(host, *self.args, **self.kwargs)
         if pickler is None:
             self._write = stock
             return stock(host, obj)
@@ -80,8 +95,7 @@ class _Delegate:
         options = {name: value for name, value in self.kwargs.items() if name not in _FILES}
         twin = type(host)(SimpleNamespace(write=chunks.append), *self.args[1:], **options)
         if isinstance(ours.dump_context.table, HostTable):  # it has reduced some objects already
-            table = ours.dump_context.table
-            twin.dispatch_table = {c: table.get(c) or r for c, r in host.dispatch_table.items()}
+            twin.dispatch_table = ours.dump_context.table.for_host()
         elif "dispatch_table" in vars(host):
             twin.dispatch_table = host.dispatch_table
         file = (
@@ -106,11 +120,13 @@ def _is_customised(host: Any) -> bool:
 
 
 class _Plain(pickle.Pickler):
+    """Gives up at the first object that is not plain data."""
+
     def reducer_override(self, obj: Any) -> Any:
         raise pickle.PicklingError("not plain data")
 
 
-def take_over_pipes(cls: type, changes: Changes, engine: Engine) -> None:
+def take_over_pipes(cls: type, changes: Changes, make: PicklerFactory) -> None:
     """For a `ForkingPickler`. Most messages are small and plain, and need no context."""
     stock = vars(cls)["dumps"].__func__
 
@@ -122,15 +138,20 @@ def take_over_pipes(cls: type, changes: Changes, engine: Engine) -> None:
                 return file.getbuffer()
         return stock(owner, obj, protocol, *args, **kwargs)
 
-    take_over(cls, changes, engine, to_process=True)
+    take_over(cls, changes, make, to_process=True)
     changes.add(cls, "dumps", classmethod(dumps))
 
 
 def pickler_for_pipes(
-    host: Any, file: Any, protocol: int | None, strangers: bool = False, **options: Any
+    host: Any, file: Any, protocol: int | None, by_value: bool = False, **options: Any
 ) -> Pickler:
-    """Ours, with a forking pickler's own reducers first and the rule for `__main__`."""
+    """Ours, with a forking pickler's own reducers first. `by_value` is how it sends code."""
+
+    def stock_dumps(obj: object) -> None:
+        stock = pickle._Pickler if isinstance(host, pickle._Pickler) else pickle.Pickler
+        stock.dump(type(host)(io.BytesIO()), obj)
+
     pickler = Pickler(file, pickle.DEFAULT_PROTOCOL if protocol is None else protocol, **options)
-    context = InheritedSession(pickler.proto, table=host.dispatch_table, strangers=strangers)
-    pickler.dump_context, pickler.dispatch_table = context, context.table
+    pickler.dump_context = host_context(pickler.proto, Child(by_value), stock_dumps)
+    pickler.dispatch_table = HostTable(host.dispatch_table)
     return pickler

@@ -1,8 +1,8 @@
 """Process pools in which every task ends in a result or an exception.
 
-caller --> engine --> supervisor ==sockets==> worker
-           (packs)    (one thread)         (one task at a time)
-result <--------------'
+caller --> engine --> encoder --> backlog --> supervisor ==sockets==> worker
+           (jobs)     (payloads)              (one thread)            (one task at a time)
+result <------------------------------------------'
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = ["HostPool", "Pool", "ProcessPoolExecutor", "TaskTimeoutError", "WorkerDiedError"]
 
-# Loaded on first use, since the hosts borrow modules from here and must not import multiprocess.
+# Loaded on first use, since `patch()` uses small modules here, and must not import multiprocess.
 _MODULE_BY_NAME = {
     "HostPool": "api",
     "Pool": "api",

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
 from safepickle.pool import tasks
-from safepickle.pool.engine import Engine, checked_seconds
+from safepickle.pool.engine import Engine
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import LIBRARIES, multiprocess
+from safepickle.pool.policy import PATCHED, Policy
 from safepickle.pool.results import (
     ApplyResult,
     IMapIterator,
@@ -18,11 +19,9 @@ from safepickle.pool.results import (
     MapResult,
     progress_bar,
 )
-from safepickle.pool.worker_set import Policy
 from safepickle.pool.worker_setup import core_count
 
 _stock: Any = multiprocess.pool
-_READ_AHEAD = 512  # items of an imap, unless four chunks for each worker are more
 Function = Callable[..., Any]
 Callback = Callable[[Any], object] | None
 
@@ -36,8 +35,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     """
 
     _state = _stock.INIT
-    _is_hosts = False
-    _exit_grace = 5.0
+    _policy = Policy()
 
     def __init__(
         self,
@@ -60,17 +58,13 @@ class Pool(_stock.Pool):  # type: ignore[misc]
             raise ValueError("maxtasksperchild must be a positive int or None")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        policy = Policy(
+        policy = self._policy.with_limits(
             self._processes,
             maxtasksperchild,
-            checked_seconds("stall_warning", stall_warning),
-            checked_seconds("task_timeout", task_timeout),
-            _stock.RemoteTraceback,
-            self._exit_grace,
+            stall_warning=stall_warning,
+            task_timeout=task_timeout,
         )
-        launcher = Launcher(
-            self._processes, initializer, initargs, context, self.Process, self._is_hosts
-        )
+        launcher = Launcher(policy, initializer, initargs, context, self.Process)
         self._engine = Engine(launcher, policy)
         self._ctx, self._cache = launcher.context, self._engine.jobs
         self._pool = self._engine.supervisor.workers.processes
@@ -209,9 +203,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     ) -> IMapIterator:
         self._check_running()
         size = _checked_chunksize(chunksize)
-        window: float = max(_READ_AHEAD, 4 * size * self._processes)
-        if self._is_hosts and isinstance(items, Sized):
-            window = math.inf  # the host runs them all, whether or not their results are taken
+        window = max(self._policy.read_ahead, 4 * size * self._processes)
         result = kind(self, func, size > 1, window, progress_bar(progress, func, items))
         mode = tasks.EACH if size > 1 else tasks.ONE
         self._engine.stream(result, mode, func, items, size, is_lazy=True)
@@ -219,10 +211,9 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
 
 class HostPool(Pool):
-    """Starts its workers as multiprocess would, and sends by name what they have of `__main__`."""
+    """Ends every task as `Pool` does, and otherwise behaves as multiprocess's own."""
 
-    _is_hosts = True
-    _exit_grace = math.inf
+    _policy = PATCHED
 
 
 def _wait(result: ApplyResult) -> Any:

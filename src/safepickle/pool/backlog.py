@@ -12,6 +12,8 @@ _OVERHEAD = 4096  # for each task, so that the number of small ones is bounded t
 
 
 class Backlog:
+    """A queue of tasks that is bounded by their size."""
+
     def __init__(self) -> None:
         self.tasks: collections.deque[Task] = collections.deque()
         self._lock = threading.RLock()

@@ -12,9 +12,9 @@ from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.payloads import EMPTY, Payload
 
 # To a worker.
-HANDLE, SETTINGS, START, SHARE, FORGET, TASK, STOP = range(7)
+FILE, STACK_FILE, SETTINGS, START, SHARE, FORGET, TASK, STOP = range(8)
 # From a worker.
-READY, NOT_READY, VALUE, ERROR, LOG = range(7, 12)
+READY, NOT_READY, VALUE, ERROR, LOG = range(8, 13)
 
 Frame = tuple[int, int, bytes, Payload]  # kind, a number, a few bytes, a payload
 
@@ -42,6 +42,8 @@ class Channel:
         self._descriptors: collections.deque[Descriptor] = collections.deque()
 
     def put(self, kind: int, number: int = 0, meta: bytes = b"", payload: Payload = EMPTY) -> None:
+        for file in payload.files:
+            self.put(FILE, 0, b"", Payload(b"", segment=file))
         data, layout, segment = payload.data, payload.layout, payload.segment
         head = _HEADER.pack(kind, segment is not None, number, len(meta), len(layout), len(data))
         if segment is None and len(data) < _BUFFER_SIZE:

@@ -14,16 +14,19 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+if sys.platform != "win32":
+    import resource
+
 T = TypeVar("T")
 
 _private: weakref.WeakSet[Any] = weakref.WeakSet()
 _forking = threading.local()
 
 
-def private(resource: T) -> T:
-    """Have `resource` closed in every forked child."""
-    _private.add(resource)
-    return resource
+def private(owner: T) -> T:
+    """Have `owner` closed in every forked child."""
+    _private.add(owner)
+    return owner
 
 
 @contextlib.contextmanager
@@ -61,22 +64,27 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return private(one), private(other)
 
 
-def make_room(count: int) -> None:
-    """Raise the soft limit on open files, where `count` more would take over half of it."""
-    if sys.platform != "win32":
-        import resource
+def is_scarce(fd: int) -> bool:
+    """Whether over half of the descriptors are in use, given the number of a new one."""
+    return sys.platform != "win32" and 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2 * fd
 
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < 2 * count:
-            wanted = soft + count if hard < 0 else min(soft + count, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+def make_room(count: int) -> bool:
+    """Raise the soft limit on open files if `count` more would be scarce. Tell if they are not."""
+    with open(os.devnull, "rb") as probe:
+        wanted = probe.fileno() + count
+    if is_scarce(wanted):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        soft = 2 * wanted if hard < 0 else min(2 * wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return not is_scarce(wanted)
 
 
 def _close_in_child() -> None:
     kept, _forking.kept = getattr(_forking, "kept", ()), ()
-    for resource in list(_private):
-        if resource not in kept:
-            resource.close()
+    for owner in list(_private):
+        if owner not in kept:
+            owner.close()
 
 
 if hasattr(os, "register_at_fork"):

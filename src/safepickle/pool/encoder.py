@@ -6,39 +6,52 @@ import collections
 import contextlib
 import functools
 import marshal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
 from cloudpickle import list_registry_pickle_by_value
 
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.pool import log_forwarding
-from safepickle.pool.copies import warn_of_copies
-from safepickle.pool.handles import SharingSession
-from safepickle.pool.heirs import MainSnapshot
+from safepickle.pool.handles import Handles, Role
+from safepickle.pool.packer import Packer
 from safepickle.pool.payloads import Payload, is_tiny, pack_plain
 from safepickle.pool.remote_errors import rerooted
-from safepickle.pool.script_globals import Publisher, Version, update_list
-from safepickle.pool.sessions import HostSession, TaskSession, is_being_imported
 from safepickle.pool.tasks import CALL, ONE, SharedPayload, Task, TaskHeader, name_of
 from safepickle.reducers import origins
 from safepickle.registry import default_registry
+from safepickle.script.child import Child
+from safepickle.script.pool_globals import GlobalRefused, Publisher, Version, update_list
+from safepickle.script.pool_worker import ToWorker, cannot_be_imported
+from safepickle.script.snapshots import MainSnapshot
+
+
+def context_for_globals(destination: ToWorker) -> DumpContext:
+    return Packer(destination, Handles("global")).context
 
 
 class PoolEncoder:
-    """What the jobs of one pool have in common. Only a host's pool has an `heir`."""
+    """What the jobs of one pool have in common. Workers that are not clean have a `snapshot`."""
 
-    def __init__(self, forked: bool, heir: MainSnapshot | None) -> None:
+    def __init__(self, forked: bool, snapshot: MainSnapshot | None, like_host: bool) -> None:
         self.dropped: collections.deque[int] = collections.deque()
-        self.share = functools.partial(SharedPayload, self.dropped)
-        self.is_hosts = heir is not None
-        self.new_session: Callable[[], SharingSession] = TaskSession
-        if heir is not None:
-            self.new_session = functools.partial(HostSession, heirs=[heir])
-        self.publisher = Publisher(self.share, forked)
+        self.share = share = functools.partial(SharedPayload, self.dropped)
+        self._snapshot, self._like_host = snapshot, like_host
+        self.publisher = Publisher(
+            context_for_globals,
+            lambda steps: share(Packer(ToWorker(), Handles("global")).pack(steps)),
+            forked and snapshot is None,
+        )
         self.classes: dict[str, type] = {}  # kept, since workers send back only their keys
         self._bare_header: TaskHeader | None = None
         self._level_watch = log_forwarding.LevelWatch()
+
+    def packer(self, role: Role = "argument") -> Packer:
+        if self._snapshot is None:
+            return Packer(ToWorker(), Handles(role))
+        return Packer(Child(True, [self._snapshot]), Handles(), self._like_host)
 
     def bare_header(self) -> TaskHeader:
         """For a call that needs nothing but the parent's logging levels."""
@@ -79,32 +92,32 @@ class JobEncoder:
 
     def pack_function(self) -> None:
         """For a map: the function is pickled once, and sent once to each worker."""
-        context = self._pool.new_session()
+        packer = self._pool.packer()
         with _paths_from(name_of(self._func)):
-            payload = context.pack(self._reference(context))
-        self._absorb(context)
-        warn_of_copies(self._func, context)
-        self._function, self._proxies = self._pool.share(payload), context.proxies
-        self._is_single_use = context.has_handles
+            payload = packer.pack(self._reference(packer))
+        self._absorb(packer)
+        warn_of_copies(self._func, packer.context)
+        self._function, self._proxies = self._pool.share(payload), packer.handles.proxies
+        self._is_single_use = packer.handles.is_single_use
         self._header = None
 
     def look_ahead(self) -> None:
         """For a call that is packed later: take its function's globals now."""
-        context = self._pool.new_session()
-        if self._reference(context) is not self._func:
-            self._absorb(context)
+        packer = self._pool.packer()
+        if self._reference(packer) is not self._func:
+            self._absorb(packer)
 
     def pack_call(self, task: Task, args: Any, kwargs: Any) -> None:
-        context = self._pool.new_session()
+        packer = self._pool.packer()
         try:
-            payload = context.pack((self._reference(context), args, kwargs))
+            payload = packer.pack((self._reference(packer), args, kwargs))
         except Exception as error:
             name = name_of(self._func)
             rerooted(error, f"the call of {name}", "", {"[0]": name, "[1]": "args", "[2]": "kwds"})
             raise
-        warn_of_copies((self._func, args, kwargs), context)
-        self._absorb(context)
-        self._fill(task, payload, context.proxies)
+        warn_of_copies((self._func, args, kwargs), packer.context)
+        self._absorb(packer)
+        self._fill(task, payload, packer.handles.proxies)
 
     def pack_items(self, task: Task, items: list[Any]) -> None:
         content = items[0] if self._mode == ONE else items
@@ -114,38 +127,46 @@ class JobEncoder:
         if is_tiny(content):
             payload = pack_plain(content)
         else:
-            context = self._pool.new_session()
+            packer = self._pool.packer()
             try:
-                payload = context.pack(content)
+                payload = packer.pack(content)
             except Exception as error:
                 steps = {f"[{at}]": f"items[{task.index + at}]" for at in range(len(items))}
                 root = f"items[{task.index}]" if self._mode == ONE else "the items"
                 rerooted(error, root, "", {} if self._mode == ONE else steps)
                 raise
-            warn_of_copies(content, context)
-            self._absorb(context)
-            proxies += context.proxies
+            warn_of_copies(content, packer.context)
+            self._absorb(packer)
+            proxies += packer.handles.proxies
         self._fill(task, payload, proxies)
         if self._is_single_use:
             self._function = None
 
-    def start_header(self, context: SharingSession) -> TaskHeader:
-        """The header for the initializer, which `context` has pickled."""
-        self._absorb(context, initializing=True)
+    def start_header(self, packer: Packer) -> TaskHeader:
+        """The header for the initializer, which `packer` has pickled."""
+        self._absorb(packer, initializing=True)
         return self._make_header()
 
-    def _reference(self, context: SharingSession) -> Any:
-        return context.reference(self._func) if isinstance(context, TaskSession) else self._func
+    def _reference(self, packer: Packer) -> Any:
+        task = packer.destination
+        return task.reference(self._func) if isinstance(task, ToWorker) else self._func
 
-    def _absorb(self, context: SharingSession, initializing: bool = False) -> None:
-        if not isinstance(context, TaskSession):
+    def _absorb(self, packer: Packer, initializing: bool = False) -> None:
+        """Add to the job's header the globals and classes that a dump has met."""
+        task = packer.destination
+        if not isinstance(task, ToWorker):
             return
-        if not self._versions.keys() >= context.needs.keys():
-            self._versions |= self._pool.publisher.publish(context, self._versions, initializing)
+        if not self._versions.keys() >= task.needs.keys():
+            try:
+                self._versions |= self._pool.publisher.publish(task, self._versions, initializing)
+            except GlobalRefused as refused:
+                name, error = refused.args
+                rerooted(error, name, f"{name} is a global that the task's code uses")
+                raise error from error.__cause__
             self._header = None
-        if not self._keys.issuperset(context.classes):
-            self._pool.classes.update(context.classes)
-            self._keys.update(context.classes)
+        if not self._keys.issuperset(task.classes):
+            self._pool.classes.update(task.classes)
+            self._keys.update(task.classes)
             self._header = None
 
     def _fill(self, task: Task, payload: Payload, keep: Any) -> None:
@@ -154,7 +175,7 @@ class JobEncoder:
         task.payload, task.header, task.keep = payload, self._header, keep
 
     def _make_header(self) -> TaskHeader:
-        shared = {version.edition for version in self._versions.values() if version}
+        shared: set[Any] = {version.edition for version in self._versions.values() if version}
         if self._function:
             shared.add(self._function)
         function = self._function.serial if self._function else 0
@@ -168,7 +189,7 @@ def _is_named(func: Any) -> bool:
         type(func) is FunctionType
         and func.__module__ not in ("__main__", "__mp_main__")
         and origins.resolve(str(func.__module__), func.__qualname__) is func
-        and not is_being_imported(func.__module__)
+        and not cannot_be_imported(func.__module__)
         and not list_registry_pickle_by_value()
         and default_registry.lookup(FunctionType) is None
     )

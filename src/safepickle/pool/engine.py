@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
-import numbers
 import os
-import queue
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+from safepickle.errors import raised_by_signal_handler
+from safepickle.pool.call_thread import CallThread
 from safepickle.pool.encoder import JobEncoder
 from safepickle.pool.launcher import Launcher
-from safepickle.pool.log_forwarding import logger
+from safepickle.pool.policy import Policy
 from safepickle.pool.supervisor import Supervisor
 from safepickle.pool.tasks import CALL, Job, Task
-from safepickle.pool.worker_set import Policy
 
-_LONGEST_STOP = 2.0  # the supervisor may be stuck in the user's code: a log handler, or a load
+_LONGEST_STOP = 2.0  # the supervisor may be stuck in the user's code, in a load
 _LAST_CALLS = 0.5
 _SLOW_TO_PICKLE = 1 << 14
 
@@ -32,41 +31,9 @@ class Stream(Job, Protocol):
     def end_input(self, count: int, error: BaseException | None) -> None: ...
 
 
-class CallThread:
-    """A thread that makes calls in order."""
-
-    def __init__(self, name: str) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._lock = threading.RLock()
-        self._is_closed = False
-        self.unfinished = 0
-        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
-
-    def put(self, call: Callable[..., Any], *arguments: Any) -> None:
-        with self._lock:
-            if not self._is_closed:
-                self.unfinished += 1
-                self._calls.put(functools.partial(call, *arguments))
-                return
-        call(*arguments)
-
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            self._calls.put(None)
-
-    def _run(self) -> None:
-        while (call := self._calls.get()) is not None:
-            try:
-                call()
-            except BaseException:
-                logger.exception("a callback of the pool raised an exception")
-            del call
-            with self._lock:
-                self.unfinished -= 1
-
-
 class Engine:
+    """A pool's threads, and the way of a job from its caller to the supervisor."""
+
     def __init__(self, launcher: Launcher, policy: Policy) -> None:
         self.policy = policy
         self.pool_encoder = launcher.pool_encoder
@@ -76,10 +43,10 @@ class Engine:
         self._pid = os.getpid()
         self.is_terminated = False
         self.supervisor = Supervisor(launcher, policy, self._close_threads)
-        self.jobs = self.supervisor.jobs
+        self.jobs, self.logs = self.supervisor.jobs, self.supervisor.logs
         self._threads = [self.supervisor.thread, self._feeder.thread, self.callbacks.thread]
         try:
-            for thread in reversed(self._threads):
+            for thread in (self.logs.thread, *reversed(self._threads)):
                 thread.start()
         except RuntimeError:  # no more threads are allowed
             self.supervisor.shut_down()
@@ -137,7 +104,7 @@ class Engine:
             step(*arguments)
         except BaseException as error:
             self.supervisor.call(task.job.settle, task, False, error)
-            if isinstance(error, KeyboardInterrupt) and _is_main_thread():
+            if _interrupts_caller(error):
                 raise
             return False
         return True
@@ -159,7 +126,7 @@ class Engine:
                 self._feeder.put(self._feed, *arguments)
         except BaseException as error:
             job.abort(error)
-            if isinstance(error, KeyboardInterrupt):
+            if _interrupts_caller(error):
                 raise
 
     def _feed(self, job: Stream, encoder: JobEncoder, items: Iterable[Any], size: int) -> None:
@@ -177,7 +144,7 @@ class Engine:
                 chunk += itertools.islice(source, size)  # keeps those read before an error
             except BaseException as error:
                 failure = error
-                if self.pool_encoder.is_hosts:  # the host reports it in the whole chunk's place
+                if not self.policy.keeps_items_before_input_error:
                     break
             if chunk:
                 self._feed_chunk(Task(job, count, len(chunk)), encoder, chunk)
@@ -210,6 +177,7 @@ class Engine:
                 process.kill()
             supervisor.abort_jobs()
         self._join(self._threads[1:], _LAST_CALLS)
+        self._finish_logs()
 
     def join(self) -> None:
         """The feeder is done unless the pool was stopped, and may then be stuck in an input."""
@@ -217,6 +185,18 @@ class Engine:
         patience = _LONGEST_STOP if self.is_terminated else None
         self._join([self.supervisor.thread, self.callbacks.thread], patience)
         self._join([self._feeder.thread], _LAST_CALLS)
+        self._finish_logs()
+
+    def _finish_logs(self) -> None:
+        self.logs.catch_up(_LONGEST_STOP)
+        if not self.logs.unfinished:
+            self._join([self.logs.thread], _LAST_CALLS)
+
+    def call_back(self, callback: Callable[..., object], *arguments: object) -> None:
+        """Run the user's code, after the log records that came before its task's outcome."""
+        if self.logs.unfinished:
+            self.callbacks.put(self.logs.catch_up)
+        self.callbacks.put(callback, *arguments)
 
     def _join(self, threads: list[threading.Thread], timeout: float | None) -> None:
         current = threading.current_thread()
@@ -226,15 +206,9 @@ class Engine:
                     thread.join(timeout)
 
 
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
-def checked_seconds(name: str, seconds: Any) -> float | None:
-    if seconds is None:
-        return None
-    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
-        raise TypeError(f"{name} must be a number of seconds or None, not {seconds!r}")
-    if not float(seconds) > 0:
-        raise ValueError(f"{name} must be greater than 0, not {seconds!r}")
-    return float(seconds)
+def _interrupts_caller(error: BaseException) -> bool:
+    """Whether an error is the program's own, such as an exit on a signal, and not just a task's."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    return is_main_thread and (
+        isinstance(error, KeyboardInterrupt) or raised_by_signal_handler(error)
+    )

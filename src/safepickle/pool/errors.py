@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import signal
 import traceback
-from concurrent.futures.process import BrokenProcessPool
+from typing import TYPE_CHECKING
 
 from safepickle.errors import UnpicklableError
-from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.libraries import futures_process, multiprocess, multiprocessing
+
+if TYPE_CHECKING:
+    from concurrent.futures.process import BrokenProcessPool as BrokenProcessPool
+else:
+    BrokenProcessPool = futures_process.BrokenProcessPool
 
 
 class WorkerDiedError(BrokenProcessPool):

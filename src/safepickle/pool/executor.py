@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures.process
+import contextlib
 import itertools
 import operator
 import os
@@ -14,16 +14,20 @@ from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
 from safepickle.pool.encoder import JobEncoder
-from safepickle.pool.engine import Engine, checked_seconds
+from safepickle.pool.engine import Engine
 from safepickle.pool.launcher import Launcher
+from safepickle.pool.libraries import futures_process
+from safepickle.pool.policy import Policy
 from safepickle.pool.tasks import STARMAP, Task, name_of
-from safepickle.pool.worker_set import Policy
 from safepickle.pool.worker_setup import core_count
 
+_POLICY = Policy(traceback_class=futures_process._RemoteTraceback, is_executor=True)
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 class _FutureJob:
+    """The job behind one future."""
+
     is_abandoned = False
 
     def __init__(self, engine: Engine, func: Any) -> None:
@@ -45,7 +49,7 @@ class _FutureJob:
     def settle(self, task: Task | None, succeeded: bool, value: Any) -> None:
         if self.begin() and self._engine.jobs.pop(id(self), None) is not None:
             finish = self.future.set_result if succeeded else self.future.set_exception
-            self._engine.callbacks.put(finish, value)
+            self._engine.call_back(finish, value)
 
     def abort(self, error: BaseException) -> None:
         self.settle(None, False, error)
@@ -86,16 +90,13 @@ class ProcessPoolExecutor(Executor):
             raise ValueError("max_tasks_per_child must be >= 1")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        policy = Policy(
+        policy = _POLICY.with_limits(
             self._max_workers,
             max_tasks_per_child,
-            checked_seconds("stall_warning", stall_warning),
-            checked_seconds("task_timeout", task_timeout),
-            concurrent.futures.process._RemoteTraceback,
-            exit_grace=5.0,
-            is_executor=True,
+            stall_warning=stall_warning,
+            task_timeout=task_timeout,
         )
-        launcher = Launcher(self._max_workers, initializer, initargs, mp_context, _process, False)
+        launcher = Launcher(policy, initializer, initargs, mp_context, _process)
         self._mp_context = launcher.context
         self._engine = Engine(launcher, policy)
         _engines.add(self._engine)
@@ -192,6 +193,7 @@ def _finish_at_exit() -> None:
 
 
 # Before `atexit`, by when the interpreter lets no worker be replaced.
-vars(threading)["_register_atexit"](_finish_at_exit)
+with contextlib.suppress(RuntimeError):  # the main thread has ended, and this one waits itself
+    vars(threading)["_register_atexit"](_finish_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_engines.clear)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import array
-import atexit
 import importlib
 import marshal
 import os
+import resource
 import socket
 import sys
 import threading
+import weakref
 from typing import Any
 
 from safepickle.pool.descriptors import private, socket_pair
 from safepickle.pool.forkserver import Request
 from safepickle.pool.libraries import multiprocess
+from safepickle.pool.parent_environment import LIMITS
+from safepickle.pool.sockets import Ends
 
 # Slow to import, and known to survive a fork. The server loads those that the parent has loaded.
 _PRELOADED = ("numpy", "numpy.random", "pyarrow", "pandas", "scipy", "sklearn", "torch")
@@ -25,6 +28,7 @@ _READ_AT_START = (
 )
 _BOOT = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = {path!a}; "
+    "signal.pthread_sigmask(signal.SIG_SETMASK, ()); "
     "from safepickle.pool.forkserver import {entry}; {entry}(*{fds})"
 )
 
@@ -40,37 +44,47 @@ def _spawn(entry: str, fds: list[int]) -> int:
     return int(multiprocess.util.spawnv_passfds(executable, command, fds))
 
 
-class _Server:
-    """The parent's side of the fork server. A server ends once its control socket is closed."""
+class Server:
+    """The parent's side of a fork server, which ends once no pool holds this."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: object) -> None:
+        self.origin = origin
         self._lock = threading.Lock()
         self._control: socket.socket | None = None
-        self._environment: dict[str, str] = {}
-        self._unreaped: list[int] = []
 
     def request(self, fds: list[int], is_retry: bool) -> None:
-        environment = {k: os.environ[k] for k in os.environ if k.startswith(_READ_AT_START)}
         with self._lock:
-            if self._control is None or is_retry or environment != self._environment:
-                self._control = self._restart()
-                self._environment = environment
+            if self._control is None or is_retry:
+                self._control = self._start()
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds)
             self._control.sendmsg([b"."], [rights], getattr(socket, "MSG_NOSIGNAL", 0))
 
-    def _restart(self) -> socket.socket:
-        self.close()
-        self._unreaped = [pid for pid in self._unreaped if not _reap(pid)]
-        near, far = socket_pair()
-        with far:
-            far.setblocking(True)
-            self._unreaped.append(_spawn("serve", [far.fileno()]))
-        return near
-
-    def close(self) -> None:
+    def _start(self) -> socket.socket:
         if self._control is not None:
             self._control.close()
-            self._control = None
+        _unreaped[:] = [pid for pid in _unreaped if not _reap(pid)]
+        near, far = socket_pair()
+        weakref.finalize(self, near.close)
+        with far:
+            far.setblocking(True)
+            _unreaped.append(_spawn("serve", [far.fileno()]))
+        return near
+
+
+_latest = Server(None)
+_unreaped: list[int] = []
+
+
+def current_server() -> Server:
+    """A server with all that a worker could not change for itself, as this process has it now."""
+    global _latest
+    environment = {k: os.environ[k] for k in os.environ if k.startswith(_READ_AT_START)}
+    user = os.getuid(), os.geteuid(), os.getgid(), os.getegid(), os.getgroups()
+    hard_limits = [resource.getrlimit(limit)[1] for limit in LIMITS]
+    origin = os.getpid(), environment, user, os.nice(0), hard_limits
+    if origin != _latest.origin:
+        _latest = Server(origin)
+    return _latest
 
 
 def _reap(pid: int) -> bool:
@@ -80,12 +94,9 @@ def _reap(pid: int) -> bool:
         return True
 
 
-_server = _Server()
-atexit.register(_server.close)
-os.register_at_fork(after_in_child=lambda: _Server.__init__(_server))
-
-
 class _Popen(importlib.import_module("multiprocess.popen_fork").Popen):  # type: ignore[misc]
+    """Starts a process, and tells it who it is over a status connection."""
+
     def _open_status(self, process: Any) -> Any:
         """Returns the child's end."""
         self._status, far = map(private, multiprocess.connection.Pipe())
@@ -98,12 +109,16 @@ class _Popen(importlib.import_module("multiprocess.popen_fork").Popen):  # type:
 
 
 class _SpawnPopen(_Popen):
+    """The worker is a fresh interpreter, and this process's own child."""
+
     def _launch(self, process: Any) -> None:
         with self._open_status(process) as far:
             self.pid = _spawn("be_worker", [far.fileno(), *(s.fileno() for s in process._args[0])])
 
 
 class _ServerPopen(_Popen):
+    """The worker is the server's child, so the server reports its exit code."""
+
     returncode: int | None
 
     def _launch(self, process: Any) -> None:
@@ -118,7 +133,9 @@ class _ServerPopen(_Popen):
 
     def _request(self, process: Any, is_retry: bool) -> None:
         with self._open_status(process) as far:
-            _server.request([far.fileno(), *(s.fileno() for s in process._args[0]), 1, 2], is_retry)
+            process.server.request(
+                [far.fileno(), *(s.fileno() for s in process._args[0]), 1, 2], is_retry
+            )
         self.pid = int(self._status.recv_bytes())
 
     def poll(self, flag: int = os.WNOHANG) -> int | None:
@@ -133,9 +150,17 @@ class _ServerPopen(_Popen):
         return self.returncode
 
 
-class ServerProcess(multiprocess.process.BaseProcess):  # type: ignore[misc]
-    _Popen = _ServerPopen
+class CleanProcess(multiprocess.process.BaseProcess):  # type: ignore[misc]
+    """A worker that `server` forks, or that is spawned if there is none."""
 
+    def __init__(self, server: Server | None, ends: Ends) -> None:
+        super().__init__(args=(ends,))
+        self.name = self._name.replace("Clean", "Server" if server else "Spawn")
+        self.server = server
 
-class SpawnProcess(multiprocess.process.BaseProcess):  # type: ignore[misc]
-    _Popen = _SpawnPopen
+    @staticmethod
+    def _Popen(process: CleanProcess) -> _Popen:
+        try:
+            return (_ServerPopen if process.server else _SpawnPopen)(process)
+        finally:
+            process.server = None  # or a finished worker would keep its server running

@@ -1,23 +1,26 @@
-"""Objects that two processes share rather than copy: connections, locks, tensors, proxies."""
+"""Objects that two processes share rather than copy: connections, locks, tensors and files."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import mmap
+import io
 import os
-import sys
+import stat
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
-from safepickle.dumping.context import DumpContext
 from safepickle.errors import UnpicklableError
+from safepickle.pool import shared_arrays
 from safepickle.pool.descriptors import Descriptor
-from safepickle.pool.inherited import SplitContext
 from safepickle.pool.libraries import LIBRARIES, multiprocess
-from safepickle.pool.payloads import Payload, pack
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer
+from safepickle.pool.payloads import attached_file
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
+
+# What a payload holds. A global or an initializer's argument lasts as long as its worker.
+Role = Literal["argument", "global", "start", "other"]
 
 _TABLES = [library.reduction.ForkingPickler._extra_reducers for library in LIBRARIES]
 _NAMES = [library.__name__ for library in LIBRARIES]
@@ -32,91 +35,143 @@ _INHERITED_ONLY = frozenset(
     )
 )
 _PROXIES = frozenset(f"{library}.managers.BaseProxy" for library in _NAMES)
+_FORK = "pass context='fork' to the pool (mp_context to an executor)"
 _NOT_IN_TASKS = "processes share it only from their start; pass it in initargs, or use a Manager"
-_MADE_FOR_FORK = (
-    "it was made for fork; pass context='fork' to the pool, or make it with get_context('spawn')"
-)
-_VIEW = "it views shared memory, which a copy would not; pass context='fork' to the pool"
+_NOT_A_GLOBAL = "a connection or shared memory is no global; pass it in initargs or as an argument"
+# One duplicate of a file's descriptor serves all the payloads that wait with it.
+_duplicates: weakref.WeakKeyDictionary[io.FileIO, weakref.ref[Descriptor]]
+_duplicates = weakref.WeakKeyDictionary()
 
 
-class SharingSession(SplitContext):
-    """Lets the reducers of both ForkingPicklers win, and notes what the payload depends on."""
+class Handles:
+    """A wrapper that lets the ForkingPicklers' reducers win, and notes what a payload needs."""
 
-    has_handles = False  # if so, the payload can be loaded only once
-    needs_fork = False
-    refuses_views = False
-    proxies: tuple[Any, ...] = ()  # their referents last only while these do
+    def __init__(self, role: Role = "other") -> None:
+        self._role = role
+        self.is_single_use = False  # it hands something over, so it can be loaded only once
+        self.needs_fork = False
+        self.proxies: tuple[object, ...] = ()  # their referents last only while these do
+        self.files: list[Descriptor] = []  # these travel beside the payload
 
-    def pack(self, obj: Any) -> Payload:
-        return pack(obj, self)
-
-    def reducer_for(self, cls: type) -> BuiltinReducer | None:
-        plan = super().reducer_for(cls)
-        rule = _rule_for(cls)
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         reducer = _TABLES[0].get(cls) or _TABLES[1].get(cls)
         if reducer is not None and cls.__module__ not in _SUPERSEDED:
-            rule = functools.partial(_reduce_registered, reducer)
-        if rule is not None:
-            plan = self.reducers[cls] = functools.partial(rule, plan or _by_default)
-        return plan
+            return functools.partial(self._reduce_registered, reducer, inner or leave_to_pickle)
+        rule = None if cls.__module__ == "builtins" else self._rule_for(cls)
+        return inner if rule is None else functools.partial(rule, inner or leave_to_pickle)
 
+    def _rule_for(self, cls: type) -> Callable[[BuiltinReducer, Any, Context], Reduction] | None:
+        names = {f"{base.__module__}.{base.__name__}" for base in cls.__mro__}
+        if names & _INHERITED_ONLY:
+            return self._reduce_inherited
+        if names & _PROXIES:
+            return self._note_proxy
+        if "numpy.ndarray" in names and self._role in ("global", "start"):
+            return self._reduce_array
+        if self._role == "other" or os.name != "posix":
+            return None
+        if issubclass(cls, io.TextIOWrapper):
+            return self._reduce_text
+        return self._reduce_file if issubclass(cls, io.FileIO) else None
 
-def _by_default(obj: Any, context: DumpContext) -> Reduction:
-    return NotImplemented
+    def _note_proxy(self, inner: BuiltinReducer, obj: object, context: Context) -> Reduction:
+        self.proxies += (obj,)
+        return inner(obj, context)
 
+    def _reduce_inherited(self, inner: BuiltinReducer, obj: Any, context: Context) -> Reduction:
+        if multiprocess.context.get_spawning_popen() is None:
+            raise UnpicklableError(_NOT_IN_TASKS)
+        if hasattr(obj, "_semlock") and obj._semlock.name is None:
+            self.needs_fork = True
+            raise UnpicklableError(f"it was made for fork; {_FORK}, or use get_context('spawn')")
+        return NotImplemented
 
-def _rule_for(cls: type) -> Callable[..., Reduction] | None:
-    if cls.__module__ == "builtins":
-        return None
-    names = {f"{base.__module__}.{base.__name__}" for base in cls.__mro__}
-    if names & _INHERITED_ONLY:
-        return _reduce_inherited
-    if names & _PROXIES:
-        return _note_proxy
-    return _reduce_array if "numpy.ndarray" in names else None
+    def _reduce_array(self, inner: BuiltinReducer, array: Any, context: Context) -> Reduction:
+        owner = shared_arrays.shared_owner(array)
+        if owner is None:
+            return inner(array, context)
+        if (reduction := shared_arrays.reduce_mapped(array, owner)) is None:
+            self.needs_fork = True
+            raise UnpicklableError(f"it views shared memory, which a copy would not; {_FORK}")
+        return reduction
 
+    def _reduce_file(self, inner: BuiltinReducer, file: io.FileIO, context: Context) -> Reduction:
+        """With one descriptor, and so one position, nobody writes over another's lines."""
+        if not self._is_shared(file):
+            return inner(file, context)
+        descriptor = _duplicates.get(file, lambda: None)() or Descriptor(os.dup(file.fileno()))
+        _duplicates[file] = weakref.ref(descriptor)
+        identity = id(file), os.fstat(descriptor.fd).st_ino  # so that a digest tells files apart
+        return _open_shared, (self.attach(descriptor), file.name, file.mode, identity)
 
-def _note_proxy(plan: BuiltinReducer, obj: Any, context: SharingSession) -> Reduction:
-    context.proxies += (obj,)
-    return plan(obj, context)
+    def _reduce_text(self, inner: BuiltinReducer, file: Any, context: Context) -> Reduction:
+        reduction = inner(file, context)
+        raw = getattr(file.buffer, "raw", None) if not file.closed else None
+        if type(reduction) is not tuple or len(reduction[1]) != 4 or not self._is_shared(raw):
+            return reduction
+        return reduction[0], (*reduction[1][:3], None), *reduction[2:]  # the copy must not seek
 
-
-def _reduce_inherited(plan: BuiltinReducer, obj: Any, context: SharingSession) -> Reduction:
-    if multiprocess.context.get_spawning_popen() is None:
-        raise UnpicklableError(_NOT_IN_TASKS)
-    if hasattr(obj, "_semlock") and obj._semlock.name is None:
-        context.needs_fork = True
-        raise UnpicklableError(_MADE_FOR_FORK)
-    return NotImplemented
-
-
-def _reduce_array(plan: BuiltinReducer, array: Any, context: SharingSession) -> Reduction:
-    if context.refuses_views and array.flags.writeable and _views_shared_memory(array):
-        context.needs_fork = True
-        raise UnpicklableError(_VIEW)
-    return plan(array, context)
-
-
-def _views_shared_memory(array: Any) -> bool:
-    numpy = sys.modules["numpy"]
-    owner = array
-    while isinstance(owner, (numpy.ndarray, memoryview)):
-        if isinstance(owner, numpy.memmap):  # it has a file, and a reducer
+    def _is_shared(self, file: object) -> bool:
+        """One that is also read keeps a position of its own, unless it is a global at its end."""
+        if (
+            not isinstance(file, io.FileIO)
+            or file.closed
+            or not file.writable()
+            or "a" in file.mode
+        ):
             return False
-        owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    return type(owner) is mmap.mmap or hasattr(owner, "_wrapper")  # the mark of a RawArray
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        return not file.readable() or (self._role != "argument" and file.tell() >= status.st_size)
+
+    def _reduce_registered(
+        self, reducer: Callable[[Any], Reduction], inner: BuiltinReducer, obj: Any, context: Context
+    ) -> Reduction:
+        if _is_private(obj, reducer):
+            return inner(obj, context)
+        if self._role == "global":
+            raise UnpicklableError(_NOT_A_GLOBAL)
+        self.is_single_use = True
+        return reducer(obj)
+
+    def attach(self, descriptor: Descriptor) -> Call:
+        """What loads as the receiver's own duplicate of a descriptor."""
+        if descriptor not in self.files:
+            self.files.append(descriptor)
+        return Call(attached_file, self.files.index(descriptor))
+
+    @contextlib.contextmanager
+    def spawning(self) -> Iterator[None]:
+        """Pass for a process that is being started, so that locks, queues and pipes will pickle."""
+        for library in LIBRARIES:
+            library.context.set_spawning_popen(self)
+        try:
+            yield
+        finally:
+            for library in LIBRARIES:
+                library.context.set_spawning_popen(None)
+
+    def duplicate_for_child(self, fd: int) -> Call:
+        return self.attach(Descriptor(os.dup(fd)))
+
+    class DupFd:
+        """What the libraries' reducers wrap a descriptor in."""
+
+        def __init__(self, fd: int) -> None:
+            self.fd = fd
+
+        def detach(self) -> int:
+            return self.fd
 
 
-def _reduce_registered(
-    reducer: Callable[[Any], Reduction], plan: BuiltinReducer, obj: Any, context: SharingSession
-) -> Reduction:
-    if _is_private(obj, reducer):
-        return plan(obj, context)
-    context.has_handles = True
-    return reducer(obj)
+def _open_shared(fd: int, name: Any, mode: str, identity: object) -> io.FileIO:
+    file = io.FileIO(fd, mode)
+    file.name = name
+    return file
 
 
-def _is_private(obj: Any, reducer: Any) -> bool:
+def _is_private(obj: Any, reducer: object) -> bool:
     """Given what is not shared, torch's reducers would share it, and that for ctypes refuse it."""
     module = str(getattr(reducer, "__module__", ""))
     if module.endswith(".sharedctypes"):
@@ -127,33 +182,3 @@ def _is_private(obj: Any, reducer: Any) -> bool:
         return True
     memory = getattr(obj, "_untyped_storage", obj)
     return memory.device.type != "cpu" or not memory.is_shared()
-
-
-class Handover:
-    """Passes for a process that is being started, so that locks, queues and pipes will pickle."""
-
-    received: list[Descriptor] = []  # noqa: RUF012 - in a worker, for `DupFd` to find
-
-    def __init__(self) -> None:
-        self.descriptors: list[Descriptor] = []
-
-    def duplicate_for_child(self, fd: int) -> int:
-        self.descriptors.append(Descriptor(os.dup(fd)))
-        return len(self.descriptors) - 1
-
-    class DupFd:
-        def __init__(self, index: int) -> None:
-            self.index = index
-
-        def detach(self) -> int:
-            return Handover.received[self.index].detach()
-
-    @contextlib.contextmanager
-    def spawning(self) -> Iterator[None]:
-        for library in LIBRARIES:
-            library.context.set_spawning_popen(self)
-        try:
-            yield
-        finally:
-            for library in LIBRARIES:
-                library.context.set_spawning_popen(None)

@@ -3,33 +3,48 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import logging
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.context import DumpContext
+from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.dumping.copying import pickles
+from safepickle.imports import lazy_module
 from safepickle.pool import channel as kinds
 from safepickle.pool import worker, worker_setup
-from safepickle.pool.copies import warn_of_copies
-from safepickle.pool.descriptors import Descriptor, keep_in_child
+from safepickle.pool.daemons import allowed_children
+from safepickle.pool.descriptors import Descriptor, keep_in_child, make_room
 from safepickle.pool.encoder import JobEncoder, PoolEncoder
-from safepickle.pool.handles import Handover, SharingSession
-from safepickle.pool.heirs import MainSnapshot
-from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.libraries import LIBRARIES, multiprocess, multiprocessing
+from safepickle.pool.packer import Packer
 from safepickle.pool.parent_environment import MultiprocessingState, ParentEnvironment
 from safepickle.pool.payloads import EMPTY, Payload, pack
+from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import rerooted
 from safepickle.pool.sockets import WorkerSockets
 from safepickle.pool.tasks import CALL
+from safepickle.rebuild.constants import SCRIPT_NAMES
+from safepickle.reducers import origins
 from safepickle.registry import default_registry
+from safepickle.script.run_settings import RunSettings
+from safepickle.script.snapshots import MainSnapshot
+from safepickle.script.user_modules import UserModules
+
+if TYPE_CHECKING:
+    from safepickle.pool import forkserver_client
+else:
+    forkserver_client = lazy_module("pool.forkserver_client")
 
 _START_PATHS = {".initializer": "initializer", ".initargs": "initargs"}
+_DESCRIPTORS_PER_WORKER = 8
 
 
 class _NeedsFork(Exception):
-    pass
+    """The initializer's arguments hold what only a forked worker can share."""
 
 
 def resolve_context(context: Any) -> Any:
@@ -45,20 +60,19 @@ class Launcher:
 
     def __init__(
         self,
-        workers: int,
-        initializer: Any,
-        initargs: Any,
+        policy: Policy,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[object] | None,
         context: Any,
         make_process: Callable[..., Any],
-        is_hosts: bool,
     ) -> None:
         self.context = resolve_context(context)
         self.has_initializer = initializer is not None
-        self._workers = workers
+        self._policy = policy
         self._make_process = make_process
-        self._is_hosts = is_hosts
-        self._start = worker.Start(initializer, tuple(initargs or ()), [])
-        if context is not None or is_hosts:
+        self._start = worker.Start(initializer, tuple(initargs or ()))
+        self._server: forkserver_client.Server | None = None
+        if context is not None or not policy.has_clean_workers:
             self._prepare(self.context.get_start_method(), may_fork=False)
         elif not hasattr(os, "fork"):
             self._prepare("spawn", may_fork=False)
@@ -70,50 +84,51 @@ class Launcher:
                 self._prepare("fork", may_fork=False)
 
     def _prepare(self, method: str, may_fork: bool) -> None:
-        self._method = method
-        forked = method == "fork"
-        self._is_clean = not (forked or self._is_hosts) and os.name == "posix"
+        self._method, policy = method, self._policy
+        forked, is_clean = method == "fork", policy.has_clean_workers
+        self._is_own_process = is_clean and not forked and os.name == "posix"
+        if self._is_own_process and method != "spawn":
+            self._server = forkserver_client.current_server()
+            if may_fork and not os.access(sys.executable, os.X_OK, effective_ids=True):
+                raise _NeedsFork  # the script has become a user who cannot start this Python
         is_standard = isinstance(self.context, multiprocessing.context.BaseContext)
-        heir = MainSnapshot(method) if self._is_hosts else None
-        self.pool_encoder = PoolEncoder(forked, heir)
-        self._handover = Handover()
+        starter = multiprocessing if is_standard and not self._is_own_process else multiprocess
+        snapshot = None if is_clean else MainSnapshot(method)
+        self.pool_encoder = PoolEncoder(forked, snapshot, policy.pickles_like_host)
         settings = worker.Settings(
-            workers=self._workers,
-            starter=(
-                multiprocessing if is_standard and not self._is_clean else multiprocess
-            ).__name__,
+            policy=policy,
+            starter=starter.__name__,
             is_forked=forked,
-            has_log_handlers=bool(logging.root.handlers) and not self._is_hosts,
-            environment=None if self._is_hosts else ParentEnvironment(),
-            multiprocessing_state=None,
-            heir=heir,
+            has_log_handlers=bool(logging.root.handlers) and is_clean,
+            snapshot=snapshot,
+            inherited=[ParentEnvironment(), RunSettings()] if is_clean else [],
+            may_share_memory=make_room(policy.workers * _DESCRIPTORS_PER_WORKER),
         )
-        context = self.pool_encoder.new_session()
+        packer = self.pool_encoder.packer("start")
         if forked:
             self._inheritance = worker.Inheritance(settings, self._start)
             self._settings_payload = self._start_payload = EMPTY
             with contextlib.suppress(Exception):  # it is inherited; this only lists its globals
-                pack(None if self._is_hosts else self._start.initializer, context)
+                packer.pack(self._start.initializer if is_clean else None)
         else:
             self._inheritance = worker.Inheritance()
-            with self._handover.spawning():
-                self._start_payload = self._pack_start(context, may_fork)
-                settings = settings._replace(
-                    multiprocessing_state=MultiprocessingState(self._handover)
-                )
+            with packer.handles.spawning():
+                self._start_payload = self._pack_start(packer, may_fork)
+                settings.inherited.append(MultiprocessingState(packer.handles))
+                settings.inherited.extend([UserModules()] if is_clean else [])
                 self._settings_payload = pack(settings, DumpContext())
-        for value in self._start.initargs:  # under fork no dump has met them
-            context.reducer_for(type(value))
-        warn_of_copies(self._start.initargs, context)
-        self._header = JobEncoder(self.pool_encoder, CALL, None).start_header(context)
+                self._settings_payload.files = tuple(packer.handles.files)
+        warn_of_copies(self._start.initargs)
+        self._header = JobEncoder(self.pool_encoder, CALL, None).start_header(packer)
 
-    def _pack_start(self, context: SharingSession, may_fork: bool) -> Payload:
+    def _pack_start(self, packer: Packer, may_fork: bool) -> Payload:
         reducers = [entry for entry in default_registry if pickles(entry)]
-        context.refuses_views = not self._is_hosts
+        entries = list(copyreg.dispatch_table.items()) if self._policy.has_clean_workers else []
+        entries = [entry for entry in entries if any(map(_is_users, entry)) and pickles(entry)]
         try:
-            return context.pack(self._start._replace(reducers=reducers))
+            return packer.pack(self._start._replace(reducers=reducers, copyreg_entries=entries))
         except Exception as error:
-            if context.needs_fork and may_fork:
+            if packer.handles.needs_fork and may_fork:
                 raise _NeedsFork from None
             rerooted(error, "the initializer and its arguments", "", _START_PATHS)
             raise
@@ -125,46 +140,36 @@ class Launcher:
             process = self._process(sockets)
             process.name = process.name.replace("Process", "PoolWorker")
             process.daemon = True
-            with keep_in_child(sockets.ends), _allowed_children():
+            with keep_in_child(sockets.ends), allowed_children(LIBRARIES):
                 process.start()
         except BaseException:
             sockets.close()
             raise
         sockets.close_far_ends()
         put = sockets.channel.put
-        for descriptor in [*self._handover.descriptors, *filter(None, [stack_file])]:
-            put(kinds.HANDLE, 0, b"", Payload(b"", segment=descriptor))
-        put(kinds.SETTINGS, stack_file is not None, b"", self._settings_payload)
+        if stack_file is not None:
+            put(kinds.STACK_FILE, 0, b"", Payload(b"", segment=stack_file))
+        put(kinds.SETTINGS, 0, b"", self._settings_payload)
         for shared in self._header.shared:
             put(kinds.SHARE, shared.serial, b"", shared.payload)
         put(kinds.START, 0, self._header.meta, self._start_payload)
         return process, sockets, {shared.serial for shared in self._header.shared}
 
     def _process(self, sockets: WorkerSockets) -> Any:
-        if self._is_clean:
-            from safepickle.pool.forkserver_client import ServerProcess, SpawnProcess
-
-            return (SpawnProcess if self._method == "spawn" else ServerProcess)(
-                args=(sockets.ends,)
-            )
+        if self._is_own_process:
+            return forkserver_client.CleanProcess(self._server, sockets.ends)
         inheritance = self._inheritance
-        if self._method == "fork":
+        if self._method == "fork" and self._policy.tunes_libraries:
             inheritance = inheritance._replace(thread_pools=worker_setup.find_thread_pools())
         return self._make_process(self.context, target=worker.run, args=(sockets.ends, inheritance))
 
     def close(self) -> None:
         self.pool_encoder.close()
-        del self._handover, self._header, self._start_payload, self._settings_payload
+        del self._server, self._header, self._start_payload, self._settings_payload
         del self._start, self._inheritance
 
 
-@contextlib.contextmanager
-def _allowed_children() -> Iterator[None]:
-    """A daemon may have none, lest they be orphaned. Ours end with their parent."""
-    configs = [library.current_process()._config for library in (multiprocess, multiprocessing)]
-    daemons = [config for config in configs if config.pop("daemon", False)]
-    try:
-        yield
-    finally:
-        for config in daemons:
-            config["daemon"] = True
+def _is_users(obj: object) -> bool:
+    """A library's entries in copyreg are made again when a worker imports it."""
+    module = str(getattr(getattr(obj, "func", obj), "__module__", ""))
+    return module in SCRIPT_NAMES or (module in sys.modules and origins.is_local(module))

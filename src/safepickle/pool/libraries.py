@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import threading
 from typing import Any
 
 from safepickle.imports import import_quietly
@@ -17,3 +18,17 @@ def _library(name: str) -> Any:
 multiprocess = _library("multiprocess")
 multiprocessing = _library("multiprocessing")
 LIBRARIES = (multiprocess, multiprocessing)
+
+
+def _futures_process() -> Any:
+    """Its import registers an exit hook, which is an error once the main thread has ended."""
+    variables = vars(threading)
+    is_late = variables["_SHUTTING_DOWN"]
+    variables["_SHUTTING_DOWN"] = False
+    try:
+        return importlib.import_module("concurrent.futures.process")
+    finally:
+        variables["_SHUTTING_DOWN"] |= is_late
+
+
+futures_process = _futures_process()

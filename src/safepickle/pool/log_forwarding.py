@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from safepickle.dumping.copying import pickles
 from safepickle.dumping.pickler import dumps
-from safepickle.loading.unpickler import loads
 from safepickle.pool.payloads import is_tiny
 
 logger = logging.getLogger("safepickle.pool")
@@ -87,6 +87,8 @@ class _Placeholder(logging.NullHandler):
 
 
 class _Forwarder:
+    """A worker's way to its parent, and the handlers that it has from a fork."""
+
     def __init__(self, send: Callable[[bytes], None], forked: bool) -> None:
         self.send = send
         self.pid = os.getpid()
@@ -125,7 +127,7 @@ def _call_handlers_in_worker(self: logging.Logger, record: logging.LogRecord) ->
 def receive(payload: Any) -> None:
     """In the parent, which may itself be a worker."""
     try:
-        _handle(*loads(payload))
+        _handle(*pickle.loads(payload))
     except Exception:
         logging.Handler().handleError(logging.makeLogRecord({"msg": "a worker's record"}))
 

@@ -9,15 +9,26 @@ import sys
 import time
 from typing import Any
 
-from safepickle.pool.handles import Handover
-from safepickle.pool.libraries import LIBRARIES, multiprocess, multiprocessing
+from safepickle.pool.handles import Handles
+from safepickle.pool.libraries import LIBRARIES, multiprocess
+
+LIMITS: list[int] = []
+if sys.platform != "win32":
+    import resource
+
+    LIMITS += sorted({v for k, v in vars(resource).items() if k.startswith("RLIMIT_")})
 
 
 class ParentEnvironment:
+    """The state of the process that a worker can take on. The fork server has the rest."""
+
     def __init__(self) -> None:
         self.environment = dict(os.environ)
         self.path, self.argv = list(sys.path), list(getattr(sys, "argv", ()))
-        self.recursion_limit = sys.getrecursionlimit()
+        self.limits = [resource.getrlimit(limit) for limit in LIMITS]
+        self.cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        self.umask = os.umask(0o077)  # setting it is the only way to read it
+        os.umask(self.umask)
         self.directory = None
         with contextlib.suppress(FileNotFoundError):  # it was removed
             self.directory = os.getcwd()
@@ -32,19 +43,24 @@ class ParentEnvironment:
         if hasattr(time, "tzset"):
             time.tzset()
         sys.path[:], sys.argv = self.path, self.argv
-        sys.setrecursionlimit(self.recursion_limit)
+        os.umask(self.umask)
+        if self.cores is not None:
+            os.sched_setaffinity(0, self.cores)
+        for limit, (soft, hard) in zip(LIMITS, self.limits, strict=True):
+            if resource.getrlimit(limit)[1] == hard:  # or the parent has lowered it since
+                resource.setrlimit(limit, (soft, hard))
         importlib.invalidate_caches()
 
 
 class MultiprocessingState:
     """What each library would pass to a child of its own, though only one of them starts it."""
 
-    def __init__(self, handover: Handover) -> None:
+    def __init__(self, handles: Handles) -> None:
         self.configs = [library.current_process()._config.copy() for library in LIBRARIES]
         self.methods = [library.get_start_method(allow_none=True) for library in LIBRARIES]
         # With a tracker of its own, a worker would unlink the parent's SharedMemory as it ends.
         self.trackers = {
-            name: handover.DupFd(handover.duplicate_for_child(fd))
+            name: handles.duplicate_for_child(fd)
             for name in (f"{library.__name__}.resource_tracker" for library in LIBRARIES)
             if name in sys.modules and (fd := sys.modules[name]._resource_tracker._fd) is not None
         }
@@ -54,21 +70,23 @@ class MultiprocessingState:
             library.current_process()._config.update(config)
             if library.get_start_method(allow_none=True) is None:
                 library.set_start_method(method, force=True)
-        for name, handle in self.trackers.items():
+        for name, fd in self.trackers.items():
             tracker = importlib.import_module(name)._resource_tracker
             if tracker._fd is None:
-                tracker._fd = handle.detach()
+                tracker._fd = fd
 
 
-def enter_other_library(starter: str, forked: bool) -> Any:
+def enter_other_library(starter: str, forked: bool, is_daemon: bool) -> Any:
     """Do for the library that did not start this process what the other did. Returns it."""
     own, other = LIBRARIES if starter == multiprocess.__name__ else reversed(LIBRARIES)
+    other.process._children = set()
     if forked:  # its queues and proxies must learn of the fork
-        other.process._children = set()
         other.util._finalizer_registry.clear()
         other.util._run_after_forkers()
-    if other is multiprocessing:  # logging asks this one for the process's name
-        other.current_process().name = own.current_process().name
-    for library in LIBRARIES:  # tasks may start processes; the lifeline ends this one
-        library.current_process()._config["daemon"] = False
+    if not is_daemon:  # tasks may start processes, and ask either library who they are
+        process = own.current_process()
+        vars(other.current_process()).update(_name=process._name, _identity=process._identity)
+        other.process._parent_process = own.parent_process()
+        for library in LIBRARIES:
+            library.current_process()._config["daemon"] = False
     return other

@@ -11,13 +11,13 @@ import mmap
 import os
 import pickle
 import tempfile
+import threading
 import weakref
 from typing import Any
 
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
-from safepickle.loading.unpickler import loads
-from safepickle.pool.descriptors import Descriptor
+from safepickle.pool.descriptors import Descriptor, is_scarce
 
 SHARED_MEMORY = "/dev/shm"
 _SHARED_SIZE = 1 << 20  # below this the pipe is as quick
@@ -26,25 +26,37 @@ _HUGE_SIZE = 4 << 20
 _ALIGNMENT = 64
 _MOST_MAPPINGS = 32  # each holds a descriptor for as long as a task keeps its array
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_loading = threading.local()
+may_share_memory = True  # not in a worker whose parent has no descriptor to spare for it
 
 
 class Payload:
     """`data` is a bare pickle, unless `layout` gives the sizes of a pickle and its buffers.
 
-    Those follow one another in `segment`, or in `data` where there is none.
+    Those follow one another in `segment`, or in `data` where there is none. `files` are open
+    files that travel beside it, which `attached_file` gives to the load.
     """
 
-    __slots__ = ("data", "layout", "segment", "size")
+    __slots__ = ("data", "files", "layout", "segment", "size")
 
     def __init__(self, data: Any, layout: bytes = b"", segment: Descriptor | None = None) -> None:
         self.data = data
         self.layout = layout
         self.segment = segment
+        self.files: tuple[Descriptor, ...] = ()
         self.size: int = sum(marshal.loads(layout)) if layout else len(data)
 
     def load(self, may_map: bool = False) -> Any:
-        if not self.layout:
-            return loads(self.data)
+        """With pickle's own loader, since ours advises options that a pool does not have."""
+        if self.files:
+            _loading.files = self.files
+        try:
+            return self._load_parts(may_map) if self.layout else pickle.loads(self.data)
+        finally:
+            if self.files:
+                del _loading.files
+
+    def _load_parts(self, may_map: bool) -> Any:
         if self.segment is not None and self.segment.fd < 0:
             raise OSError("too many open files to receive shared memory; raise `ulimit -n`")
         whole = self._map() if may_map else None
@@ -52,10 +64,10 @@ class Payload:
         for size in marshal.loads(self.layout):
             parts.append(whole[offset : offset + size] if whole else self._copy(offset, size))
             offset += size + -size % _ALIGNMENT
-        return loads(parts[0], buffers=parts[1:])
+        return pickle.loads(parts[0], buffers=parts[1:])
 
     def _map(self) -> memoryview | None:
-        if self.segment is None or len(_mappings) >= _MOST_MAPPINGS:
+        if self.segment is None or len(_mappings) >= _MOST_MAPPINGS or is_scarce(self.segment.fd):
             return None
         mapping = _Block(self.segment.fd, 0, access=mmap.ACCESS_COPY)
         _mappings.add(mapping)
@@ -76,6 +88,11 @@ class Payload:
 
 
 EMPTY = Payload(b"")
+
+
+def attached_file(index: int) -> int:
+    """A new descriptor for a file that came beside the payload that is being loaded."""
+    return os.dup(_loading.files[index].fd)
 
 
 class _Block(mmap.mmap):
@@ -114,7 +131,7 @@ def pack(obj: Any, context: DumpContext) -> Payload:
     pieces: list[Any] = stream
     for size, buffer in zip(sizes, buffers, strict=False):
         pieces += bytes(-size % _ALIGNMENT), buffer
-    segment = _share(pieces) if sum(sizes) >= _SHARED_SIZE else None
+    segment = _share(pieces) if sum(sizes) >= _SHARED_SIZE and may_share_memory else None
     return Payload(b"" if segment else b"".join(pieces), marshal.dumps(sizes), segment)
 
 
@@ -140,6 +157,8 @@ def _share(pieces: list[memoryview]) -> Descriptor | None:
     """Written rather than mapped: a full device then gives an error, not a SIGBUS."""
     try:
         with tempfile.TemporaryFile(dir=SHARED_MEMORY) as file:
+            if is_scarce(file.fileno()):
+                return None
             segment = Descriptor(os.dup(file.fileno()))
             for piece in pieces:
                 file.write(piece)

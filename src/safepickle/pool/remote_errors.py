@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
@@ -9,20 +10,22 @@ from typing import Any, NamedTuple, cast
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate
-from safepickle.loading.unpickler import loads
 from safepickle.pool.errors import summary
 from safepickle.pool.payloads import flat
+from safepickle.pool.policy import Policy
 
 
 class RemoteError(NamedTuple):
+    """An exception's pickle, which is empty if it has none, and its printed traceback."""
+
     payload: bytes
     text: str
 
     @classmethod
-    def of(cls, error: BaseException, new_session: Callable[[], DumpContext]) -> RemoteError:
+    def of(cls, error: BaseException, new_context: Callable[[], DumpContext]) -> RemoteError:
         def dump(obj: Any) -> bytes:
             try:
-                return b"".join(map(flat, dump_chunks(obj, new_session())))
+                return b"".join(map(flat, dump_chunks(obj, new_context())))
             except BaseException:  # even SystemExit; the text goes home in any case
                 return b""
 
@@ -33,10 +36,10 @@ class RemoteError(NamedTuple):
             payload = dump(error)
         return cls(payload, text)
 
-    def rebuild(self, traceback_class: Callable[[str], BaseException]) -> BaseException:
+    def rebuild(self, policy: Policy) -> BaseException:
         """The exception, with the worker's frames. They are also its cause, if it has no other."""
         try:
-            error = loads(self.payload)
+            error = pickle.loads(self.payload)
             if not isinstance(error, BaseException):
                 raise TypeError(f"it was loaded as a {type(error).__name__}")
         except BaseException as trouble:
@@ -46,8 +49,10 @@ class RemoteError(NamedTuple):
             text = self.text
         else:  # only this process has the source of a notebook's cells
             text = "".join(traceback.format_exception(error))
-        if error.__cause__ is None:
-            vars(BaseException)["__cause__"].__set__(error, traceback_class(f'\n"""\n{text}"""'))
+        if error.__cause__ is None or not policy.keeps_cause:
+            remote = policy.traceback_class(f'\n"""\n{text}"""')
+            remote.__cause__ = error.__cause__
+            vars(BaseException)["__cause__"].__set__(error, remote)
         return cast(BaseException, error)
 
 

@@ -54,6 +54,8 @@ class _Latch:
 
 
 class _Job:
+    """What the results of all calls share."""
+
     is_abandoned = False
     _bar: Any = None
     _job: int
@@ -89,6 +91,8 @@ class _Job:
 
 
 class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
+    """The outcome of one call."""
+
     def __init__(self, pool: Any, func: Any, callback: Any, error_callback: Any) -> None:
         self._set_up(pool, func)
         self._event = _Latch()
@@ -99,8 +103,13 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
     def describe(self, task: Task) -> str:
         return f"the task {self._name}()"
 
+    def wait(self, timeout: float | None = None) -> None:
+        if self._event.wait(timeout):
+            self._engine.logs.catch_up()
+
     def get(self, timeout: float | None = None) -> Any:
-        if not self._event.wait(timeout):
+        self.wait(timeout)
+        if not self._event.is_set():
             raise WaitTimeoutError
         if self._success:
             return self._value
@@ -110,8 +119,8 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
         self._finish(succeeded, value if succeeded else catchable(value, str(task), False))
 
     def abort(self, error: BaseException) -> None:
-        if self._engine.pool_encoder.is_hosts and self._engine.is_terminated:
-            self._error_callback = None  # the host's never hears of it
+        if self._engine.is_terminated and not self._engine.policy.calls_back_on_terminate:
+            self._error_callback = None
         self._finish(False, catchable(error, f"pickling {self._name}", False))
 
     def abandon(self) -> None:
@@ -124,7 +133,7 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
             self._success, self._value = succeeded, value
             callback = self._callback if succeeded else self._error_callback
             if callback:
-                self._engine.callbacks.put(self._announce, callback)
+                self._engine.call_back(self._announce, callback)
             else:
                 self._announce(None)
 
@@ -202,6 +211,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
             outcome = self._outcomes.get(True, timeout and max(timeout, 0))
         except queue.Empty:
             raise WaitTimeoutError from None
+        self._engine.logs.catch_up()
         if outcome is None:
             self._outcomes.put(None)
             raise StopIteration
@@ -242,7 +252,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
             self._end(self._input_error)
 
     def _error(self, task: Task, remote: Any) -> BaseException:
-        error = RemoteError(*remote).rebuild(self._engine.policy.traceback_class)
+        error = RemoteError(*remote).rebuild(self._engine.policy)
         return catchable(error, str(task), True)
 
     def _accept(self, index: int, outcomes: list[Outcome]) -> None:
@@ -277,5 +287,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
 
 
 class IMapUnorderedIterator(IMapIterator, _stock.IMapUnorderedIterator):  # type: ignore[misc]
+    """Gives the outcomes as they come."""
+
     def _accept(self, index: int, outcomes: list[Outcome]) -> None:
         self._deliver(outcomes)

@@ -1,4 +1,4 @@
-"""The one thread that deals tasks to the workers, takes their replies and watches the clock.
+"""The one thread that assigns tasks to the workers, takes their replies and watches the clock.
 
 Callers' threads only append to its queues and wake it, so Ctrl-C cannot leave it half changed.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -15,14 +16,16 @@ from typing import Any
 from safepickle.errors import add_note
 from safepickle.pool import channel as kinds
 from safepickle.pool.backlog import Backlog
+from safepickle.pool.call_thread import CallThread
 from safepickle.pool.errors import TaskTimeoutError, broken
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.log_forwarding import logger
 from safepickle.pool.payloads import Payload
+from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import RemoteError
 from safepickle.pool.tasks import Job, Task
 from safepickle.pool.worker_handle import WorkerHandle
-from safepickle.pool.worker_set import GRACE, ErrorFactory, Policy, WorkerSet
+from safepickle.pool.worker_set import GRACE, ErrorFactory, WorkerSet
 
 _IDLE_TICK, _BUSY_TICK = 0.25, 0.02
 _PAUSE, _LONG_QUEUE = 0.0003, 32
@@ -30,9 +33,12 @@ _LONGEST_WAIT = 0.02  # behind another task, before it is offered to the other w
 
 
 class Supervisor:
+    """Owns the workers and the tasks that wait for them."""
+
     def __init__(self, launcher: Launcher, policy: Policy, on_end: Callable[[], None]) -> None:
         self.jobs: dict[int, Job] = {}
         self.backlog = Backlog()
+        self.logs = CallThread("safepickle-logs")  # a user's handler may be slow, or stuck
         self.is_closed = False
         self.failure: ErrorFactory | None = None  # once set, no more tasks run
         self.thread = threading.Thread(target=self._run, name="safepickle-pool", daemon=True)
@@ -43,8 +49,7 @@ class Supervisor:
         self._wants_waking = True
         self._next_check = self._next_poll = 0.0
         try:
-            for _ in range(policy.workers):
-                self.workers.start_worker()
+            self.workers.start_all()
         except BaseException:
             self.shut_down()
             raise
@@ -73,6 +78,9 @@ class Supervisor:
         self._commands.append(functools.partial(command, *arguments))
         self.workers.wake()
 
+    def log(self, level: int, text: str, error: BaseException | None = None) -> None:
+        self.logs.put(functools.partial(logger.log, level, "%s", text, exc_info=error))
+
     def stop(self, failure: ErrorFactory) -> None:
         self.failure = self.failure or failure
         self.workers.wake()
@@ -82,14 +90,14 @@ class Supervisor:
 
     def fail_all(self, failure: ErrorFactory) -> None:
         if self.failure is None and not self.jobs:  # no caller is waiting to be told
-            logger.error("the pool's workers cannot start", exc_info=failure())
+            self.log(logging.ERROR, "the pool's workers cannot start", failure())
         self.stop(failure)
 
     def on_reply(self, task: Task, kind: int, reply: Payload) -> None:
         try:
             value = reply.load()
             if kind == kinds.ERROR:
-                value = RemoteError(*value).rebuild(self._policy.traceback_class)
+                value = RemoteError(*value).rebuild(self._policy)
         except BaseException as error:
             add_note(error, f"raised in loading the result of {task}")
             task.job.settle(task, False, error)
@@ -107,7 +115,7 @@ class Supervisor:
 
     def _fail(self, error: BaseException) -> None:
         self.stop(functools.partial(broken, "the pool's supervisor failed", error))
-        logger.error("the pool's supervisor failed", exc_info=error)
+        self.log(logging.ERROR, "the pool's supervisor failed", error)
 
     def _step(self) -> None:
         workers = self.workers
@@ -133,21 +141,21 @@ class Supervisor:
         return bool(self.workers.active)
 
     def _dispatch(self) -> None:
-        """Deal tasks round, to idle workers first."""
+        """Assign tasks in turn, to idle workers first."""
         self._wants_waking = True
         waiting = self.backlog.tasks
         if not waiting:
             return
         now = time.monotonic()
         takers = sorted(self.workers.active, key=_load)
-        dealt = takers = [
+        assigned = takers = [
             worker for worker in takers if worker.is_ready and self._assign_next(worker, now)
         ]
         while waiting and takers:
             takers = [worker for worker in takers if self._assign_next(worker, now)]
         if waiting and all(worker.tasks for worker in self.workers.active):
             self._wants_waking = False  # every worker is busy, and its reply wakes this thread
-        for worker in dealt:
+        for worker in assigned:
             self.workers.flush(worker)
         self.backlog.announce_room()
 
@@ -182,8 +190,8 @@ class Supervisor:
         pid = worker.process.pid
         if warning is not None and seconds >= warning and not worker.has_stalled:
             worker.has_stalled = True
-            message = "%s has run for %.1f s in worker %d\n%s"
-            logger.warning(message, str(task), seconds, pid, worker.stacks())
+            message = f"{task} has run for {seconds:.1f} s in worker {pid}\n{worker.stacks()}"
+            self.log(logging.WARNING, message)
         if timeout is not None and seconds >= timeout:
             message = f"{task} ran for over {timeout:g} s in worker {pid}\n{worker.stacks()}"
             if self.workers.kill_task(worker):
@@ -205,6 +213,7 @@ class Supervisor:
             self.abort_jobs()
             self._commands.clear()
             self._on_end()
+            self.logs.close()
 
 
 def _load(worker: WorkerHandle) -> int:

@@ -59,6 +59,8 @@ class Job(Protocol):
 
 
 class Task:
+    """One call, or one chunk of a map."""
+
     __slots__ = ("count", "header", "index", "job", "keep", "lost_workers", "payload", "sent_at")
 
     header: TaskHeader

@@ -3,53 +3,64 @@
 from __future__ import annotations
 
 import collections
+import copyreg
 import functools
 import marshal
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from safepickle.errors import UnpicklableError
 from safepickle.pool import channel as kinds
-from safepickle.pool import log_forwarding, stacks, tasks, worker_setup
+from safepickle.pool import daemons, log_forwarding, payloads, stacks, tasks, worker_setup
 from safepickle.pool.channel import Channel, Frame
+from safepickle.pool.descriptors import Descriptor
+from safepickle.pool.encoder import context_for_globals
 from safepickle.pool.errors import UnpicklableResultError
-from safepickle.pool.handles import Handover, SharingSession
-from safepickle.pool.heirs import MainSnapshot
-from safepickle.pool.parent_environment import (
-    MultiprocessingState,
-    ParentEnvironment,
-    enter_other_library,
-)
+from safepickle.pool.handles import Handles
+from safepickle.pool.packer import Packer
+from safepickle.pool.parent_environment import enter_other_library
 from safepickle.pool.payloads import EMPTY, Payload, is_tiny, pack_plain
+from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import RemoteError, rerooted
-from safepickle.pool.script_globals import Subscriber
-from safepickle.pool.sessions import HostSession, ReplySession, main_variables
 from safepickle.pool.sockets import Ends, Tickets, take_over
 from safepickle.registry import Entry, default_registry
+from safepickle.script.child import Child
+from safepickle.script.pool_globals import Subscriber
+from safepickle.script.pool_worker import FromWorker
+from safepickle.script.snapshots import MainSnapshot
 
 _ABSENT = object()
+
+
+class ParentState(Protocol):
+    """Something that the parent noted of itself when the pool was made."""
+
+    def adopt(self) -> None: ...
 
 
 class Settings(NamedTuple):
     """The same for every worker of a pool."""
 
-    workers: int
+    policy: Policy
     starter: str  # the library whose Process this is
     is_forked: bool
     has_log_handlers: bool
-    environment: ParentEnvironment | None
-    multiprocessing_state: MultiprocessingState | None
-    heir: MainSnapshot | None  # in a host's pool
+    snapshot: MainSnapshot | None  # unless the workers are clean
+    inherited: list[ParentState]
+    may_share_memory: bool
 
 
 class Start(NamedTuple):
-    initializer: Any
-    initargs: Any
-    reducers: list[Entry]
+    """The user's code that a worker starts with."""
+
+    initializer: Callable[..., object] | None
+    initargs: tuple[object, ...]
+    reducers: Sequence[Entry] = ()
+    copyreg_entries: Sequence[tuple[type, Any]] = ()
 
 
 class Inheritance(NamedTuple):
@@ -75,6 +86,8 @@ def run(ends: Ends, inheritance: Inheritance) -> None:
 
 
 class _Worker:
+    """The state of this process, as a worker."""
+
     def __init__(self, ends: Ends, inheritance: Inheritance) -> None:
         self._pid = os.getpid()
         self._inheritance = inheritance
@@ -85,15 +98,14 @@ class _Worker:
         self._is_sending = False
         self._shared: dict[int, Payload] = {}
         self._functions: dict[int, Any] = {}
-        self._globals = Subscriber()
+        self._globals = Subscriber(context_for_globals)
         self._parents_classes: set[str] = set()
-        self._new_session: Callable[[], SharingSession]
-        self._new_session = functools.partial(ReplySession, self._parents_classes)
-        self._keeps_functions = True
+        self._policy = Policy()
         self._levels: log_forwarding.Levels = (
             log_forwarding.levels() if inheritance.settings else {}
         )
         self._levels_serial = 0
+        self._follows_levels = True
         self._meta = b""
         self._mode = self._function_serial = 0
         self._settings_payload = EMPTY
@@ -109,22 +121,26 @@ class _Worker:
             elif kind == kinds.FORGET:
                 del self._shared[number]
                 self._functions.pop(number, None)
-            elif kind == kinds.HANDLE and payload.segment:
-                Handover.received.append(payload.segment)
+            elif kind == kinds.STACK_FILE and payload.segment:
+                stacks.listen(payload.segment.detach())
             elif kind == kinds.SETTINGS:
                 self._settings_payload = payload
-                if number:  # the last handle is a file for our stacks
-                    stacks.listen(Handover.received.pop().detach())
             elif kind == kinds.STOP or not self._start(meta, payload):
                 return
             del payload  # or it would hold its shared memory while this waits
 
     def _frames(self) -> Iterator[Frame]:
-        Handover.received.clear()  # a nested pool's forked worker has its parent's
+        """Each frame, with the files that came ahead of it."""
+        files: list[Descriptor] = []
         while True:
             frames = self._channel.receive()
             frames.reverse()
             while frames:
+                if frames[-1][0] == kinds.FILE:
+                    files += filter(None, [frames.pop()[3].segment])
+                    continue
+                if files:
+                    frames[-1][3].files, files = tuple(files), []
                 yield frames.pop()
 
     def finish(self) -> None:
@@ -135,6 +151,7 @@ class _Worker:
     def _start(self, meta: bytes, payload: Payload) -> bool:
         try:
             self._adopt(self._inheritance.settings or self._settings_payload.load())
+            self._settings_payload = EMPTY  # or its files would stay open
             if self._inheritance.start:
                 self._globals.assume(marshal.loads(meta)[3])
             self._apply_header(meta)
@@ -146,43 +163,49 @@ class _Worker:
         return True
 
     def _adopt(self, settings: Settings) -> None:
-        for part in (settings.environment, settings.multiprocessing_state):
-            if part is not None:
-                part.adopt()
-        self._other_library = enter_other_library(settings.starter, settings.is_forked)
-        thread_pools = self._inheritance.thread_pools
-        if thread_pools is None:
-            thread_pools = worker_setup.find_thread_pools()
-        is_hosts = settings.heir is not None
-        worker_setup.cap_threads(settings.workers, thread_pools, settings.is_forked or is_hosts)
-        worker_setup.reseed()
-        log_forwarding.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
-        if settings.heir is not None:
-            settings.heir.arrive()
-            self._new_session = HostSession
-            self._keeps_functions = False  # the host gives each chunk a fresh copy
+        policy = self._policy = settings.policy
+        payloads.may_share_memory, daemons.is_pool_worker = settings.may_share_memory, True
+        for state in settings.inherited:
+            state.adopt()
+        self._other_library = enter_other_library(
+            settings.starter, settings.is_forked, policy.workers_are_daemons
+        )
+        if policy.tunes_libraries:
+            thread_pools = self._inheritance.thread_pools
+            if thread_pools is None:
+                thread_pools = worker_setup.find_thread_pools()
+            worker_setup.cap_threads(policy.workers, thread_pools, settings.is_forked)
+            worker_setup.reseed()
+        self._follows_levels = policy.forwards_logs_under_fork or not settings.is_forked
+        if self._follows_levels:
+            log_forwarding.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
+        if settings.snapshot is not None:
+            settings.snapshot.arrive()
 
     def _initialize(self, start: Start) -> None:
         for entry in start.reducers:
             default_registry.register(**entry._asdict())
+        copyreg.dispatch_table.update(start.copyreg_entries)
         if start.initializer is not None:
-            before = main_variables().copy()
-            start.initializer(*start.initargs)
-            self._globals.set_by_initializer.update(
-                name
-                for name, value in main_variables().copy().items()
-                if before.get(name, _ABSENT) is not value
-            )
+            self._globals.initialize(functools.partial(start.initializer, *start.initargs))
+
+    def _packer(self) -> Packer:
+        is_clean = self._policy.has_clean_workers
+        destination = FromWorker(self._parents_classes) if is_clean else Child(by_value=True)
+        return Packer(destination, Handles(), self._policy.pickles_like_host)
+
+    def _remote(self, error: BaseException) -> tuple[bytes, str]:
+        return tuple(RemoteError.of(error, lambda: self._packer().context))  # type: ignore[return-value]
 
     def _apply_header(self, meta: bytes) -> None:
         self._meta = b""  # if this fails, the next task tries again
         self._mode, self._function_serial, levels, editions, keys = marshal.loads(meta)
-        if levels != self._levels_serial:
+        if levels != self._levels_serial and self._follows_levels:
             old, self._levels = self._levels, self._shared[levels].load()
             self._levels_serial = levels
             log_forwarding.follow_levels(old, self._levels)
         self._parents_classes.update(keys)
-        self._globals.update(editions, self._shared)
+        self._globals.update(editions, lambda serial: self._shared[serial].load(may_map=True))
         self._meta = meta
 
     def _run_task(self, meta: bytes, payload: Payload) -> None:
@@ -213,7 +236,7 @@ class _Worker:
         func = self._functions.get(self._function_serial, _ABSENT)
         if func is _ABSENT:
             func = self._shared[self._function_serial].load(may_map=True)
-            if self._keeps_functions:
+            if self._policy.keeps_functions:
                 self._functions[self._function_serial] = func
         return func
 
@@ -221,20 +244,20 @@ class _Worker:
         try:
             return True, func(item)
         except BaseException as error:
-            return False, tuple(RemoteError.of(error, self._new_session))
+            return False, self._remote(error)
 
     def _pack_value(self, value: Any) -> Payload:
         if is_tiny(value):
             return pack_plain(value)
         try:
-            return self._new_session().pack(value)
+            return self._packer().pack(value)
         except UnpicklableError as refusal:
             root = "result" if self._mode in (tasks.CALL, tasks.ONE) else "results"
             rerooted(refusal, root)
             raise UnpicklableResultError(refusal) from None
 
     def _pack_error(self, error: BaseException) -> Payload:
-        return pack_plain(tuple(RemoteError.of(error, self._new_session)))
+        return pack_plain(self._remote(error))
 
     def _send_record(self, payload: bytes) -> None:
         self._send(kinds.LOG, 0, Payload(payload))

@@ -21,6 +21,8 @@ _LARGEST_QUEUED = 1 << 18
 
 
 class WorkerHandle:
+    """One worker, as the supervisor sees it."""
+
     def __init__(
         self, launcher: Launcher, task_limit: int | None, has_stacks: bool, may_queue: bool
     ) -> None:

@@ -1,24 +1,27 @@
-"""A pool's workers: starting them, hearing from them, replacing them and seeing them off."""
+"""A pool's workers: starting them, reading their replies, replacing them and stopping them."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
+import logging
 import math
 import selectors
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from safepickle.pool import channel as kinds
 from safepickle.pool import log_forwarding
 from safepickle.pool.backlog import Backlog
-from safepickle.pool.descriptors import make_room, socket_pair
-from safepickle.pool.errors import WorkerDiedError, broken, describe_exit
+from safepickle.pool.call_thread import CallThread
+from safepickle.pool.descriptors import socket_pair
+from safepickle.pool.errors import BrokenProcessPool, WorkerDiedError, broken, describe_exit
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.payloads import Payload
+from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import RemoteError
 from safepickle.pool.tasks import Task
 from safepickle.pool.worker_handle import WorkerHandle
@@ -29,24 +32,17 @@ _DEATH_TICK = 0.001
 _SPARE_STARTS = 5  # failed starts in a row that are borne
 _KILLS = (-9, -15)  # SIGKILL and SIGTERM
 _MOST_LOST_WORKERS = 10
-_DESCRIPTORS_PER_WORKER = 8
 
 ErrorFactory = Callable[[], BaseException]  # each caller gets an exception of its own
 
 
-class Policy(NamedTuple):
-    workers: int
-    task_limit: int | None
-    stall_warning: float | None
-    task_timeout: float | None
-    traceback_class: Callable[..., BaseException]
-    exit_grace: float  # for threads that a worker's tasks left running
-    # A future can be cancelled until it is sent, and one failed start breaks an executor.
-    is_executor: bool = False
-
-
 class Owner(Protocol):
+    """The part of the supervisor that the workers report to."""
+
     backlog: Backlog
+    logs: CallThread
+
+    def log(self, level: int, text: str, error: BaseException | None = None) -> None: ...
 
     def wants_workers(self) -> bool: ...
 
@@ -56,7 +52,7 @@ class Owner(Protocol):
 
 
 class WorkerSet:
-    """But for `wake` and `processes`, it is for the thread that holds `lock`.
+    """A pool's workers. But for `wake` and `processes`, they are for the thread that holds `lock`.
 
     That is the supervisor, which lets go only while it waits.
     """
@@ -69,7 +65,6 @@ class WorkerSet:
         self._failed_starts = 0.0
         self.lock = threading.Lock()
         self.lock.acquire()
-        make_room(policy.workers * _DESCRIPTORS_PER_WORKER)
         self._selector = selectors.DefaultSelector()
         self._woken, self._waker = socket_pair()
         self._waker.setblocking(False)
@@ -80,7 +75,7 @@ class WorkerSet:
             self._waker.send(b".")
 
     def exchange(self, timeout: float) -> None:
-        """Wait for the workers, read and write what can be, and bury those that have ended."""
+        """Wait for the workers, read and write what can be, and reap those that ended."""
         if self.leaving and not all(worker.is_connected for worker in self.leaving):
             timeout = _DEATH_TICK
         self.lock.release()
@@ -123,7 +118,7 @@ class WorkerSet:
         now = time.monotonic()
         for kind, number, _, payload in frames:
             if kind == kinds.LOG:
-                log_forwarding.receive(payload.data)
+                self._owner.logs.put(log_forwarding.receive, payload.data)
             elif kind == kinds.READY:
                 worker.is_ready, self._failed_starts = True, 0
             elif kind == kinds.NOT_READY:
@@ -154,6 +149,17 @@ class WorkerSet:
         self._selector.register(worker.sockets.channel.socket, selectors.EVENT_READ, worker)
         self.flush(worker)
 
+    def start_all(self) -> None:
+        for count in range(self._policy.workers):
+            try:
+                self.start_worker()
+            except OSError as error:
+                if error.errno != errno.EMFILE or not count:
+                    raise
+                text = f"the limit on open files leaves room for only {count} of the pool's workers"
+                self._owner.log(logging.WARNING, text)
+                return
+
     def _refill(self) -> None:
         if self._owner.wants_workers():
             try:
@@ -163,7 +169,7 @@ class WorkerSet:
 
     def _on_initializer_error(self, worker: WorkerHandle, remote: RemoteError) -> None:
         def failure() -> BaseException:
-            cause = remote.rebuild(self._policy.traceback_class)
+            cause = remote.rebuild(self._policy)
             return broken("a worker's initializer failed", cause)
 
         if worker in self.active:
@@ -181,9 +187,7 @@ class WorkerSet:
             self._owner.fail_all(failure)
         elif any(worker.is_ready for worker in self.active):
             self.processes[:] = [worker.process for worker in self.active]
-            log_forwarding.logger.error(
-                "a worker cannot start, and is not replaced", exc_info=failure()
-            )
+            self._owner.log(logging.ERROR, "a worker cannot start, and is not replaced", failure())
 
     def stop_worker(self, worker: WorkerHandle, grace: float) -> None:
         worker.was_stopped = True

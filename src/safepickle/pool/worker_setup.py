@@ -35,7 +35,7 @@ def _thread_pools(module_count: int) -> Any:
     return threadpoolctl.ThreadpoolController().lib_controllers
 
 
-def cap_threads(workers: int, thread_pools: Any, ran_users_code: bool) -> None:
+def cap_threads(workers: int, thread_pools: Any, is_forked: bool) -> None:
     """The variables serve the libraries that are still to be loaded."""
     cores = core_count()
     share = max(1, cores // workers)
@@ -45,9 +45,7 @@ def cap_threads(workers: int, thread_pools: Any, ran_users_code: bool) -> None:
     os.environ.update(dict.fromkeys(variables.values(), str(share)))
     for library in thread_pools:
         # A count that is not the default was the user's choice.
-        if library.internal_api in variables and (
-            not ran_users_code or library.num_threads == cores
-        ):
+        if library.internal_api in variables and (not is_forked or library.num_threads == cores):
             library.set_num_threads(share)
 
 

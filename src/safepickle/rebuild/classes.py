@@ -60,7 +60,7 @@ def attach(cls: type, attributes: dict[str, Any]) -> None:
 def fill_class(cls: type, state: ClassState) -> None:
     """Fill a new copy, or bring an older one up to date. An original is never touched."""
     record = tracking.copy_record(cls)
-    if record is None:
+    if record is None or record.is_bound:
         return
     attributes, data_stamps, virtual_subclasses = state
     stamps = {

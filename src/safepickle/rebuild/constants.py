@@ -7,6 +7,7 @@ from typing import Any
 __all__: list[str] = []
 
 HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8  # bits of `type.__flags__`
+SCRIPT_NAMES = ("__main__", "__mp_main__")  # a spawned child runs the script under the second
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 

@@ -1,4 +1,7 @@
-"""Digests of a class's body, which the dumper and the loader must compute alike."""
+"""Digests of classes and their data, which the dumper and the loader must compute alike.
+
+None is random. Where a value cannot be read, the answer is None, for unknown.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ import functools
 import hashlib
 import inspect
 import operator
-import os
 import pickle
+import re
 import sys
 from dataclasses import MISSING
 from types import (
@@ -21,8 +24,9 @@ from types import (
 )
 from typing import Any
 
+from safepickle.errors import raised_by_signal_handler
 from safepickle.rebuild.bytecode import closure_variables, facts_of
-from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 
 __all__: list[str] = []
 
@@ -60,19 +64,33 @@ def stamp(value: Any) -> bytes | None:
     return None if digest.met_code else result
 
 
-def definition(cls: type) -> bytes:
+def definition(cls: type) -> bytes | None:
     """Equal for classes with the same methods and data, wherever they stand in their scripts."""
-    return hashlib.blake2b(ascii(_Digest().of_class(cls)).encode(), digest_size=16).digest()
+    return _Digest().of_definition(cls)
+
+
+def body_digest(cls: type) -> bytes | None:
+    """As `definition`, but for methods that will use the loader's globals, whatever those are."""
+    return _Digest((*SCRIPT_NAMES, cls.__module__), False).of_definition(cls)
 
 
 class _Digest:
-    def __init__(self) -> None:
+    """One digest in the making. Classes count by name, unless they are from one of `modules`."""
+
+    def __init__(self, modules: tuple[str, ...] = ("__main__",), has_globals: bool = True) -> None:
         self.met_code = False
+        self._is_unknown = False
+        self._modules, self._has_globals = modules, has_globals
         self._seen: set[int] = set()
 
+    def of_definition(self, cls: type) -> bytes | None:
+        text = ascii(self.of_class(cls)).encode()
+        return None if self._is_unknown else hashlib.blake2b(text, digest_size=16).digest()
+
     def of_class(self, cls: type) -> Any:
-        if cls.__module__ != "__main__" or id(cls) in self._seen:
-            return cls.__module__, cls.__qualname__
+        if cls.__module__ not in self._modules or id(cls) in self._seen:
+            is_scripts = cls.__module__ in SCRIPT_NAMES and not self._has_globals
+            return "__main__" if is_scripts else cls.__module__, cls.__qualname__
         self._seen.add(id(cls))
         attributes = vars(cls).copy()
         members = attributes.get("_member_map_")
@@ -120,7 +138,7 @@ class _Digest:
         self._seen.add(id(func))
         facts = facts_of(func.__code__)
         used: list[Any] = []
-        if func.__globals__.get("__name__") == "__main__":
+        if self._has_globals and func.__globals__.get("__name__") == "__main__":
             used += [func.__globals__.get(name, _Digest) for name in facts.global_names]
         used += closure_variables(func).values()
         # Of the world outside the class, only constants and functions are part of its definition.
@@ -145,13 +163,16 @@ class _Digest:
         pickler.digest = self
         try:
             pickler.dump(value)
-        except Exception:  # what cannot be read counts as changed; the real dump reports faults
-            self.met_code = True
-            return os.urandom(16)
+        except Exception as error:  # the real dump reports what is a fault
+            if raised_by_signal_handler(error):
+                raise
+            self.met_code = self._is_unknown = True
         return digest.digest()
 
 
 class _DataPickler(pickle.Pickler):
+    """Writes data for a digest, with code as text."""
+
     digest: _Digest
 
     def reducer_override(self, obj: Any) -> Any:
@@ -166,6 +187,8 @@ class _DataPickler(pickle.Pickler):
             return str, (facts_of(obj).behaviour,)
         if isinstance(obj, ModuleType):
             return str, (obj.__name__,)
+        if kind is re.Pattern:
+            return str, ((obj.pattern, obj.flags),)
         if kind in _LOCKS:
             return str, ("lock",)
         if kind.__reduce_ex__ is object.__reduce_ex__:

@@ -9,20 +9,21 @@ import threading
 import weakref
 from typing import Any
 
-from cloudpickle import cloudpickle
-
 from safepickle.rebuild.constants import is_constant
 
 __all__: list[str] = []
 
 
 class Record:
-    __slots__ = ("is_copy", "key", "received", "ref")
+    """What is known of a class, function or type variable that has a key."""
+
+    __slots__ = ("is_bound", "is_copy", "key", "received", "ref")
 
     def __init__(self, obj: Any, key: str, is_copy: bool) -> None:
         self.ref = weakref.ref(obj, functools.partial(_forget, id(obj), key))
         self.key = key
         self.is_copy = is_copy
+        self.is_bound = False  # a pool has given its methods this worker's globals
         # For a copy: each attribute's stamp when it last arrived. None until the first fill.
         self.received: dict[str, Any] | None = None
 
@@ -30,29 +31,22 @@ class Record:
 _by_id: dict[int, Record] = {}
 _by_key: dict[str, Record] = {}
 lock = threading.RLock()
-# cloudpickle gets the same keys, so a class comes home even if the way back is cloudpickle's.
-_PEERS_KEYS = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
-_PEERS_CLASSES = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
 
 
 def key_of(obj: Any) -> str:
     """The name by which every process knows this class or type variable."""
-    record = _by_id.get(id(obj))
-    if record is None:
-        with lock:
-            key = _PEERS_KEYS.get(obj) or os.urandom(16).hex()
-            record = _by_id.get(id(obj)) or _track(obj, key, is_copy=False)
-    return record.key
+    return _share_with_cloudpickle(obj, _own_key(obj))
 
 
 def find(key: str) -> Any:
     record = _by_key.get(key)
-    return record.ref() if record else _PEERS_CLASSES.get(key)
+    found = record.ref() if record else None
+    return _cloudpickles_tables()[1].get(key) if found is None else found
 
 
 def copy_record(obj: Any) -> Record | None:
     """The record of `obj` if it is a copy; None for what this process defined itself."""
-    record = _by_id.get(id(obj))
+    record = _record_of(obj)
     return record if record and record.is_copy else None
 
 
@@ -60,7 +54,9 @@ def track_copy(obj: Any, key: str) -> Any:
     """Remember a new copy. Returns the one to use, as another thread may have been first."""
     with lock:
         known = find(key)
-        return _track(obj, key, is_copy=True).ref() if known is None else known
+        if known is None:
+            _share_with_cloudpickle(obj, _track(obj, key, is_copy=True).key)
+        return obj if known is None else known
 
 
 def constant_stamp(value: Any) -> Any:
@@ -68,16 +64,47 @@ def constant_stamp(value: Any) -> Any:
     return type(value), value, tuple(map(type, value)) if type(value) is tuple else None
 
 
+def _record_of(obj: Any) -> Record | None:
+    """The callback that removes a dead object's record can fail, as at the recursion limit."""
+    record = _by_id.get(id(obj))
+    return record if record and record.ref() is obj else None
+
+
+def _own_key(obj: Any) -> str:
+    record = _record_of(obj)
+    if record is None:
+        with lock:
+            key = _cloudpickles_tables()[0].get(obj) or os.urandom(16).hex()
+            record = _record_of(obj) or _track(obj, key, is_copy=False)
+    return record.key
+
+
 def _track(obj: Any, key: str, is_copy: bool) -> Record:
     record = _by_id[id(obj)] = _by_key[key] = Record(obj, key, is_copy)
-    _PEERS_KEYS[obj], _PEERS_CLASSES[key] = key, obj
     return record
 
 
+def _cloudpickles_tables() -> tuple[Any, Any]:
+    """Its keys by class, and its classes by key. A standalone payload may load without it."""
+    peer = sys.modules.get("cloudpickle.cloudpickle")
+    if peer is None:
+        return {}, {}
+    return peer._DYNAMIC_CLASS_TRACKER_BY_CLASS, peer._DYNAMIC_CLASS_TRACKER_BY_ID
+
+
+def _share_with_cloudpickle(obj: Any, key: str) -> str:
+    """Then a class comes home even if the way back is cloudpickle's."""
+    keys, classes = _cloudpickles_tables()
+    if key not in classes:
+        classes[key] = obj
+        keys.setdefault(obj, key)
+    return key
+
+
 def _forget(address: int, key: str, ref: weakref.ref[Any]) -> None:
-    _by_id.pop(address, None)
-    record = _by_key.get(key)
-    if record and record.ref is ref:
+    if getattr(_by_id.get(address), "ref", None) is ref:
+        _by_id.pop(address, None)
+    if getattr(_by_key.get(key), "ref", None) is ref:
         _by_key.pop(key, None)
 
 
@@ -86,7 +113,7 @@ def _before_fork() -> None:
     for value in list(getattr(sys.modules.get("__main__"), "__dict__", {}).values()):
         is_class = issubclass(type(value), type) and type(value).__hash__ is not None
         if is_class and vars(value).get("__module__") == "__main__":
-            key_of(value)
+            _own_key(value)
 
 
 def _in_forked_child() -> None:

@@ -13,13 +13,13 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from types import CodeType
 from typing import Any, NamedTuple
 
 from safepickle.imports import importing
 from safepickle.rebuild import script
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.tracking import constant_stamp
+from safepickle.script.namespace import is_definition
 
 START_METHODS = ("fork", "spawn", "forkserver")
 _SMALL = 4096  # characters or items
@@ -30,46 +30,49 @@ class Has(enum.Enum):
     """What a process has under one of the script's names."""
 
     SAME = enum.auto()
-    OLDER = enum.auto()  # or nothing, if the name is newer than the process
+    OLDER = enum.auto()
     NOTHING = enum.auto()
     UNKNOWN = enum.auto()
 
 
 class MainSnapshot:
-    """The script as a child that starts now will have it. It keeps no large object alive."""
+    """The script as a child that starts now will have it. It keeps no large object alive.
 
-    def __init__(self, start_method: str) -> None:
+    A child keeps one for its parent too, and only that one has a `pid`.
+    """
+
+    def __init__(self, start_method: str, pid: int | None = None) -> None:
         self.start_method = start_method
+        self.pid = pid
         self.token = os.urandom(8)
-        self.family = script.family
+        self._sender = script.family, os.getpid()
         self._marks = {name: _mark(value) for name, value in _variables().items()}
         self._rerun = None if start_method == "fork" else _rerun(_script_path())
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"token": self.token, "family": self.family}  # all that `arrive` needs
+    def __getstate__(self) -> dict[str, object]:
+        return {"token": self.token, "_sender": self._sender}  # all that `arrive` needs
 
     def arrive(self) -> None:
         """Called in the child, once it has its `__main__`."""
         global _parent
-        script.family = self.family
+        script.family, parent = self._sender
         script.tokens[self.token] = os.getpid()
-        _parent = MainSnapshot("fork")
+        _parent = MainSnapshot("fork", parent)
 
-    def has(self, name: str, value: Any) -> Has:
-        if name not in self._marks or not _matches(self._marks[name], value):
-            return Has.OLDER
+    def has(self, name: str, value: object) -> Has:
+        is_known = name in self._marks
+        is_same = is_known and _matches(self._marks[name], value)
         rerun = self._rerun
+        if self.pid and name in script.delivered and not is_definition(value):
+            return Has.SAME  # it came from there
         if rerun is None:
-            return Has.SAME
-        if name in rerun.guarded:
-            return Has.OLDER if name in rerun.unguarded else Has.NOTHING
-        if name in rerun.unguarded or name.startswith("__"):
-            return Has.SAME
-        return Has.UNKNOWN if rerun.unguarded else Has.NOTHING
-
-    def had(self, name: str) -> bool:
-        """Whether the child has anything under the name."""
-        return name in (self._marks if self._rerun is None else self._rerun.unguarded)
+            return Has.SAME if is_same else Has.OLDER if is_known else Has.NOTHING
+        if name not in rerun.unguarded and not name.startswith("__"):
+            may_have_it = rerun.unguarded and is_known and name not in rerun.guarded
+            return Has.UNKNOWN if may_have_it else Has.NOTHING
+        if name in rerun.guarded or (is_known and not is_same):
+            return Has.OLDER
+        return Has.SAME if name in rerun.certain or name.startswith("__") else Has.UNKNOWN
 
     def is_current(self, start_method: str) -> bool:
         variables = _variables()
@@ -84,22 +87,23 @@ def _variables() -> dict[str, Any]:
     return {**vars(sys.modules["__main__"]), **script.namespace()}
 
 
-def is_small_constant(value: Any) -> bool:
+def _is_small_constant(value: Any) -> bool:
     return is_constant(value) and (not hasattr(value, "__len__") or len(value) <= _SMALL)
 
 
 def _mark(value: Any) -> Any:
+    """Tells later whether a name still has this value, which must not be kept alive for that."""
     kind = type(value)
     if kind.__weakrefoffset__:
         return weakref.ref(value)
-    if is_small_constant(value):
+    if _is_small_constant(value):
         return constant_stamp(value)
     if kind not in (list, tuple, dict, str, bytes):
         return kind, id(value)
     # A new container may get a freed one's address, so a sample of its items goes with that.
     items = list(itertools.islice(value, _SAMPLED))
     items += list(itertools.islice(value.values(), _SAMPLED)) if kind is dict else ()
-    sample = [item if is_small_constant(item) else id(item) for item in items]
+    sample = [item if _is_small_constant(item) else id(item) for item in items]
     return kind, id(value), len(value), sample
 
 
@@ -113,7 +117,8 @@ class _Rerun(NamedTuple):
     """The names that a script binds outside and inside `if __name__ == "__main__":`."""
 
     unguarded: frozenset[str]
-    guarded: frozenset[str]
+    guarded: frozenset[str] = frozenset()
+    certain: frozenset[str] = frozenset()  # those that it binds under no condition at all
 
 
 def _script_path() -> str | None:
@@ -145,29 +150,21 @@ def _rerun(path: str | None) -> _Rerun:
     def bound_by(statements: list[ast.stmt]) -> frozenset[str]:
         module = ast.fix_missing_locations(ast.Module(statements, []))
         code = compile(module, "<script>", "exec", dont_inherit=True)
-        return _stored(code, ("STORE_NAME", "STORE_GLOBAL"))
+        stores = ("STORE_NAME", "STORE_GLOBAL")
+        return frozenset(i.argval for i in dis.get_instructions(code) if i.opname in stores)
 
     if path is None:
-        return _Rerun(frozenset(), frozenset())
+        return _Rerun(frozenset())
     guarded: list[ast.stmt] = []
     try:
         # In 3.11, two threads in ast.parse at once raise SystemError.
         with open(path, "rb") as file, importing:
             tree = Unguard().visit(ast.parse(file.read()))
     except (OSError, SyntaxError, ValueError):  # frozen, compiled or moved: any name may be there
-        return _Rerun(frozenset({"__name__"}), frozenset())
-    return _Rerun(bound_by(tree.body) | {"__name__"}, bound_by(guarded))
-
-
-def _stored(code: CodeType, opcodes: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(i.argval for i in dis.get_instructions(code) if i.opname in opcodes)
-
-
-@functools.lru_cache(maxsize=4096)
-def assigned_globals(code: CodeType) -> frozenset[str]:
-    """The names that code, or code nested in it, sets through a `global` statement."""
-    inner = (assigned_globals(c) for c in code.co_consts if type(c) is CodeType)
-    return _stored(code, ("STORE_GLOBAL",)).union(*inner)
+        return _Rerun(frozenset({"__name__"}))
+    branching = (ast.If, ast.Try, ast.For, ast.While, ast.Match, ast.With)
+    certain = bound_by([node for node in tree.body if not isinstance(node, branching)])
+    return _Rerun(bound_by(tree.body) | {"__name__"}, bound_by(guarded), certain)
 
 
 _parent: MainSnapshot | None = None
@@ -183,22 +180,22 @@ def starting(process: Any, start_method: str) -> Iterator[MainSnapshot]:
     global _latest, _children
     if _latest is None or not _latest.is_current(start_method):
         _latest = MainSnapshot(start_method)
-    heir = _starting.heir = _latest
+    snapshot = _starting.snapshot = _latest
     with _lock:
         living = [child for child in _children if _is_running(child[0]())]
-        _children = [*living, (weakref.ref(process), heir)]
+        _children = [*living, (weakref.ref(process), snapshot)]
     try:
-        yield heir
+        yield snapshot
     finally:
-        _starting.heir = None
+        _starting.snapshot = None
 
 
 def relatives() -> list[MainSnapshot]:
     """The processes that a pipe or queue may lead to: running children, and the parent."""
-    heir = getattr(_starting, "heir", None)
-    if heir is not None:  # this dump is of the Process itself
-        return [heir]
-    found = dict.fromkeys(heir for process, heir in _children if _is_running(process()))
+    snapshot = getattr(_starting, "snapshot", None)
+    if snapshot is not None:  # this dump is of the Process itself
+        return [snapshot]
+    found = dict.fromkeys(snapshot for process, snapshot in _children if _is_running(process()))
     return [*found, _parent] if _parent else [*found]
 
 
@@ -212,9 +209,9 @@ def _is_running(process: Any) -> bool:
 def _in_forked_child() -> None:
     global _children, _latest, _lock
     _children, _latest, _lock = [], None, threading.Lock()
-    heir, _starting.heir = getattr(_starting, "heir", None), None
-    if heir is not None:
-        heir.arrive()
+    snapshot, _starting.snapshot = getattr(_starting, "snapshot", None), None
+    if snapshot is not None:
+        snapshot.arrive()
 
 
 if hasattr(os, "register_at_fork"):

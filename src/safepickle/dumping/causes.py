@@ -1,0 +1,30 @@
+"""An error's cause, in a payload of its own, so that the error loads where the cause cannot."""
+
+from __future__ import annotations
+
+import traceback
+from typing import Any
+
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.driver import dump_chunks
+from safepickle.rebuild import script
+from safepickle.rebuild.constants import is_constant
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer
+
+
+def isolate_causes(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+    """A wrapper for payloads between processes. The peers drop a cause, so none fails there."""
+    if inner is None or not issubclass(cls, BaseException):
+        return inner
+
+    def reduce(error: BaseException, context: Any) -> Reduction:
+        always_loads = cls.__module__ == "builtins" and is_constant(error.args) and not vars(error)
+        if always_loads or id(error) not in context.optional:
+            return inner(error, context)
+        options = {"destination": context.destination, "table": context.table}
+        payload = b"".join(dump_chunks(error, DumpContext(context.protocol, **options)))
+        message = "".join(traceback.format_exception_only(error)).partition(": ")[2].strip()
+        return script.cause, (payload, cls.__module__, cls.__qualname__, message)
+
+    return reduce

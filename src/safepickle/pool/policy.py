@@ -1,0 +1,66 @@
+"""How a pool behaves. The defaults are `safepickle.Pool`'s; `PATCHED` lists every difference."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import NamedTuple
+
+from safepickle.pool.libraries import multiprocess
+
+
+class Policy(NamedTuple):
+    """The choices of one pool, which its workers get too."""
+
+    workers: int = 1
+    task_limit: int | None = None
+    stall_warning: float | None = None
+    task_timeout: float | None = None
+    traceback_class: Callable[[str], BaseException] = multiprocess.pool.RemoteTraceback
+    # Workers never run the script. They get its globals and settings from us, and not as a child
+    # of multiprocess would, by fork or by importing it again.
+    has_clean_workers: bool = True
+    pickles_like_host: bool = False  # arrays' flags too, and its pickler takes what we refuse
+    forwards_logs_under_fork: bool = True
+    tunes_libraries: bool = True  # caps their threads, and seeds their generators apart
+    workers_are_daemons: bool = False
+    keeps_functions: bool = True  # a map's function serves all of a worker's chunks
+    read_ahead: float = 512  # items of an imap, unless four chunks for each worker are more
+    keeps_items_before_input_error: bool = True
+    keeps_cause: bool = True  # or else the worker's traceback is always an error's `__cause__`
+    calls_back_on_terminate: bool = True
+    exit_grace: float = 5.0  # seconds, for threads that a worker's tasks left running
+    # A future can be cancelled until it is sent, and one failed start breaks an executor.
+    is_executor: bool = False
+
+    def with_limits(self, workers: int, task_limit: int | None, **seconds: object) -> Policy:
+        stall, timeout = (_checked_seconds(*item) for item in seconds.items())
+        return self._replace(
+            workers=workers, task_limit=task_limit, stall_warning=stall, task_timeout=timeout
+        )
+
+
+PATCHED = Policy(
+    has_clean_workers=False,
+    pickles_like_host=True,
+    forwards_logs_under_fork=False,
+    tunes_libraries=False,
+    workers_are_daemons=True,
+    keeps_functions=False,
+    read_ahead=math.inf,
+    keeps_items_before_input_error=False,
+    keeps_cause=False,
+    calls_back_on_terminate=False,
+    exit_grace=math.inf,
+)
+
+
+def _checked_seconds(name: str, seconds: object) -> float | None:
+    if seconds is None:
+        return None
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds or None, not {seconds!r}")
+    if not float(seconds) > 0:
+        raise ValueError(f"{name} must be greater than 0, not {seconds!r}")
+    return float(seconds)

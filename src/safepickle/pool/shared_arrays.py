@@ -1,0 +1,44 @@
+"""numpy arrays on memory that other processes may write to, where a copy would lose the writes."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+from typing import Any
+
+from safepickle.reducers.calls import Reduction
+
+
+def shared_owner(array: Any) -> Any:
+    """The memmap or shared memory behind a writable array, or None if its memory is private."""
+    numpy = sys.modules["numpy"]
+    owner = array if array.flags.writeable and array.size else None
+    while isinstance(owner, (numpy.ndarray, memoryview)):
+        if isinstance(owner, numpy.memmap) and type(owner.base) is mmap.mmap:
+            return None if owner.mode == "c" else owner
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    is_shared = type(owner) is mmap.mmap or hasattr(owner, "_wrapper")  # the mark of a RawArray
+    return owner if is_shared else None
+
+
+def reduce_mapped(array: Any, owner: Any) -> Reduction:
+    """The same view of the same file, or None if no name leads to it."""
+    numpy = sys.modules["numpy"]
+    path = getattr(owner, "filename", None)
+    if path is None or not os.path.exists(path) or type(array) not in (numpy.ndarray, numpy.memmap):
+        return None
+    start = array.ctypes.data - owner.ctypes.data
+    layout = array.shape, array.dtype, start, array.strides
+    return _map_again, (type(array), os.fspath(path), owner.offset, owner.nbytes, layout)
+
+
+def _map_again(cls: Any, path: str, offset: int, size: int, layout: tuple[Any, ...]) -> object:
+    import numpy as np
+
+    shape, dtype, start, strides = layout
+    whole = np.memmap(path, np.uint8, "r+", offset, size)
+    array = np.ndarray.__new__(cls, shape, dtype, whole, start, strides)
+    if cls is np.memmap:
+        vars(array).update(vars(whole))  # `flush` needs them
+    return array

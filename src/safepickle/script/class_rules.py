@@ -1,0 +1,72 @@
+"""How a class that goes by value meets the loader's class, where a destination has its own rule.
+
+Each function changes what the class's own reducer returned.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+
+from cloudpickle import cloudpickle
+
+from safepickle.dumping.destination import Destination
+from safepickle.rebuild import script
+from safepickle.rebuild.definition import body_digest
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.script.namespace import is_small_and_plain
+
+_KEY = 4  # its place among the arguments of `bare_class`, and of the functions like it
+
+
+def is_by_value(reduction: Reduction) -> bool:
+    return type(reduction) is tuple and len(reduction) == 6 and len(reduction[1]) > _KEY
+
+
+def adapted(
+    reduction: Reduction, setter: Callable[..., None], *extra: object, key: object = None
+) -> Reduction:
+    """The same class, under another key perhaps, filled by `setter(cls, (fill, state, *extra))`."""
+    make, arguments, state, _, _, fill = reduction
+    arguments = (*arguments[:_KEY], key or arguments[_KEY], *arguments[_KEY + 1 :])
+    return filled(make, arguments, setter, (fill, state, *extra))
+
+
+def like_dill(cls: type, reduction: Reduction, name: str | None, parent: int | None) -> Reduction:
+    """dill makes a new class at each load. The loader's own serves if that cannot be told from it.
+
+    `name` finds the loader's own in its script. The process `parent` takes its own in any case.
+    """
+    if not is_by_value(reduction):
+        return reduction
+    key = Call(script.class_key, reduction[1][_KEY], name, body_digest(cls), parent)
+    return adapted(reduction, script.fill_if_new, key=key)
+
+
+class LikeCloudpickle(Destination):
+    """Anywhere, but each load resets a class's data, and the loader's own classes stay apart."""
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        if inner is None or not issubclass(cls, type):
+            return inner
+
+        def reduce(obj: type, context: Context) -> Reduction:
+            if context.by_name(obj):
+                return inner(obj, context)
+            # A forked child knows its own classes by our keys, but not by cloudpickle's.
+            key = cloudpickle._get_or_create_tracker_id(obj)
+            reduction = inner(obj, context)
+            if not is_by_value(reduction):
+                return reduction
+            return adapted(reduction, script.fill_and_reset, _plain_data(obj), key=key)
+
+        return reduce
+
+    def class_digest(self, cls: type) -> None:
+        return None
+
+
+def _plain_data(cls: type) -> dict[str, object]:
+    body = {} if isinstance(cls, enum.EnumMeta) else vars(cls)
+    return {k: v for k, v in body.items() if str(k)[-1:] != "_" and is_small_and_plain(v)}
