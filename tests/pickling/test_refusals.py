@@ -29,7 +29,7 @@ def test_the_error_names_path_type_reason_and_fix(link):
     assert isinstance(caught.value, TypeError)
     lines = [" ".join(line.split()) for line in str(caught.value).splitlines()]
     assert lines[1] == (
-        "job.links['main'][1] socket.socket a connection cannot move; open it inside the task"
+        "job.links['main'][1] socket.socket a connection cannot move; send its address instead"
     )
     assert lines[2].startswith("job.rows generator")
     assert pickle.loads(pickle.dumps(caught.value)).culprits == caught.value.culprits

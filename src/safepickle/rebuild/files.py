@@ -18,6 +18,7 @@ __all__ = [
     "large_reader",
     "standard_stream",
     "text",
+    "unchanged_path",
     "writer",
 ]
 
@@ -75,9 +76,15 @@ def large_reader(path: str, size: int, modified_ns: int, position: int) -> io.Fi
     status = os.fstat(file.fileno())
     if (status.st_size, status.st_mtime_ns) != (size, modified_ns):
         file.close()
-        raise LoadError(f"{path} is too large to travel, and has changed since the dump")
+        raise LoadError(f"{path} is opened again by its path, and has changed since the dump")
     file.seek(position)
     return file
+
+
+def unchanged_path(path: str, size: int, modified_ns: int) -> str:
+    """The path of a file that a library is about to open again."""
+    large_reader(path, size, modified_ns, 0).close()
+    return path
 
 
 def writer(path: str, mode: str, position: int | None) -> io.FileIO:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 __all__ = [
     "engine",
     "engine_with_options",
     "fill_engine",
+    "fill_signal",
     "fill_then_set",
+    "h5py_file",
+    "h5py_reader",
+    "lxml_nodes",
+    "netcdf_reader",
+    "system_tls_context",
     "tensor_storage",
     "tls_context",
 ]
@@ -35,6 +42,22 @@ def tls_context(protocol: int, settings: dict[str, int], ciphers: str, authoriti
     import ssl
 
     context = ssl.SSLContext(protocol)
+    _configure_tls(context, settings, ciphers, authorities)
+    return context
+
+
+def system_tls_context(
+    cls: Any, protocol: int, settings: dict[str, int], ciphers: str, authorities: bytes
+) -> Any:
+    """truststore's context, which also trusts the authorities of the system that loads it."""
+    context = cls(protocol)
+    _configure_tls(context._ctx, settings, ciphers, authorities)
+    return context
+
+
+def _configure_tls(
+    context: Any, settings: dict[str, int], ciphers: str, authorities: bytes
+) -> None:
     context.check_hostname = False  # or verify_mode could not be lowered
     for name, value in settings.items():
         if getattr(context, name) != value:
@@ -42,7 +65,6 @@ def tls_context(protocol: int, settings: dict[str, int], ciphers: str, authoriti
     context.set_ciphers(ciphers)
     if authorities:
         context.load_verify_locations(cadata=authorities)
-    return context
 
 
 def engine(url: Any, options: dict[str, Any]) -> Any:
@@ -62,3 +84,54 @@ def fill_engine(new: Any, listeners: list[dict[str, list[Any]]]) -> None:
         for name, functions in events.items():
             getattr(target.dispatch, name).for_modify(target.dispatch).listeners.extend(functions)
             target._has_events = True
+
+
+def fill_signal(signal: Any, state: tuple[Any, dict[str, Any], list[Any]]) -> None:
+    """Connect a signal of blinker's or Django's to those of its listeners that are alive here."""
+    base, attributes, connections = state
+    base.__init__(signal, *([True] if attributes.get("use_caching") else []))
+    for receiver, options in connections:
+        given = {"receiver": receiver, **options}
+        live = {k: v() if isinstance(v, weakref.ref) else v for k, v in given.items()}
+        if all(value is not None for value in live.values()):
+            base.connect(signal, weak=isinstance(receiver, weakref.ref), **live)
+    vars(signal).update(attributes)
+
+
+def h5py_reader(path: str, options: dict[str, Any]) -> Any:
+    import h5py
+
+    return h5py.File(path, "r", **options)
+
+
+def h5py_file(cls: Any, reader: Any) -> Any:
+    """A `File`, or a subclass of it, on the same handle as `reader`."""
+    file = object.__new__(cls)
+    vars(file).update(vars(reader))
+    return file
+
+
+def netcdf_reader(path: str, options: dict[str, Any], settings: dict[str, tuple[bool, ...]]) -> Any:
+    import netCDF4
+
+    dataset = netCDF4.Dataset(path, "r", **options)
+    for name, (mask, scale, always_mask, chartostring) in settings.items():
+        variable = dataset[name]
+        variable.set_auto_mask(mask)
+        variable.set_auto_scale(scale)
+        variable.set_always_mask(always_mask)
+        variable.set_auto_chartostring(chartostring)
+    return dataset
+
+
+def lxml_nodes(parser: Any, text: bytes, url: str | None, tail: str | None) -> list[Any]:
+    """The nodes of a document, in order. No entity is resolved, so nothing else is read."""
+    from lxml import etree
+
+    if issubclass(parser, etree.HTMLParser):
+        options = {"default_doctype": False}
+    else:
+        options = {"resolve_entities": False, "strip_cdata": False}
+    root = etree.fromstring(text, parser(encoding="utf-8", huge_tree=True, **options), base_url=url)
+    root.tail = tail
+    return list(root.iter())

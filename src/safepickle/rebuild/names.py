@@ -7,11 +7,12 @@ import importlib
 import sys
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import LoadError, type_name
 
-__all__ = ["interpreter_type", "module", "placed", "script_sentinel", "sentinel"]
+__all__ = ["interpreter_type", "module", "placed", "provided", "script_sentinel", "sentinel"]
 
 _MAPPINGS: list[Any] = [{}, collections.OrderedDict()]
 _VIEWS = [view for m in _MAPPINGS for view in (m.keys(), m.values(), m.items())]
@@ -57,10 +58,17 @@ def placed(module_name: str, path: str, kind: str) -> Any:
 def sentinel(module_name: str, path: str, cls: type) -> Any:
     """A stateless object at a place in a module."""
     try:
-        return placed(module_name, path, cls.__qualname__)
+        found = placed(module_name, path, cls.__qualname__)
     except (ModuleNotFoundError, AttributeError, LoadError):
         # With no original here to compare it with, a new one is a faithful copy.
         return object.__new__(cls)
+    # One that has gained state since the dump was no sentinel, only an instance that was empty.
+    return object.__new__(cls) if getattr(found, "__dict__", None) else found
+
+
+def provided(provider: Callable[..., Any], *arguments: Any) -> Any:
+    """This process's own service, which another one hands out, such as a signal by its name."""
+    return provider(*arguments)
 
 
 def script_sentinel(key: str) -> object:

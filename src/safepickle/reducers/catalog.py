@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from safepickle.imports import lazy_module
-from safepickle.reducers import classes, functions, instances, origins
+from safepickle.reducers import classes, functions, instances, origins, services
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import Registry, Target
@@ -65,10 +65,13 @@ def reducer_for(cls: type) -> BuiltinReducer | None:
     lazy = builtin_registry.lookup(cls)
     if isinstance(lazy, _Lazy):
         for_subclasses = lazy.function in (instances.reduce_value, instances.reduce_container)
-        return None if for_subclasses and origins.is_standard(cls.__module__) else lazy.function
+        if not for_subclasses:
+            return lazy.function
+        standard = origins.is_standard(cls.__module__)
+        return services.with_services(cls, None if standard else lazy.function)
     if cls in CLOUDPICKLE_TABLE:
         return _reduce_with_cloudpickle
-    return instances.reducer_for_plain(cls)
+    return services.with_services(cls, instances.reducer_for_plain(cls))
 
 
 def _reduce_with_cloudpickle(obj: Any, context: Context) -> Reduction:
@@ -137,6 +140,15 @@ _add("threads.reduce_context", "_contextvars.Context")
 _add("threads.reduce_future", "concurrent.futures._base.Future")
 _add("threads.reduce_loop_bound", "asyncio.mixins._LoopBoundMixin")
 
+_add("executors.reduce_thread_executor", "concurrent.futures.thread.ThreadPoolExecutor")
+_add("executors.reduce_process_executor", "concurrent.futures.process.ProcessPoolExecutor")
+
+_add("foreign.reduce_library", "ctypes.CDLL")
+_add("foreign.reduce_function", "_ctypes.CFuncPtr", "_ctypes.PyCFuncPtr")
+_add("foreign.reduce_prototype", "_ctypes.PyCFuncPtrType")
+_add("foreign.reduce_data", "_ctypes._CData")
+_add("foreign.reduce_derived_type", "_ctypes.PyCArrayType", "_ctypes.PyCPointerType")
+
 _add("files.reduce_text", io.TextIOWrapper)
 _add("files.reduce_raw", io.FileIO)
 _add("files.reduce_buffered", io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
@@ -181,14 +193,21 @@ _add("refusals.refuse_database", "sqlite3.Connection", "sqlite3.Cursor")
 _add("refusals.refuse_generator", types.GeneratorType, types.AsyncGeneratorType)
 _add("refusals.refuse_generator", types.CoroutineType, types.FrameType)
 _add("refusals.refuse_worker", "threading.Thread", "subprocess.Popen")
-_add("refusals.refuse_worker", "concurrent.futures._base.Executor")
+_add("refusals.refuse_worker", "safepickle.pool.executor.ProcessPoolExecutor")
+_add("refusals.refuse_worker", "loky.process_executor.ProcessPoolExecutor")
+_add("refusals.refuse_worker", "joblib.externals.loky.process_executor.ProcessPoolExecutor")
+_add("refusals.refuse_worker", "distributed.cfexecutor.ClientExecutor")
 _add("refusals.refuse_worker", "multiprocessing.pool.Pool", "multiprocess.pool.Pool")
 _add("refusals.refuse_started", "multiprocessing.process.BaseProcess")
 _add("refusals.refuse_started", "multiprocess.process.BaseProcess")
 _add("refusals.refuse_pending", "multiprocessing.pool.ApplyResult", "multiprocess.pool.ApplyResult")
 _add("refusals.refuse_pending", "multiprocessing.pool.IMapIterator")
 _add("refusals.refuse_pending", "multiprocess.pool.IMapIterator")
-_add("refusals.refuse_loop", "asyncio.events.AbstractEventLoop", "_asyncio.Future")
+_add("refusals.refuse_loop", "asyncio.events.AbstractEventLoop")
+_add("refusals.refuse_task", "_asyncio.Future")
+_add("refusals.refuse_mapping", "mmap.mmap")
+_add("refusals.refuse_selector", "selectors.BaseSelector")
+_add("refusals.refuse_tls", "ssl.SSLContext", "truststore._api.SSLContext")
 _add("refusals.refuse_writing", "zipfile.ZipFile", "tarfile.TarFile")
 _add("refusals.refuse_hash", "_hashlib.HASH", "_hashlib.HMAC", "_blake2.blake2b", "_blake2.blake2s")
 _add("refusals.refuse_descriptor", "multiprocessing.connection._ConnectionBase")
@@ -204,9 +223,48 @@ _add("libraries.numpy.reduce_dtype", "numpy.dtypes.LongLongDType", "numpy.dtypes
 _add("libraries.numpy.reduce_ufunc", "numpy.ufunc")
 _add("libraries.numpy.reduce_random_state", "numpy.random.mtrand.RandomState")
 
+# These are shared wherever they are made. services.py finds a library's other services by itself.
+_add("libraries.signals.reduce_blinker_signal", "blinker.base.Signal")
+_add("libraries.signals.reduce_django_signal", "django.dispatch.dispatcher.Signal")
+_add("libraries.prometheus.reduce_metric", "prometheus_client.metrics.MetricWrapperBase")
+_add("libraries.django.reduce_cache", "django.core.cache.backends.base.BaseCache")
+_add("libraries.django.reduce_database", "django.db.backends.base.base.BaseDatabaseWrapper")
+_add(
+    "services.reduce_service",
+    "celery.utils.dispatch.signal.Signal",
+    "django.utils.connection.ConnectionProxy",
+    "networkx.utils.configs.NetworkXConfig",
+    "opentelemetry.metrics.Instrument",
+    "opentelemetry.metrics.Meter",
+    "opentelemetry.metrics._internal.Meter",
+    "opentelemetry.metrics._internal.instrument.Instrument",
+    "opentelemetry.trace.Tracer",
+    "prometheus_client.registry.CollectorRegistry",
+    "werkzeug.local.LocalProxy",
+)
+
 _add("libraries.fsspec.reduce_local_file", "fsspec.implementations.local.LocalFileOpener")
 _add("files.reduce_text", "fsspec.core.PickleableTextIOWrapper")
 _add("libraries.httpcore.reduce_pool", "httpcore.ConnectionPool", "httpcore.AsyncConnectionPool")
+_add("libraries.httpcore.reduce_pool", "httpcore2.ConnectionPool", "httpcore2.AsyncConnectionPool")
+_add("libraries.redis.reduce_pool", "redis.connection.ConnectionPool")
+_add("libraries.redis.reduce_pool", "redis.asyncio.connection.ConnectionPool")
+_add("libraries.redis.reduce_connection", "redis.connection.AbstractConnection")
+_add("libraries.redis.reduce_connection", "redis.asyncio.connection.AbstractConnection")
+_add("libraries.hdf5.reduce_h5py_file", "h5py._hl.files.File")
+_add(
+    "libraries.hdf5.reduce_h5py_member",
+    "h5py._hl.group.Group",
+    "h5py._hl.dataset.Dataset",
+    "h5py._hl.datatype.Datatype",
+    subclasses=False,
+)
+_add("libraries.hdf5.reduce_netcdf_dataset", "netCDF4._netCDF4.Dataset", subclasses=False)
+_add("libraries.hdf5.reduce_netcdf_group", "netCDF4._netCDF4.Group")
+_add("libraries.hdf5.reduce_netcdf_variable", "netCDF4._netCDF4.Variable")
+_add("libraries.hdf5.reduce_netcdf_dimension", "netCDF4._netCDF4.Dimension")
+_add("libraries.lxml.reduce_element", "lxml.etree._Element")
+_add("libraries.lxml.reduce_tree", "lxml.etree._ElementTree", subclasses=False)
 _add("libraries.botocore.reduce_loader", "botocore.loaders.Loader")
 _add("libraries.loguru.reduce_core", "loguru._logger.Core")
 _add("libraries.requests.reduce_configured", "requests.sessions.Session")

@@ -16,10 +16,11 @@ from safepickle.rebuild import files as rebuild
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import from_state, with_changes
+from safepickle.reducers.referents import layout_check
 
 LARGEST_CONTENT = 64 * 2**20
 _BLOCK = 2**20
-_STREAM = "a pipe, socket or terminal cannot move; open it inside the task"
+_STREAM = "a pipe, socket or terminal cannot move; send what was read from it, or its address"
 
 
 def reduce_stream(file: Any, context: Context) -> Reduction:
@@ -60,6 +61,7 @@ def _reduce_closed(file: Any) -> Reduction:
 
 @_file_reducer
 def reduce_text(file: Any) -> Reduction:
+    _check_text_layout()
     cookie = _text_position(file)
     # A writer's raw file knows its position, and whether that is the end.
     position = None if file.writable() and cookie == file.buffer.tell() else cookie
@@ -82,6 +84,16 @@ def _newline(file: Any, position: int) -> str | None:
     if strings() == [""]:  # either of the two; a seek drops the text
         file.seek(position)
     return "" if strings()[:1] == [""] else None
+
+
+@layout_check("send its path, or its binary .buffer")
+def _check_text_layout() -> bool:
+    def read_back(newline: str | None) -> str | None:
+        file = io.TextIOWrapper(io.BytesIO(b"a\r\nb\r\n"), "ascii", newline=newline)
+        file.readline()
+        return _newline(file, file.tell())
+
+    return all(read_back(newline) == newline for newline in (None, "", "\n", "\r\n"))
 
 
 def _text_position(file: Any) -> int:
@@ -133,8 +145,8 @@ def reduce_raw(file: Any) -> Reduction:
     if not stat.S_ISREG(status.st_mode):
         if os.path.samestat(status, os.stat(os.devnull)):
             return rebuild.writer, (os.devnull, file.mode, 0)
-        raise UnpicklableError("a device cannot move; open it inside the task")
-    path = _path_of(file, status)
+        raise UnpicklableError("a device cannot move; send its path")
+    path = path_of(file.name, file.fileno())
     if path and file.writable():
         at_end = position == status.st_size or getattr(file, "follows_end", False)
         return rebuild.writer, (path, file.mode, None if at_end else position)
@@ -149,10 +161,11 @@ def reduce_raw(file: Any) -> Reduction:
         file.seek(position)
 
 
-def _path_of(file: Any, status: os.stat_result) -> str | None:
-    """Where the file is now: the process may have changed folder, or the file been renamed."""
-    named = [] if isinstance(file.name, int) else [os.path.abspath(os.fsdecode(file.name))]
-    for path in (*named, os.path.realpath(f"/proc/self/fd/{file.fileno()}")):
+def path_of(name: str | bytes | int, descriptor: int) -> str | None:
+    """Where a file is now: the process may have changed folder, or the file been renamed."""
+    named = [] if isinstance(name, int) else [os.path.abspath(os.fsdecode(name))]
+    status = os.fstat(descriptor)
+    for path in (*named, os.path.realpath(f"/proc/self/fd/{descriptor}")):
         if os.path.exists(path) and os.path.samestat(os.stat(path), status):
             return path
     return None

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
 import operator
 from typing import Any
 
+from safepickle.errors import UnpicklableError
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
+from safepickle.reducers.referents import layout_check, parts_of
 
 
 def _parts(iterator: Any) -> list[Any]:
-    parts = gc.get_referents(iterator)
-    parts.pop([part is type(iterator) for part in parts].index(True))
-    return parts
+    _check_layout()
+    return parts_of(iterator)
+
+
+@layout_check("send a list of its items")
+def _check_layout() -> bool:
+    a, b, rows = iter([0, 1, 2]), iter([1]), iter([(1,)])
+    sources = iter([a])
+    chain, cycle = itertools.chain.from_iterable(sources), itertools.cycle(a)
+    next(chain), next(cycle)
+    samples: list[tuple[object, list[object]]] = [
+        (itertools.count(0.5, 2), [0.5, 2]),
+        (itertools.repeat(a), [a]),
+        (cycle, [a, [1]]),
+        (chain, [sources, a]),
+        (itertools.starmap(abs, rows), [rows, abs]),
+        (itertools.filterfalse(abs, a), [a, abs]),
+        (itertools.compress(a, b), [a, b]),
+    ]
+    return all(parts_of(sample) == parts for sample, parts in samples)
 
 
 def reduce_count(count: Any, context: Context) -> Reduction:
@@ -32,13 +50,25 @@ def reduce_repeat(repeat: Any, context: Context) -> Reduction:
 
 def reduce_cycle(cycle: Any, context: Context) -> Reduction:
     *source, saved = _parts(cycle)
-    if source:  # in its first round
+    if source and _is_in_first_round(*source):
         return rebuild.advanced, (
             Call(itertools.cycle, Call(itertools.chain, saved, *source)),
             len(saved),
         )
     # A whole round shows the order from here, and leaves it where it was.
     return itertools.cycle, (list(itertools.islice(cycle, len(saved))),)
+
+
+def _is_in_first_round(source: Any) -> bool:
+    """Most builds drop the source when it ends. On the others, only the source can tell."""
+    sample = itertools.cycle([0])
+    next(sample), next(sample)
+    if len(parts_of(sample)) == 1:
+        return True
+    left = operator.length_hint(source, -1) if type(source).__module__ == "builtins" else -1
+    if left < 0:
+        raise UnpicklableError("this build of Python hides its position; cycle over a list")
+    return left > 0
 
 
 def reduce_chain(chain: Any, context: Context) -> Reduction:

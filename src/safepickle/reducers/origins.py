@@ -59,6 +59,15 @@ def is_local(name: str) -> bool:
     return bool(locations) and all(map(_is_users_path, locations))
 
 
+def is_library(package: str) -> bool:
+    """Whether an imported package is installed or standard: not the user's, nor made on the fly."""
+    module = sys.modules.get(package)
+    has_spec = isinstance(module, ModuleType) and object.__getattribute__(module, "__dict__").get(
+        "__spec__"
+    )
+    return is_standard(package) or (bool(has_spec) and not is_local(package))
+
+
 @functools.lru_cache(maxsize=4096)
 def _is_users_path(path: str) -> bool:
     return (

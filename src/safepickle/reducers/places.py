@@ -1,106 +1,95 @@
-"""Sending an object by its place in an importable module."""
+"""Sending an object by its place in an importable module.
+
+The user's modules are few and change as the program runs, so each dump that asks reads them afresh.
+Libraries are many, so they are searched by the object's type, starting with its own package.
+"""
 
 from __future__ import annotations
 
+import itertools
+import operator
 import os
 import sys
-from collections.abc import Iterator
-from types import ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from safepickle.rebuild import names
 from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
-
-_SCRIPTS = ("__main__", "__mp_main__")
-_namespace_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
-
-
-def _class_body(cls: Any) -> Any:
-    return vars(type)["__dict__"].__get__(cls) or {}  # None for a C type that was never used
-
-
-class Place(NamedTuple):
-    module: str
-    path: str
-
-    def holds(self, obj: Any) -> bool:
-        first, _, second = self.path.partition(".")
-        module = sys.modules.get(self.module)
-        found = _namespace_of(module).get(first) if _is_module(module) else None
-        if second:
-            found = _class_body(found).get(second) if issubclass(type(found), type) else None
-        return found is obj
-
-
-class _Index:
-    """Where modules, and the classes they define, keep objects. It holds addresses only."""
-
-    def __init__(self) -> None:
-        self.places: dict[int, list[Place]] = {}
-        self._sizes: dict[str, tuple[int, int, int]] = {}
-        self._module_count = 0
-
-    def refresh(self, thorough: bool) -> None:
-        """Read new modules. If `thorough`, also those that have grown or were reloaded."""
-        if not thorough and self._module_count == len(sys.modules):
-            return
-        modules = sys.modules.copy()
-        importing = False
-        for name, module in modules.items():
-            if name in _SCRIPTS or not _is_module(module):
-                continue
-            variables = _namespace_of(module)
-            spec = variables.get("__spec__")
-            size = id(variables), id(spec), len(variables)
-            if self._sizes.get(name) != size:
-                importing = importing or getattr(spec, "_initializing", False) is True
-                for path, value in _contents(name, variables):
-                    known = self.places.setdefault(id(value), [])
-                    if (name, path) not in known:
-                        known.append(Place(name, path))
-                self._sizes[name] = size
-        self._module_count = 0 if importing else len(modules)
-
-
-def _is_module(obj: Any) -> bool:
-    return issubclass(type(obj), ModuleType)
-
-
-def _contents(module: str, variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in variables.copy().items():
-        if type(value) in _NEVER_PLACED or type(name) is not str or name.startswith("__"):
-            continue
-        yield name, value
-        if issubclass(type(value), type) and _class_body(value).get("__module__") == module:
-            for attribute, member in _class_body(value).copy().items():
-                if type(member) not in _NEVER_PLACED and str(attribute)[:2] != "__":
-                    yield f"{name}.{attribute}", member
-
-
-_NEVER_PLACED = frozenset(
-    {type(None), bool, int, float, str, bytes, ModuleType, type(len), type(_contents)}
-    | {property, classmethod, staticmethod, type(str.join)}
+from safepickle.reducers.namespaces import (
+    Module,
+    Scope,
+    addresses_in,
+    imported,
+    package_of,
+    places_in,
 )
-_index = _Index()
+from safepickle.reducers.namespaces import Place as Place
+
+_OWN_LIBRARY: tuple[Scope, ...] = ("home", "package")
+_ANY_LIBRARY: tuple[Scope, ...] = ("all",)
 
 
-def place_of(obj: Any, context: Context, thorough: bool = True) -> Place | None:
+def likely_places(obj: object, context: Context, any_library: bool = False) -> Iterator[Place]:
+    """What the library of the object's class, or any, made on import; then the user's modules."""
+    modules = imported()
+    for within in _ANY_LIBRARY if any_library else _OWN_LIBRARY:
+        for place in modules.instances(type(obj), within).get(id(obj), ()):
+            if place.holds(obj) and not context.module_by_value(place.module):
+                yield place
+    if users := modules.users():
+        yield from _places_now(obj, context, "users", users)
+
+
+def _places_now(
+    obj: object, context: Context, group: str, modules: list[Module]
+) -> Iterator[Place]:
+    """A group of modules is read once in a dump, however many objects are looked for in it."""
+    read = _read_in_this_dump(context)
+    if group not in read:
+        read[group] = addresses_in(modules)
+    if id(obj) in read[group]:
+        yield from _importable(places_in(modules, obj), context)
+
+
+def _read_in_this_dump(context: Context) -> dict[str, set[int]]:
+    read: dict[str, set[int]] = context.shared("places", None, dict)
+    if not context.places_are_fresh:  # a Pickler's context serves many dumps
+        read.clear()
+        context.places_are_fresh = True
+    return read
+
+
+def _importable(places: Iterable[Place], context: Context) -> Iterator[Place]:
+    return (place for place in places if not context.module_by_value(place.module))
+
+
+def place_of(obj: Any, context: Context) -> Place | None:
     """Where the loader has this object too. The module that defines its class is preferred."""
-    place = _known_place(obj, context)
-    if place is None and not context.places_are_fresh:
-        _index.refresh(thorough)
-        context.places_are_fresh = thorough
-        place = _known_place(obj, context)
-    return place
+    return next(_all_places(obj, context), None)
 
 
-def _known_place(obj: Any, context: Context) -> Place | None:
-    home = getattr(type(obj), "__module__", None)
-    places = sorted(_index.places.get(id(obj), ()), key=lambda place: place.module != home)
-    usable = (p for p in places if p.holds(obj) and not context.module_by_value(p.module))
-    return next(usable, None)
+def _all_places(obj: object, context: Context) -> Iterator[Place]:
+    if type(obj) is object:
+        yield from likely_places(obj, context, any_library=True)
+        return
+    modules = imported()
+    cls = obj if issubclass(type(obj), type) else type(obj)
+    home = modules.named([str(getattr(cls, "__module__", ""))])
+    yield from _importable(places_in(home, obj), context)
+    package = package_of(cls)  # type: ignore[arg-type]
+    yield from _places_now(obj, context, f"in {package}", modules.library(package))
+    yield from _places_now(obj, context, "users", modules.users())
+    yield from _places_now(obj, context, "libraries", modules.libraries())
+
+
+def first_made_on_import(places: Iterable[Place]) -> Place | None:
+    """The first place that the loader is sure to fill, just by importing its module."""
+    for place in places:
+        if any(m.makes(place.path.partition(".")[0]) for m in imported().named([place.module])):
+            return place
+    return None
 
 
 def by_place(obj: Any, place: Place) -> Reduction:
@@ -109,7 +98,7 @@ def by_place(obj: Any, place: Place) -> Reduction:
 
 def reduce_placed(obj: Any, context: Context) -> Reduction:
     """For types whose module-level instances are shared on purpose, such as context variables."""
-    place = place_of(obj, context)
+    place = next(likely_places(obj, context, any_library=True), None)
     return by_place(obj, place) if place else NotImplemented
 
 
@@ -122,24 +111,24 @@ def reduce_uncopyable(obj: Any, context: Context) -> Reduction:
 def reduce_stateless(obj: Any, context: Context) -> Reduction:
     """An instance with no state has only its identity, which a module may be relying on."""
     cls = type(obj)
-    if not context.by_name(cls):
-        return NotImplemented
-    is_scripts = cls is object and obj in names.KEY_BY_SENTINEL
-    place = None if is_scripts else place_of(obj, context, thorough=cls is object)
-    if place:
-        return names.sentinel, (*place, cls)
     if cls is object:
-        key = names.KEY_BY_SENTINEL.get(obj) or _script_key(obj, context)
-        if key:
-            return names.script_sentinel, (key,)
+        return _reduce_bare_object(obj, context)
+    if context.by_name(cls):
+        for place in likely_places(obj, context):
+            return names.sentinel, (*place, cls)
     return NotImplemented
 
 
-def _script_key(obj: object, context: Context) -> str | None:
+def _reduce_bare_object(obj: object, context: Context) -> Reduction:
+    if obj not in names.KEY_BY_SENTINEL:
+        for place in likely_places(obj, context, any_library=True):
+            return names.sentinel, (*place, object)
+        if not _is_scripts_global(obj):
+            return NotImplemented
+        names.SENTINEL_BY_KEY[names.KEY_BY_SENTINEL.setdefault(obj, os.urandom(16).hex())] = obj
+    return names.script_sentinel, (names.KEY_BY_SENTINEL[obj],)
+
+
+def _is_scripts_global(obj: object) -> bool:
     variables = getattr(sys.modules.get("__main__"), "__dict__", {})
-    addresses = context.shared("script", None, lambda: set(map(id, list(variables.values()))))
-    if id(obj) not in addresses:
-        return None
-    key = names.KEY_BY_SENTINEL.setdefault(obj, os.urandom(16).hex())
-    names.SENTINEL_BY_KEY[key] = obj
-    return key
+    return any(map(operator.is_, variables.values(), itertools.repeat(obj)))

@@ -17,12 +17,16 @@ def refusing(reason: str) -> Callable[[Any, Context], NoReturn]:
     return refuse
 
 
-refuse_connection = refusing("a connection cannot move; open it inside the task")
-refuse_database = refusing("a database connection cannot move; connect inside the task")
+refuse_connection = refusing("a connection cannot move; send its address instead")
+refuse_database = refusing("a database connection cannot move; send its URL, or the rows")
 refuse_generator = refusing("running code cannot be copied; send a list, or the function to call")
-refuse_worker = refusing("its threads or processes stay here; start it inside the task")
+refuse_worker = refusing("its threads or processes stay here; send its settings, or its results")
 refuse_pending = refusing("only its pool can finish it; wait, and send its result")
-refuse_loop = refusing("it belongs to this process's event loop; create it inside the task")
+refuse_loop = refusing("an event loop stays in its process; leave it out, and use the loader's own")
+refuse_task = refusing("it belongs to this process's event loop; await it, and send the result")
+refuse_mapping = refusing("mapped memory cannot move; send its file's path, or use shared_memory")
+refuse_selector = refusing("it watches this process's descriptors; leave it out")
+refuse_tls = refusing("its keys cannot be read; send their paths, and make the context from them")
 refuse_hash = refusing("a hash's state cannot be read; send its digest, or the data")
 refuse_descriptor = refusing(
     "its descriptor means nothing in another process; pass it to a Process or a pool's initargs"

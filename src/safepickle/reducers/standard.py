@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import gc
+import functools
 import operator
 import os
 import random
@@ -18,6 +18,7 @@ from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
+from safepickle.reducers.referents import layout_check, parts_of
 
 
 def reduce_struct(packer: struct.Struct, context: Context) -> Reduction:
@@ -70,9 +71,13 @@ def reduce_environment(environment: Any, context: Context) -> Reduction:
 
 def reduce_key(wrapper: Any, context: Context) -> Reduction:
     """What `functools.cmp_to_key` returns: it holds the function, and perhaps an object."""
-    return rebuild.key_wrapper, tuple(
-        p for p in gc.get_referents(wrapper) if p is not type(wrapper)
-    )
+    _check_key_layout()
+    return rebuild.key_wrapper, tuple(parts_of(wrapper))
+
+
+@layout_check("send the function that compares")
+def _check_key_layout() -> bool:
+    return parts_of(functools.cmp_to_key(operator.sub)(1)) == [operator.sub, 1]
 
 
 def reduce_super(proxy: Any, context: Context) -> Reduction:

@@ -6,6 +6,7 @@ import collections
 import contextvars
 import gc
 import sys
+import threading
 from typing import Any
 
 from safepickle.errors import UnpicklableError
@@ -15,6 +16,7 @@ from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
 from safepickle.reducers.places import reduce_placed
+from safepickle.reducers.referents import layout_check
 
 _ABSENT = object()
 
@@ -44,12 +46,26 @@ def reduce_barrier(barrier: Any, context: Context) -> Reduction:
 
 def reduce_simple_queue(queue: Any, context: Context) -> Reduction:
     """It has no way to look without taking, but the garbage collector sees its items."""
-    cls, size = type(queue), queue.qsize()
+    cls = type(queue)
     if cls.__base__ is not object:
         raise UnpicklableError("a subclass of SimpleQueue hides its items; use queue.Queue")
+    _check_queue_layout()
+    return filled(cls, (), rebuild.fill_queue, _items_of(queue))
+
+
+def _items_of(queue: Any) -> list[Any]:
     held = gc.get_referents(queue)[:-1]  # the last is its type
-    items = held if sys.version_info >= (3, 13) else held[0][len(held[0]) - size :]
-    return filled(cls, (), rebuild.fill_queue, items)
+    return held if sys.version_info >= (3, 13) else held[0][len(held[0]) - queue.qsize() :]
+
+
+@layout_check("use queue.Queue")
+def _check_queue_layout() -> bool:
+    sample: Any = sys.modules["_queue"].SimpleQueue()
+    for number in range(11):  # enough to go round a ring buffer
+        sample.put(number)
+        if number > 4:
+            sample.get()
+    return _items_of(sample) == [6, 7, 8, 9, 10]
 
 
 def reduce_local(local: Any, context: Context) -> Reduction:
@@ -58,16 +74,31 @@ def reduce_local(local: Any, context: Context) -> Reduction:
     arguments: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
     if cls.__init__ is not object.__init__:  # each new thread calls it with the same arguments
-        parts = gc.get_referents(local)
-        at = max(index for index, part in enumerate(parts) if type(part) is tuple)
-        arguments = parts[at]
-        keywords = next((p for p in parts[at + 1 : at + 2] if _has_names(p)), {})
+        _check_local_layout()
+        arguments, keywords = _arguments_of(local)
     variables = vars(local)
     values = {name: value for name, value in variables.items() if context.mark_optional(value)}
     complete = len(values) == len(variables)
     slots = {name: getattr(local, name) for name in slots_of(cls) if hasattr(local, name)}
     state = values, slots
     return filled(rebuild.local, (cls, arguments, keywords, complete), rebuild.fill_local, state)
+
+
+def _arguments_of(local: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    parts = gc.get_referents(local)
+    at = max(index for index, part in enumerate(parts) if type(part) is tuple)
+    return parts[at], next((p for p in parts[at + 1 : at + 2] if _has_names(p)), {})
+
+
+@layout_check("send its values")
+def _check_local_layout() -> bool:
+    class Sample(threading.local):
+        """Has a value of its own, which must not be taken for an argument."""
+
+        def __init__(self, *arguments: int, **keywords: int) -> None:
+            self.value = (0,)
+
+    return [*map(_arguments_of, (Sample(), Sample(1, b=2)))] == [((), {}), ((1,), {"b": 2})]
 
 
 def _has_names(part: Any) -> bool:

@@ -15,7 +15,8 @@ from safepickle.reducers.context import Context
 
 
 def reduce_mapping_proxy(proxy: MappingProxyType[Any, Any], context: Context) -> Reduction:
-    return MappingProxyType, tuple(gc.get_referents(proxy))
+    (mapping,) = gc.get_referents(proxy)
+    return MappingProxyType, (mapping,)
 
 
 def reduce_dict_view(view: Any, context: Context) -> Reduction:

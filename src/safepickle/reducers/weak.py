@@ -1,29 +1,47 @@
-"""Weak references and containers. A target lives at the loader only if the payload holds it too."""
+"""Weak references and containers. A target lives on if the payload or a module holds it too."""
 
 from __future__ import annotations
 
 import operator
 import weakref
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.rebuild.bytecode import facts_of
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers import places
+from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of
-from safepickle.reducers.reachable import reachable
+from safepickle.reducers.reachable import OPAQUE, reachable
 
 
 def reduce_reference(ref: weakref.ref[Any], context: Context) -> Reduction:
     target = weakref.ref.__call__(ref)
-    arguments = () if target is None else (target, ref.__callback__)
+    arguments = () if target is None else (weak_target(target, context), ref.__callback__)
     return filled(rebuild.reference, (type(ref), *arguments), instances.fill, attributes_of(ref))
 
 
 def reduce_weak_method(ref: weakref.WeakMethod[Any], context: Context) -> Reduction:
-    return rebuild.weak_method, (ref(),)
+    method: Any = ref()
+    if (
+        method is not None
+        and (owner := weak_target(method.__self__, context)) is not method.__self__
+    ):
+        method = Call(MethodType, method.__func__, owner)
+    return rebuild.weak_method, (method,)
+
+
+def weak_target(target: Any, context: Context) -> Any:
+    """The loader's own object if a module keeps the target, since a copy would die on arrival."""
+    if issubclass(type(target), OPAQUE):
+        return target
+    place = places.first_made_on_import(places.likely_places(target, context))
+    if place is None or _is_held(target, context):
+        return target
+    make, arguments = places.by_place(target, place)
+    return Call(make, *arguments)
 
 
 def reduce_proxy(proxy: Any, context: Context) -> Reduction:
@@ -31,13 +49,18 @@ def reduce_proxy(proxy: Any, context: Context) -> Reduction:
         target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
     except ReferenceError:
         return rebuild.dead_proxy, (callable(proxy),)
-    if context.root is None:
-        context.wants_root = True
-    elif id(target) not in context.shared(
-        ("held", id(context.root)), context.root, lambda: _held(context)
-    ):
+    kept = weak_target(target, context)
+    if kept is target and not _is_held(target, context):
         return operator.getitem, ((target,), 0)  # as in pickle; a proxy would arrive dead
-    return rebuild.weak_proxy, (target,)
+    return rebuild.weak_proxy, (kept,)
+
+
+def _is_held(target: object, context: Context) -> bool:
+    if context.root is None:
+        context.wants_root = True  # so this is asked again
+        return True
+    key = "held", id(context.root)
+    return id(target) in context.shared(key, context.root, lambda: _held(context))
 
 
 def _held(context: Context) -> set[int]:
@@ -58,6 +81,12 @@ def reduce_container(container: Any, context: Context) -> Reduction:
     bases = weakref.WeakSet, weakref.WeakValueDictionary, weakref.WeakKeyDictionary
     base: Any = next(base for base in bases if isinstance(container, base))
     items = list(base.__iter__(container) if base is weakref.WeakSet else base.items(container))
+    if base is weakref.WeakSet:
+        items = [weak_target(item, context) for item in items]
+    elif base is weakref.WeakKeyDictionary:
+        items = [(weak_target(key, context), value) for key, value in items]
+    else:
+        items = [(key, weak_target(value, context)) for key, value in items]
     machinery = vars(base())
     attributes = {name: value for name, value in vars(container).items() if name not in machinery}
     state = base, items, attributes

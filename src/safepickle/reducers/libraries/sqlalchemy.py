@@ -91,9 +91,7 @@ def _is_built_in(listener: Any) -> bool:
 
 
 def reduce_session(orm_session: Any, context: Context) -> Reduction:
-    raise UnpicklableError(
-        "a session's work cannot move; send the engine, and open one in the task"
-    )
+    raise UnpicklableError("a session's work cannot move; send the engine, or the rows")
 
 
 def reduce_mapper(mapper: Any, context: Context) -> Reduction:

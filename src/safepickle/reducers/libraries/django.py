@@ -1,0 +1,32 @@
+"""Django's caches and databases, which each thread gets by an alias in the settings."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import names
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
+from safepickle.reducers.instances import expect
+
+
+def reduce_cache(cache: Any, context: Context) -> Reduction:
+    return _by_alias(cache, sys.modules["django.core.cache"].caches)
+
+
+def reduce_database(database: Any, context: Context) -> Reduction:
+    expect(database, "in_atomic_block")
+    if database.in_atomic_block:
+        raise UnpicklableError("its transaction cannot move; commit it first")
+    return _by_alias(database, sys.modules["django.db"].connections)
+
+
+def _by_alias(obj: Any, handler: Any) -> Reduction:
+    expect(handler, "_connections")
+    for alias in handler if sys.modules["django.conf"].settings.configured else ():
+        if getattr(handler._connections, alias, None) is obj:
+            return names.provided, (operator.getitem, handler, alias)
+    return NotImplemented

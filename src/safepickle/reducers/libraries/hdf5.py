@@ -1,0 +1,117 @@
+"""HDF5 and netCDF files. One that is open for reading is opened again, and must be unchanged."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from safepickle.errors import UnpicklableError
+from safepickle.rebuild import libraries as rebuild
+from safepickle.rebuild.files import unchanged_path
+from safepickle.rebuild.instances import fill_raw
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.context import Context
+from safepickle.reducers.files import path_of
+
+_WRITING = "a file that is open for writing cannot be shared; close it, and send its path"
+_CLOSED = "its file is closed; send the path, or the values"
+_NOT_ON_DISK = "its file cannot be found on disk; send the values"
+_VARIABLE_SETTINGS = ("mask", "scale", "always_mask", "chartostring")
+
+
+def reduce_h5py_file(file: Any, context: Context) -> Reduction:
+    arguments = type(file), _h5py_handle(file, context)
+    return filled(rebuild.h5py_file, arguments, fill_raw, _added(file, file.file))
+
+
+def reduce_h5py_member(member: Any, context: Context) -> Reduction:
+    """A group, a dataset or a named type."""
+    handle = _h5py_handle(member, context)
+    again = member.name and member.file.get(member.name)
+    if again is None or again != member:
+        raise UnpicklableError("it has no name in its file; send the values")
+    return filled(operator.getitem, (handle, member.name), fill_raw, _added(member, again))
+
+
+def _h5py_handle(member: Any, context: Context) -> Call:
+    """The open file, which a `File` shares with its members, so that closing it closes them."""
+    if not member.id.valid:
+        raise UnpicklableError(_CLOSED)
+    file = member.file
+    return context.shared(("h5py", file.id.id), file, lambda: _opened_again(file))
+
+
+def _opened_again(file: Any) -> Call:
+    if file.mode != "r":
+        raise UnpicklableError(_WRITING)
+    if file.driver != "sec2":
+        raise UnpicklableError(f"its driver {file.driver!r} cannot be set up again; send the path")
+    path = path_of(file.filename, file.id.get_vfd_handle())
+    if path is None:
+        raise UnpicklableError(_NOT_ON_DISK)
+    access = file.id.get_access_plist()
+    _, slots, size, policy = access.get_cache()
+    options = {"swmr": file.swmr_mode, "rdcc_nslots": slots, "rdcc_nbytes": size, "rdcc_w0": policy}
+    if hasattr(access, "get_file_locking") and not access.get_file_locking()[0]:
+        options["locking"] = False
+    # A file that is read in single-writer mode is meant to grow.
+    return Call(rebuild.h5py_reader, path if file.swmr_mode else _unchanged(path), options)
+
+
+def _added(obj: Any, fresh: Any) -> dict[str, Any]:
+    """The attributes that h5py neither sets when it opens an object, nor caches later."""
+    own = {*vars(fresh), *dir(type(fresh))}
+    return {name: value for name, value in vars(obj).items() if name not in own}
+
+
+def _unchanged(path: str) -> Call:
+    status = os.stat(path)
+    return Call(unchanged_path, path, status.st_size, status.st_mtime_ns)
+
+
+def reduce_netcdf_dataset(dataset: Any, context: Context) -> Reduction:
+    if not dataset.isopen():
+        raise UnpicklableError(_CLOSED)
+    path = os.path.abspath(dataset.filepath())
+    modes = set(_modes_in_which_open(path))
+    if modes != {os.O_RDONLY}:
+        raise UnpicklableError(_WRITING if modes else _NOT_ON_DISK)
+    options = {"keepweakref": dataset.keepweakref}
+    if getattr(dataset, "auto_complex", False):
+        options["auto_complex"] = True
+    return rebuild.netcdf_reader, (_unchanged(path), options, dict(_variable_settings(dataset)))
+
+
+def _modes_in_which_open(path: str) -> Iterator[int]:
+    """netCDF4 tells neither its mode nor its descriptor, so look at every open one."""
+    if not os.path.isdir("/dev/fd") or not os.path.exists(path):
+        return
+    import fcntl
+
+    status = os.stat(path)
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):  # closed since, as that of the listing is
+            if os.path.samestat(os.fstat(descriptor), status):
+                yield fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+
+
+def _variable_settings(group: Any) -> Iterator[tuple[str, tuple[bool, ...]]]:
+    for name, variable in group.variables.items():
+        yield f"{group.path}/{name}", tuple(getattr(variable, s) for s in _VARIABLE_SETTINGS)
+    for inner in group.groups.values():
+        yield from _variable_settings(inner)
+
+
+def reduce_netcdf_group(group: Any, context: Context) -> Reduction:
+    return operator.getitem, (Call(getattr, group.parent, "groups"), group.name)
+
+
+def reduce_netcdf_variable(variable: Any, context: Context) -> Reduction:
+    return operator.getitem, (Call(getattr, variable.group(), "variables"), variable._name)
+
+
+def reduce_netcdf_dimension(dimension: Any, context: Context) -> Reduction:
+    return operator.getitem, (Call(getattr, dimension.group(), "dimensions"), dimension._name)

@@ -1,0 +1,230 @@
+"""The imported modules, as places that keep objects. A module is read when it is first searched."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CodeType, ModuleType
+from typing import Any, Literal, NamedTuple
+
+from safepickle.reducers import origins
+
+_SCRIPTS = ("__main__", "__mp_main__")
+_variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
+_body_of = vars(type)["__dict__"].__get__
+
+Namespace = Mapping[Any, Any]
+Scope = Literal["home", "package globals", "package", "all"]
+
+
+class Place(NamedTuple):
+    """A module's global, or an attribute of a class that it defines."""
+
+    module: str
+    path: str
+
+    def holds(self, obj: object) -> bool:
+        first, _, second = self.path.partition(".")
+        module = sys.modules.get(self.module)
+        found = _variables_of(module).get(first) if _is_module(module) else None
+        if second:
+            found = _class_body(found).get(second) if issubclass(type(found), type) else None
+        return found is obj
+
+
+def _is_module(obj: object) -> bool:
+    return issubclass(type(obj), ModuleType)
+
+
+def _class_body(cls: object) -> Namespace:
+    return _body_of(cls) or {}  # None for a C type that was never used
+
+
+class Module:
+    """One imported module at one size. `Imported` replaces it when it grows or is reloaded."""
+
+    def __init__(self, name: str, variables: dict[str, Any]) -> None:
+        self.name = name
+        self.variables = variables
+        self.spec = variables.get("__spec__")
+        self.is_importing = getattr(self.spec, "_initializing", False) is True
+        self._size = len(variables)
+        self._namespaces: dict[str, Namespace] | None = None
+        self._types: dict[bool, set[int]] = {}
+        self._made: frozenset[str] | None = None
+
+    def is_current(self, variables: dict[str, Any]) -> bool:
+        same = variables is self.variables and variables.get("__spec__") is self.spec
+        return same and len(variables) == self._size and not self.is_importing
+
+    def namespaces(self, in_classes: bool = True) -> dict[str, Namespace]:
+        """The globals and the bodies of the module's own classes, live, by their paths' start."""
+        if not in_classes:
+            return {"": self.variables}
+        if self._namespaces is None or len(self.variables) != self._size:
+            found: dict[str, Namespace] = {"": self.variables}
+            for name, value in self.variables.copy().items():
+                if issubclass(type(value), type):
+                    body = _class_body(value)
+                    if body.get("__module__") == self.name and _is_plain_name(name):
+                        found[f"{name}."] = body
+            self._namespaces, self._size = found, len(self.variables)
+        return self._namespaces
+
+    def values(self, in_classes: bool = True) -> Iterator[Any]:
+        return itertools.chain.from_iterable(map(_values, self.namespaces(in_classes).values()))
+
+    def has_instance_of(self, cls: type, in_classes: bool) -> bool:
+        """Whether it had one when it was read, which is enough for what its import made."""
+        if in_classes not in self._types:
+            self._types[in_classes] = set(map(id, map(type, self.values(in_classes))))
+        return id(cls) in self._types[in_classes]
+
+    def find(
+        self, matches: Callable[[Any], bool], in_classes: bool = True
+    ) -> list[tuple[Place, Any]]:
+        return [
+            (Place(self.name, start + name), value)
+            for start, namespace in self.namespaces(in_classes).items()
+            for name, value in tuple(namespace.items())
+            if matches(value) and _is_plain_name(name)
+        ]
+
+    def makes(self, name: str) -> bool:
+        """Whether importing the module makes this global, and none of its functions rebinds it."""
+        if self._made is None:
+            self._made = _names_made(_code_of(self.spec))
+        return name in self._made
+
+
+def _values(namespace: Namespace) -> tuple[Any, ...]:
+    return tuple(namespace.values())  # in one step, so that no other thread changes it halfway
+
+
+def _is_plain_name(name: object) -> bool:
+    return type(name) is str and not name.startswith("__") and "." not in name
+
+
+def _code_of(spec: Any) -> CodeType | None:
+    try:
+        return spec.loader.get_code(spec.name)  # type: ignore[no-any-return]
+    except (AttributeError, ImportError, OSError, SyntaxError):  # no loader, or its file changed
+        return None
+
+
+def _names_made(code: CodeType | None) -> frozenset[str]:
+    """The names that a module's code binds to what it computes, rather than imports or spells out.
+
+    A name that a function declares `global` is stored by another instruction, and so is left out.
+    """
+    import dis
+
+    steps = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG") if code else ()
+    return frozenset(
+        store.argval
+        for source, store in itertools.pairwise(steps)
+        if store.opname == "STORE_NAME"
+        and source.opname not in ("LOAD_CONST", "IMPORT_FROM", "LOAD_COMMON_CONSTANT")
+    )
+
+
+class Imported:
+    """The modules at one moment, in the order that their imports ended: makers before importers."""
+
+    def __init__(self, known: Mapping[str, Module]) -> None:
+        self._entries = sys.modules.copy()
+        self.count = len(self._entries)
+        self.newest = next(reversed(self._entries.values()))
+        self.known = {name: module for name, module in known.items() if name in self._entries}
+        self._packages: dict[str, list[Module]] = {}
+        self._groups: dict[bool, list[Module]] = {}
+        self._instances: dict[tuple[int, Scope], dict[int, list[Place]]] = {}
+
+    def named(self, names: Iterable[str]) -> list[Module]:
+        modules = []
+        for name in names:
+            entry = self._entries.get(name)
+            if name not in _SCRIPTS and _is_module(entry):
+                module, variables = self.known.get(name), _variables_of(entry)
+                if module is None or not module.is_current(variables):
+                    module = self.known[name] = Module(name, variables)
+                modules.append(module)
+        return modules
+
+    def library(self, package: str) -> list[Module]:
+        """The modules of one library. There are none if the package is the user's."""
+        if package not in self._packages:
+            start = f"{package}."
+            names = self._entries if origins.is_library(package) else ()
+            inside = (n for n in names if n == package or str(n).startswith(start))
+            self._packages[package] = self.named(inside)
+        return self._packages[package]
+
+    def libraries(self) -> list[Module]:
+        return self._group(True)
+
+    def users(self) -> list[Module]:
+        return self._group(False)
+
+    def _group(self, of_libraries: bool) -> list[Module]:
+        if of_libraries not in self._groups:
+            is_library = functools.cache(origins.is_library)
+            names = [name for name in self._entries if type(name) is str]
+            chosen = (n for n in names if is_library(n.partition(".")[0]) is of_libraries)
+            self._groups[of_libraries] = self.named(chosen)
+        return self._groups[of_libraries]
+
+    def instances(self, cls: type, within: Scope) -> dict[int, list[Place]]:
+        """Where libraries keep instances of a class, by their addresses.
+
+        `within` is the class's own module, its package, or all libraries. They make these as they
+        are imported, so the answer lasts until the next import.
+        """
+        found = self._instances.get((id(cls), within))
+        if found is not None:
+            return found
+        package = package_of(cls)
+        if within == "home":
+            modules = self.named([cls.__module__] if origins.is_library(package) else [])
+        else:
+            modules = self.libraries() if within == "all" else self.library(package)
+        found, in_classes = {}, within != "package globals"
+        for module in modules:
+            if module.has_instance_of(cls, in_classes):
+                for place, value in module.find(lambda value: type(value) is cls, in_classes):
+                    found.setdefault(id(value), []).append(place)
+        self._instances[id(cls), within] = found
+        if any(module.is_importing for module in modules):
+            self.count = -1  # so that the next question is asked afresh
+        return found
+
+
+def package_of(cls: type) -> str:
+    return str(getattr(cls, "__module__", "")).partition(".")[0]
+
+
+_imported: Imported | None = None
+
+
+def imported() -> Imported:
+    global _imported
+    last = _imported
+    try:
+        newest = next(reversed(sys.modules.values()))
+    except RuntimeError:  # another thread is importing
+        newest = None
+    if last is None or last.count != len(sys.modules) or last.newest is not newest:
+        last = _imported = Imported(last.known.copy() if last else {})
+    return last
+
+
+def addresses_in(modules: Iterable[Module]) -> set[int]:
+    return set(map(id, itertools.chain.from_iterable(map(Module.values, modules))))
+
+
+def places_in(modules: Iterable[Module], obj: object) -> Iterator[Place]:
+    for module in modules:
+        if id(obj) in map(id, module.values()):
+            yield from (place for place, _ in module.find(lambda value: value is obj))

@@ -1,0 +1,114 @@
+"""Shared services: what a library keeps at module level so that everyone uses the same one.
+
+A copy of a registry, of `rcParams` or of a signal would take writes that nobody reads, so a service
+goes by name. Every such reduction calls a function of `rebuild.names`, by which a wrapper knows it.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextvars
+import enum
+import gc
+import types
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from safepickle.reducers import instances, origins, places
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.namespaces import imported
+
+_PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__")
+# What ties an object to the running program. State without any of it is plain data.
+_WIRING = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodType,
+    types.ModuleType,
+    weakref.ref,
+    _thread.LockType,
+    _thread.RLock,
+    _thread._local,
+    contextvars.ContextVar,
+)
+_OBJECT_EQ = object.__eq__
+
+
+def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+    """`inner`, behind a check for services if the class's own library keeps an instance of it."""
+    module = getattr(cls, "__module__", None)
+    if module == "__main__" or type(module) is not str or _is_value(cls):
+        return inner
+    kept = imported().instances(cls, "package globals")
+    if not kept or _pickles_itself(cls):
+        return inner
+
+    def reduce(obj: object, context: Context) -> Reduction:
+        if id(obj) in kept and (_takes_settings(cls) or _holds_wiring(obj)):
+            place = places.first_made_on_import(
+                p for p in kept[id(obj)] if p.holds(obj) and not context.module_by_value(p.module)
+            )
+            if place:
+                return places.by_place(obj, place)
+        return NotImplemented if inner is None else inner(obj, context)
+
+    return reduce
+
+
+def reduce_service(obj: object, context: Context) -> Reduction:
+    """For types that exist to be shared, such as signals, whichever module makes the instance."""
+    if reduction := by_name(obj, context):
+        return reduction
+    plain = instances.reducer_for_plain(type(obj))
+    return NotImplemented if plain is None else plain(obj, context)
+
+
+def by_name(obj: object, context: Context) -> Reduction:
+    """The reduction of an object that some module makes on import, or None."""
+    place = places.first_made_on_import(places.likely_places(obj, context, any_library=True))
+    return place and places.by_place(obj, place)
+
+
+def _is_value(cls: Any) -> bool:
+    """A copy of it is equal to it. Mappings and proxies only pass `==` on to what they hold."""
+    return cls.__eq__ is not _OBJECT_EQ and not (
+        hasattr(cls, "keys") or hasattr(cls, "__getattr__")
+    )
+
+
+def _own_names(cls: type) -> Iterator[str]:
+    """What the library wrote in the class and its bases, as opposed to what Python gave them."""
+    for base in cls.__mro__:
+        if base.__module__ == cls.__module__ or not origins.is_standard(str(base.__module__)):
+            yield from (name for name in vars(base) if type(name) is str)
+
+
+def _pickles_itself(cls: type) -> bool:
+    """The hooks of a proxy that lies about its class describe its target, and so do not count."""
+    names = set(_own_names(cls))
+    is_record = "__dataclass_fields__" in names or "__attrs_attrs__" in names
+    return "__class__" not in names and (is_record or not names.isdisjoint(_PICKLING_HOOKS))
+
+
+def _takes_settings(cls: type) -> bool:
+    """Whether the class acts on what is written to it. A dict's `__setattr__` is only spelling."""
+    hooks = ("__setitem__",) if issubclass(cls, dict) else ("__setitem__", "__setattr__")
+    return any(name in hooks or name.startswith("register") for name in _own_names(cls))
+
+
+def _holds_wiring(obj: object) -> bool:
+    seen = {id(obj): obj}
+    waiting = [obj]
+    while waiting:
+        owner = waiting.pop()
+        for part in gc.get_referents(owner):
+            if part is type(owner) or id(part) in seen or issubclass(type(part), enum.Enum):
+                continue
+            if issubclass(type(part), _WIRING):
+                return True
+            seen[id(part)] = part
+            waiting.append(part)
+    return False
