@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 Purpose = Literal["pickle", "fingerprint"]
@@ -89,6 +90,8 @@ class Registry:
         def add(reducer: R) -> R:
             if not callable(reducer):
                 raise TypeError(f"a reducer must be callable, not {reducer!r}")
+            if purpose == "pickle":
+                _check_arguments(reducer)
             self._entries[target, purpose] = Entry(target, reducer, subclasses, purpose, over_hooks)
             self._edition = object()
             return reducer
@@ -174,6 +177,17 @@ def _check(target: object, purpose: str) -> None:
         raise TypeError(f"register takes a class or its dotted name, not {target!r}")
     elif purpose == "pickle" and target in _WRITTEN_BY_PICKLE:
         raise ValueError(f"pickle writes {target.__name__} itself and asks no reducer; subclass it")
+
+
+def _check_arguments(reducer: Reducer) -> None:
+    if type(reducer) is not FunctionType:
+        return
+    if reducer.__code__.co_argcount - len(reducer.__defaults__ or ()) > 1:
+        raise TypeError(
+            f"a reducer takes only the object, and returns what __reduce__ would, but "
+            f"{reducer.__qualname__} needs more arguments. A function of a pickler and an object "
+            "goes to dill.register, which safepickle follows too"
+        )
 
 
 _WRITTEN_BY_PICKLE = frozenset(

@@ -143,3 +143,8 @@ def test_threads_see_their_own_changes():
     for thread in threads:
         thread.join()
     assert not wrong and not len(registry)
+
+
+def test_a_dill_saver_is_refused_at_once():
+    with pytest.raises(TypeError, match=r"dill\.register"):
+        safepickle.Registry().register(range, lambda pickler, obj: None)

@@ -16,8 +16,9 @@ from typing import Any
 
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import Failure, Trail, key_text
-from safepickle.dumping.driver import FastPickler, dump_fast
-from safepickle.dumping.walker import Memo, Walker
+from safepickle.dumping.fast import Chunks, FastPickler, Memo, try_dump
+from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.walker import Walker
 from safepickle.hashing.objects import reduction_of
 from safepickle.rebuild.constants import ATOMS
 
@@ -64,11 +65,13 @@ def rehearse(
     obj: Any, context: DumpContext, memo: Memo | None = None
 ) -> tuple[list[Any], list[Failure]]:
     """Dump as `dumps` does, but go on past failures. Returns the payload's chunks, and those."""
-    pickler = FastPickler(context)
+    chunks = Chunks()
+    reductions = Reductions(context, obj, chunks)
+    pickler = FastPickler(chunks, context.protocol, reductions.reduce)
     pickler.memo = memo or {}
-    if dump_fast(pickler, obj, context):
-        return pickler.chunks, []
-    walker = Walker(context, memo=memo)
+    if try_dump(pickler, obj) is None and not reductions.may_hash_in_a_cycle():
+        return chunks, []
+    walker = Walker(reductions, memo=memo)
     failures = walker.run(obj)
     return walker.chunks, failures
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import pickle
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
+
+_NEAREST = 64  # parts of a hook's answer that are searched for views
 
 
 class BufferLog:
@@ -40,6 +44,54 @@ def _source(buffer: pickle.PickleBuffer) -> tuple[int, int]:
     # Slices of one memoryview have the same owner and may have the same size.
     whole = view.obj is not None and memoryview(view.obj).nbytes == view.nbytes
     return id(view.obj if whole else buffer), view.nbytes
+
+
+class Borrowed:
+    """The large buffers among a payload's chunks, which still are their owners' memory."""
+
+    __slots__ = ("_chunks", "_owned")
+
+    def __init__(self, chunks: list[Any]) -> None:
+        self._chunks, self._owned = chunks, 0
+
+    def watch(self, chunks: list[Any]) -> None:
+        self._chunks, self._owned = chunks, 0
+
+    def rewind(self, count: int) -> None:
+        self._owned = min(self._owned, count)
+
+    def copy(self) -> None:
+        """Read them now, as pickle has: a hook is about to run, and may write there."""
+        chunks = self._chunks
+        if len(chunks) == self._owned:
+            return
+        for index in range(self._owned, len(chunks)):
+            if type(_owner(chunks[index])) is not bytes:
+                chunks[index] = pickle.PickleBuffer(chunks[index]).raw().tobytes()
+        self._owned = len(chunks)
+
+
+def memory_viewed(answer: object) -> Iterator[object]:
+    """The owners of the memory that the first parts of a hook's answer are views of."""
+    parts = [answer]
+    for part in itertools.islice(parts, _NEAREST):
+        if type(part) is tuple or type(part) is list or type(part) is dict:
+            parts += itertools.islice(part.values() if type(part) is dict else part, _NEAREST)
+        elif (owner := _owner(part)) is not part and type(owner) is not bytes:
+            yield owner
+
+
+def _owner(obj: Any) -> object:
+    array = getattr(sys.modules.get("numpy"), "ndarray", ())
+    while True:
+        base: object
+        if type(obj) in (memoryview, pickle.PickleBuffer):
+            base = memoryview(obj).obj
+        else:
+            base = obj.base if issubclass(type(obj), array) else None
+        if base is None:
+            return obj
+        obj = base
 
 
 class Frames(list[Any]):

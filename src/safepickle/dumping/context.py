@@ -13,10 +13,10 @@ import cloudpickle
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import catalog, hash_cycles, origins
+from safepickle.reducers import catalog, origins
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
-from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
+from safepickle.reducers.context import BuiltinReducer, Globals, Variables
 from safepickle.reducers.functions import module_identity
 from safepickle.registry import Registry, default_registry
 
@@ -37,7 +37,8 @@ class DumpContext:
     """What every built-in reducer is given. It varies only by its destination and its wrappers.
 
     A dump that meets trouble is walked again, so `reduce` and the methods that it calls may see an
-    object more than once, and may see objects that never reach the payload.
+    object more than once, and may see objects that never reach the payload. Only the answers for
+    objects with hooks of their own are kept and replayed: see `reductions`.
     """
 
     def __init__(
@@ -71,16 +72,19 @@ class DumpContext:
         self.sends_modules = (
             bool(self._registered_by_value or self._chosen) or self.destination.sends_modules
         )
-        # Instances whose hash reads their attributes, and what by-value code refers to.
-        self.hashed: list[object] = []
-        self.references: dict[int, object] = {}
+        self._own_reducers: dict[type, UsersReducer] = {}
+        self.references: dict[int, object] = {}  # what by-value code refers to
         # Parts that their owner can do without, and those of them that could not be copied.
         self.optional: dict[int, object] = {}
         self.dropped: set[int] = set()
+        self.asked: list[int] = []  # the part of each call to `mark_optional`
         self.places_are_fresh = False
-        # The object being dumped, in a tuple. Only the walker tells it, if a reducer wants it.
-        self.root: tuple[object] | None = None
-        self.wants_root = False
+        self.root: tuple[object] | None = None  # the object being dumped, in a tuple
+
+    def forget(self) -> None:
+        """Let go of all that earlier dumps met. What they shared must have left the memo too."""
+        self._shared.clear()
+        self.begin()
 
     def reduce(self, obj: object) -> Reduction:
         """A pickler's `reducer_override`."""
@@ -92,11 +96,13 @@ class DumpContext:
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
         """Choose the reducer for a type, for this dump. None leaves it to pickle."""
         own = self._own_reducer(cls)
-        reducer = self._defaults.reducer_for(cls) if own is None else _without_context(own)
+        if own is None:
+            reducer = self._defaults.reducer_for(cls)
+        else:
+            self._own_reducers[cls] = own
+            reducer = _without_context(own)
         for wrapper in self._wrappers:
             reducer = wrapper(cls, reducer)
-        if not cls.__flags__ & IMMUTABLE_TYPE and hash_cycles.has_python_hash(cls):
-            reducer = _noting_hashed(reducer)
         self.reducers[cls] = reducer
         return reducer
 
@@ -106,11 +112,9 @@ class DumpContext:
             return reducer
         return self.registry.lookup(cls) if self._has_entries else None
 
-    def needs_walker(self) -> bool:
-        """Whether what has been reduced so far may load wrongly unless the walker writes it."""
-        if self.wants_root:
-            return True
-        return bool(self.hashed) and hash_cycles.may_hash_in_a_cycle(self.hashed, self.references)
+    def registered_reducer(self, cls: type) -> object | None:
+        """The function from outside safepickle that `reducer_for` chose for a type, if any."""
+        return self._own_reducers.get(cls) or self._defaults.registered.get(cls)
 
     def by_name(self, obj: FunctionType | type) -> bool:
         return self.destination.by_name(obj, self)
@@ -146,6 +150,7 @@ class DumpContext:
     def mark_optional(self, part: object) -> bool:
         """Mark `part` as one that the caller can do without. False once it has failed to dump."""
         self.optional[id(part)] = part
+        self.asked.append(id(part))
         return id(part) not in self.dropped
 
 
@@ -158,6 +163,7 @@ class _Defaults:
     def __init__(self, tables: list[dict[type, Any]]) -> None:
         self.tables = [dict(table) for table in tables]
         self.reducers: dict[type, BuiltinReducer | None] = {}
+        self.registered: dict[type, object] = {}
 
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
         if cls in self.reducers:
@@ -170,13 +176,18 @@ class _Defaults:
     def _registered(self, cls: type) -> BuiltinReducer | None:
         in_copyreg, in_cloudpickle, in_dill = self.tables
         if cls in in_cloudpickle and not _is_stock(in_cloudpickle[cls]):
+            self.registered[cls] = in_cloudpickle[cls]
             return _without_context(in_cloudpickle[cls])
         if cls in in_copyreg and not (
             _package_of(in_copyreg[cls]) in _MENDED_PACKAGES
             and catalog.builtin_registry.lookup(cls)
         ):
+            self.registered[cls] = in_copyreg[cls]
             return _without_context(in_copyreg[cls])
-        return catalog.registered_with_dill(in_dill[cls]) if cls in in_dill else None
+        reducer = catalog.registered_with_dill(cls, in_dill[cls]) if cls in in_dill else None
+        if reducer is not None:
+            self.registered[cls] = in_dill[cls]
+        return reducer
 
 
 _defaults = _Defaults([])
@@ -202,11 +213,3 @@ def _package_of(reducer: object) -> str:
 
 def _is_stock(reducer: object) -> bool:
     return getattr(reducer, "__module__", None) == "cloudpickle.cloudpickle"
-
-
-def _noting_hashed(inner: BuiltinReducer | None) -> BuiltinReducer:
-    def reduce(obj: object, context: Context) -> Reduction:
-        context.hashed.append(obj)
-        return NotImplemented if inner is None else inner(obj, context)
-
-    return reduce

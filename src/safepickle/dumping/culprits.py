@@ -6,12 +6,21 @@ import collections
 import contextlib
 import functools
 import itertools
+import opcode
 import pickle
+import re
 import reprlib
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FrameType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    TracebackType,
+)
 from typing import Any, NamedTuple
 
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate, type_name
@@ -20,7 +29,14 @@ from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.reachable import OPAQUE
 
-_GENERAL_FIX = "create it inside the task, or give it a reducer with safepickle.register"
+_REGISTER = "give it a reducer with safepickle.register"
+# How pickle and libraries say that they will not pickle something.
+_WONT_PICKLE = re.compile(
+    r"(?i)(cannot|can't|not|n't|unable to)\b.*\bpickl|\b(un|non-?)pickl(e?able)"
+)
+_WRONG_SIGNATURE = re.compile(r"\(\) (takes|missing|got) ")
+_PICKLERS = ("safepickle", "pickle", "copyreg")
+_COMPILED = (".pyx", ".pxi", ".pxd", "stringsource", "stringsource>")  # Cython's made-up frames
 _TOO_DEEP = "pickling it needs endlessly deep recursion; check its __reduce__ and __getattribute__"
 _LONGEST_PATH = 40  # steps; the middle of a longer one is counted, not spelled out
 
@@ -175,7 +191,7 @@ class Failure(NamedTuple):
 
 def culprits_of(failures: Sequence[Failure], root: str) -> list[Culprit]:
     return [
-        Culprit(root + trail.path(), type_name(type(trail.obj)), _reason(error))
+        Culprit(root + trail.path(), type_name(type(trail.obj)), _reason(error, trail.obj))
         for trail, error in failures
     ]
 
@@ -196,19 +212,58 @@ def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") ->
 
 
 def is_refusal(error: Exception) -> bool:
-    if type(error) is ValueError:  # from C, as for a ctypes pointer, it is no hook of the user's
-        innermost = error.__traceback__
-        while innermost and innermost.tb_next:
-            innermost = innermost.tb_next
-        return bool(innermost and innermost.tb_frame.f_globals.get("__package__") == "safepickle")
-    return type(error) in (UnpicklableError, TypeError, pickle.PicklingError, RecursionError)
+    """Whether an error says that an object cannot be pickled, and is no bug in a hook."""
+    cls = type(error)
+    if cls is ValueError:  # from C, as for a ctypes pointer
+        return not _foreign_calls(error)
+    if cls is not TypeError:
+        return cls in (UnpicklableError, pickle.PicklingError, RecursionError)
+    calls = _foreign_calls(error)
+    if not calls:
+        return not _WRONG_SIGNATURE.search(str(error))
+    return (len(calls) == 1 and _is_at_raise(calls[0])) or bool(_WONT_PICKLE.search(str(error)))
 
 
-def _reason(error: Exception) -> str:
+def is_complaint(error: Exception) -> bool:
+    """Whether a pickler raised this of its own accord, about a name or the form of a reduction."""
+    return type(error) in (pickle.PicklingError, AttributeError, TypeError) and not _foreign_calls(
+        error
+    )
+
+
+def _foreign_calls(error: Exception) -> list[TracebackType]:
+    """The steps of a traceback that are in a hook, or in what a hook has called."""
+    calls = []
+    link = error.__traceback__
+    while link:
+        frame = link.tb_frame
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _PICKLERS and not frame.f_code.co_filename.endswith(_COMPILED):
+            calls.append(link)
+        link = link.tb_next
+    return calls
+
+
+def _is_at_raise(call: TracebackType) -> bool:
+    return call.tb_frame.f_code.co_code[call.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
+
+
+def _reason(error: Exception, obj: object) -> str:
     if isinstance(error, UnpicklableError):
         return str(error)
     if isinstance(error, RecursionError):
         return _TOO_DEEP
     if is_refusal(error):
-        return f"{error}; {_GENERAL_FIX}"
+        return f"{error}; {_advice(type(obj))}"
     return f"pickling it raised {traceback.format_exception_only(error)[0].strip()}"
+
+
+def _advice(cls: type) -> str:
+    """What to do with an object that no reducer knows. It may be a task's result, or be stored."""
+    if issubclass(cls, (type, FunctionType, BuiltinFunctionType)):
+        return "send the code that makes it, or put it where its name finds it"
+    if hasattr(cls, "__next__") and not hasattr(cls, "close"):
+        return f"send a list of its items, or {_REGISTER}"
+    if any(hasattr(cls, name) for name in ("close", "__exit__", "__aexit__")):
+        return f"send what opens it and open it where it is used, or {_REGISTER}"
+    return f"send the data that it holds or is made from, or {_REGISTER}"

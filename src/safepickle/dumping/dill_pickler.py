@@ -10,13 +10,10 @@ from typing import IO, Any
 from safepickle.dumping import standalone as carrying
 from safepickle.dumping.buffers import Frames
 from safepickle.dumping.context import ByValue, DumpContext
-from safepickle.dumping.driver import (
-    DEFAULT_PROTOCOL,
-    buffer_log,
-    checked_protocol,
-    dump_carefully,
-    dump_fast,
-)
+from safepickle.dumping.driver import DEFAULT_PROTOCOL, buffer_log, checked_protocol
+from safepickle.dumping.fast import persistent_id_of, try_dump_with
+from safepickle.dumping.recovery import Recovery
+from safepickle.dumping.reductions import Reductions
 from safepickle.imports import import_quietly
 from safepickle.reducers.calls import Reduction
 from safepickle.registry import Registry
@@ -80,15 +77,20 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         )
 
     def reducer_override(self, obj: Any) -> Reduction:
-        cls = type(obj)
+        return NotImplemented if self._has_writer(type(obj)) else self.dump_context.reduce(obj)
+
+    def _has_writer(self, cls: type) -> bool:
+        """Whether a type is plain data, or one that a subclass has its own way with."""
         if cls in _WRITERS and cls not in (FunctionType, type):
-            return NotImplemented
-        if self.dispatch is not _WRITERS and self.dispatch.get(cls) not in (
+            return True
+        return self.dispatch is not _WRITERS and self.dispatch.get(cls) not in (
             None,
             _WRITERS.get(cls),
-        ):
-            return NotImplemented  # a subclass has its own way
-        return self.dump_context.reduce(obj)
+        )
+
+    def clear_memo(self) -> None:
+        super().clear_memo()
+        self.dump_context.forget()
 
     def dump(self, obj: Any) -> None:
         context, chunks, earlier = self.dump_context, self._chunks, len(self.memo)
@@ -96,15 +98,40 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         context.begin()
         if self._buffers:
             self._buffers.restart()
+        hook = self.reducer_override
+        is_ours = getattr(hook, "__func__", None) is _our_override
+        answers = Reductions(context, obj, chunks, None if is_ours else hook)
+
+        def reduce(obj: object) -> Reduction:
+            return hook(obj) if self._has_writer(type(obj)) else answers.reduce(obj)
+
         try:
-            if not dump_fast(self, obj, context, _Stock.dump):
-                self.framer.current_frame = None
-                while len(self.memo) > earlier:
-                    self.memo.popitem()
-                walker = dump_carefully(obj, context, self, self.memo, self._buffers)
-                self.memo.update(walker.memo)
-                chunks[:] = walker.chunks
+            error = try_dump_with(reduce, self, obj, _Stock.dump)
+            if error is not None or answers.may_hash_in_a_cycle():
+                self._rewind(earlier)
+                written = Recovery(
+                    obj,
+                    answers,
+                    log=self._buffers,
+                    memo=self.memo,
+                    persistent_id=persistent_id_of(self),
+                    fix_imports=self.fix_imports,
+                ).finish(error)
+                memo = written.pickler.memo.copy()
+                self.memo.update(sorted(memo.items(), key=lambda entry: entry[1][0]))
+                chunks[:] = written.chunks
             for chunk in chunks:
                 self._write(chunk)
+        except BaseException:  # Ctrl-C too: the next dump must not refer to what was never written
+            self._rewind(earlier)
+            raise
         finally:
             chunks.clear()
+
+    def _rewind(self, size: int) -> None:
+        self.framer.current_frame = None
+        while len(self.memo) > size:
+            self.memo.popitem()
+
+
+_our_override = DillPickler.reducer_override

@@ -1,111 +1,50 @@
-"""The way of every dump: the fast pickler first, and the walker if that fails or may be wrong.
+"""The way of every dump. Most end with the C pickler's first pass; `recovery` takes the others.
 
-object --> fast pickler --+--------------------> chunks
-             |  ^         |                        ^
-             v  |         '--> walker -------------'
-          DumpContext <----------' '--> the error that names the culprits
+object --> C pickler --+---------------------------------------------------> chunks
+             |  ^      | it failed, or a key may be hashed too early           ^
+             v  |      v                                                       |
+          Reductions <--- recovery: survey, C pickler again, flat, walker -----+
+             |  ^         (each hook's answer is replayed)                     |
+             v  |                                                              v
+          DumpContext                                    the error that names the culprits
 """
 
 from __future__ import annotations
 
-import functools
-import itertools
 import pickle
-import sys
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.dumping.fast import BufferCallback, FastPickler, try_dump
+from safepickle.dumping.fast import Chunks as Chunks
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.dumping import buffers, culprits, walker
+    from safepickle.dumping import buffers, recovery, reductions
     from safepickle.dumping.context import DumpContext
-    from safepickle.reducers.calls import Reduction
 else:
-    buffers, culprits, walker = (
-        lazy_module(f"dumping.{name}") for name in ("buffers", "culprits", "walker")
+    buffers, recovery, reductions = (
+        lazy_module(f"dumping.{name}") for name in ("buffers", "recovery", "reductions")
     )
 
 DEFAULT_PROTOCOL = pickle.HIGHEST_PROTOCOL
-BufferCallback = Callable[[pickle.PickleBuffer], object]
-
-# Before 3.12 only the recursion limit keeps the C pickler within its stack.
-LIMIT_GUARDS_STACK = sys.version_info < (3, 12)
-SAFE_DEPTH = 12_000
-
-
-class Chunks(list[Any]):
-    """A file that keeps what it is given. Large buffers are not copied until they are joined."""
-
-    __slots__ = ()
-    write = list.append
-
-
-class FastPickler(pickle.Pickler):
-    """The C pickler, with a context's reducers."""
-
-    reducer_override: Callable[[object], Reduction]
-
-    def __init__(self, context: DumpContext, log: buffers.BufferLog | None = None) -> None:
-        self.chunks = Chunks()
-        super().__init__(self.chunks, context.protocol, buffer_callback=log)
-        self.reducer_override = context.reduce
 
 
 def dump_chunks(
     obj: object, context: DumpContext, buffer_callback: BufferCallback | None = None
 ) -> list[Any]:
     """The payload as a list of bytes-like pieces, decided by a context of the caller's own."""
-    log = buffer_log(buffer_callback)
-    pickler = FastPickler(context, log)
-    if dump_fast(pickler, obj, context):
-        return pickler.chunks
-    del pickler
-    return dump_carefully(obj, context, log=log).chunks
+    log, chunks = buffer_log(buffer_callback), Chunks()
+    answers = reductions.Reductions(context, obj, chunks)
+    error = try_dump(FastPickler(chunks, context.protocol, answers.reduce, log), obj)
+    if error is None and not answers.may_hash_in_a_cycle():
+        return chunks
+    chunks.clear()
+    return recovery.Recovery(obj, answers, log=log).finish(error).chunks
 
 
-def dump_fast(
-    pickler: Any,
-    obj: object,
-    context: DumpContext,
-    dump: Callable[[Any, object], None] = pickle.Pickler.dump,
-) -> bool:
-    """The first pass. Returns whether `pickler` wrote a payload that can be trusted."""
-    guarded = LIMIT_GUARDS_STACK and sys.getrecursionlimit() > SAFE_DEPTH
-    guarded = guarded and not hasattr(pickler, "persistent_id")
-    if guarded:
-        pickler.persistent_id = functools.partial(next, itertools.chain.from_iterable(_watch()))
-    try:
-        dump(pickler, obj)
-    except Exception as error:
-        leave_to_walker(error)
-        return False
-    finally:
-        if guarded:
-            pickler.persistent_id = _no_persistent_id
-    return not context.needs_walker()
-
-
-def leave_to_walker(error: Exception) -> None:
-    """The walker meets the first pass's error again and finds its path, unless a signal sent it."""
-    if raised_by_signal_handler(error):
-        raise error
-
-
-def dump_carefully(
-    obj: object,
-    context: DumpContext,
-    pickler: object = None,
-    memo: walker.Memo | None = None,
-    log: buffers.BufferLog | None = None,
-) -> walker.Walker:
-    """The second pass, with the hooks of `pickler`. Raises the error that names the culprits."""
-    hooks = getattr(pickler, "reducer_override", None), getattr(pickler, "persistent_id", None)
-    careful = walker.Walker(context, *hooks, memo, log)
-    if failures := careful.run(obj):
-        raise culprits.error_for(failures, culprits.root_name(obj))
-    return careful
+def dump_carefully(obj: object, context: DumpContext) -> recovery.Written:
+    """Dump with the walker from the start. Raises the error that names the culprits."""
+    return recovery.Recovery(obj, reductions.Reductions(context, obj, [])).walk()
 
 
 def checked_protocol(protocol: int) -> int:
@@ -116,18 +55,3 @@ def checked_protocol(protocol: int) -> int:
 
 def buffer_log(callback: BufferCallback | None) -> buffers.BufferLog | None:
     return None if callback is None else buffers.BufferLog(callback)
-
-
-def _no_persistent_id(obj: object) -> None:
-    return None
-
-
-def _watch() -> Iterator[Iterator[None]]:
-    """Answers None for each object, and now and then checks that the C stack has room left."""
-    while True:
-        yield itertools.repeat(None, 1000)
-        try:
-            sys.setrecursionlimit(1)  # always refused, with the one report of the depth there is
-        except RecursionError as refusal:
-            if int(str(refusal).partition("depth ")[2].partition(":")[0]) > SAFE_DEPTH:
-                raise

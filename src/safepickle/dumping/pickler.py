@@ -12,18 +12,21 @@ from typing import IO, TYPE_CHECKING, Any
 import cloudpickle
 
 from safepickle.dumping import driver
-from safepickle.dumping.driver import (
-    DEFAULT_PROTOCOL,
+from safepickle.dumping.driver import DEFAULT_PROTOCOL, checked_protocol
+from safepickle.dumping.fast import (
     LIMIT_GUARDS_STACK,
     SAFE_DEPTH,
     Chunks,
-    checked_protocol,
+    Memo,
+    persistent_id_of,
+    try_dump_with,
 )
+from safepickle.errors import raised_by_signal_handler
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
     from safepickle.dumping import context as contexts
-    from safepickle.dumping import dill_pickler
+    from safepickle.dumping import dill_pickler, recovery, reductions
     from safepickle.dumping import standalone as carrying
     from safepickle.reducers.calls import Reduction
     from safepickle.registry import Registry
@@ -31,6 +34,8 @@ else:
     contexts = lazy_module("dumping.context")
     dill_pickler = lazy_module("dumping.dill_pickler")
     carrying = lazy_module("dumping.standalone")
+    recovery = lazy_module("dumping.recovery")
+    reductions = lazy_module("dumping.reductions")
 
 _StockPickler = pickle.Pickler
 _stock_dump = pickle.Pickler.dump
@@ -42,17 +47,23 @@ class _Quick(pickle.Pickler):
     """The pickler behind `dumps`. Plain data never reaches Python, so it gets no context."""
 
     protocol: int
-    context: contexts.DumpContext | None = None
+    chunks: Chunks
+    root: object
+    context: contexts.DumpContext
+    answers: reductions.Reductions | None = None
     reducers: Any = MappingProxyType({})
 
     def reducer_override(self, obj: Any) -> Reduction:
         reducer = self.reducers.get(type(obj), _UNKNOWN)
         if reducer is _UNKNOWN:
-            if self.context is None:
-                self.context = contexts.DumpContext(self.protocol)
-            self.reducers = self.context.reducers
-            reducer = self.context.reducer_for(type(obj))
+            reducer = (self.answers or self.start()).reducer_for(type(obj))
         return NotImplemented if reducer is None else reducer(obj, self.context)
+
+    def start(self) -> reductions.Reductions:
+        self.context = contexts.DumpContext(self.protocol)
+        self.answers = reductions.Reductions(self.context, self.root, self.chunks)
+        self.reducers = self.answers.reducers
+        return self.answers
 
 
 # Making a pickler is half the cost of a small message, so those that met only plain data are kept.
@@ -108,23 +119,30 @@ def dumps(
     except IndexError:
         file = Chunks()
         pickler = _Quick(file, protocol)
-        pickler.protocol = protocol
+        pickler.protocol, pickler.chunks = protocol, file
+    pickler.root = obj
     try:
         pickler.dump(obj)
-        payload = b"".join(file)
     except Exception as error:
-        driver.leave_to_walker(error)
+        if raised_by_signal_handler(error):
+            raise
+        failure: Exception | None = error
     else:
-        if pickler.context is None:
+        if pickler.answers is None:
+            payload = b"".join(file)
             if len(payload) < _SMALL:
                 pickler.clear_memo()
+                pickler.root = None
                 file.clear()
                 idle.append((pickler, file))
             return payload
-        if not pickler.context.needs_walker():
-            return payload
-    context = pickler.context or contexts.DumpContext(protocol)
-    return b"".join(driver.dump_carefully(obj, context).chunks)
+        if not pickler.answers.may_hash_in_a_cycle():
+            return b"".join(file)
+        failure = None
+    answers = pickler.answers or pickler.start()
+    file.clear()
+    del pickler
+    return b"".join(recovery.Recovery(obj, answers).finish(failure).chunks)
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -165,7 +183,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._chunks = Chunks()  # held back until the dump has succeeded
         self._buffers = driver.buffer_log(buffer_callback)
         self._has_dumped = False
-        _StockPickler.__init__(self, self._chunks, self.proto, bool(fix_imports), self._buffers)
+        self._fix_imports = bool(fix_imports)
+        _StockPickler.__init__(self, self._chunks, self.proto, self._fix_imports, self._buffers)
         # The context consults the table once for each type; C would do so for each object.
         vars(_StockPickler)["dispatch_table"].__set__(self, copyreg.dispatch_table)
 
@@ -174,6 +193,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def clear_memo(self) -> None:
         super().clear_memo()
+        self.dump_context.forget()
+        self.globals_ref.clear()
         self._has_dumped = False
 
     def dump(self, obj: Any) -> None:
@@ -184,19 +205,41 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         context.begin()
         if self._buffers:
             self._buffers.restart()
+        earlier = None
         try:
             earlier = self._mark_memo()
-            kept = len(chunks)
-            if not driver.dump_fast(self, obj, context):
-                del chunks[kept:]
-                chunks += self._walk_again(obj, earlier)
-            self._has_dumped = True
+            self._fill_chunks(obj, earlier)
             for chunk in chunks:
                 self._write(chunk)
+            self._has_dumped = True
+        except BaseException:  # Ctrl-C too: the next dump must not refer to what was never written
+            if earlier is not None:
+                self.memo = self._memo_before(earlier, with_marker=False)
+            raise
         finally:
             chunks.clear()
 
-    def _mark_memo(self) -> Any:
+    def _fill_chunks(self, obj: object, earlier: int | list[Any]) -> None:
+        chunks, kept = self._chunks, len(self._chunks)
+        hook = self.reducer_override
+        is_ours = getattr(hook, "__func__", None) is _our_override
+        answers = reductions.Reductions(self.dump_context, obj, chunks, None if is_ours else hook)
+        error = try_dump_with(answers.reduce, self, obj)
+        if error is None and not answers.may_hash_in_a_cycle():
+            return
+        del chunks[kept:]
+        written = recovery.Recovery(
+            obj,
+            answers,
+            log=self._buffers,
+            memo=self._memo_before(earlier, with_marker=True),
+            persistent_id=persistent_id_of(self),
+            fix_imports=self._fix_imports,
+        ).finish(error)
+        self.memo = written.pickler.memo
+        chunks += written.chunks
+
+    def _mark_memo(self) -> int | list[Any]:
         """Note where this dump's part of the memo starts, so that a failure can be undone."""
         if not self._has_dumped:
             return len(self.memo.copy())
@@ -205,19 +248,21 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         named = getattr(self, "persistent_id", None)
         if named is not None and named(marker) is not None:
             return len(self.memo.copy())
-        _stock_dump(self, marker)
+        try:
+            _stock_dump(self, marker)
+        except BaseException:
+            self.memo = {key: kept for key, kept in self.memo.copy().items() if key != id(marker)}
+            raise
         self._chunks[-1] = self._chunks[-1][:-1] + pickle.POP  # in place of STOP
         return marker
 
-    def _walk_again(self, obj: Any, earlier: Any) -> list[Any]:
+    def _memo_before(self, earlier: int | list[Any], with_marker: bool) -> Memo:
         memo = self.memo.copy()
-        size = earlier if type(earlier) is int else memo[id(earlier)][0] + 1
-        unwritten = type(earlier) is not int
-        self.memo = {address: kept for address, kept in memo.items() if kept[0] < size - unwritten}
-        memo = {address: kept for address, kept in memo.items() if kept[0] < size}
-        walker = driver.dump_carefully(obj, self.dump_context, self, memo, self._buffers)
-        self.memo = walker.memo
-        return walker.chunks
+        size = earlier if isinstance(earlier, int) else memo[id(earlier)][0] + with_marker
+        return {address: kept for address, kept in memo.items() if kept[0] < size}
+
+
+_our_override = Pickler.reducer_override
 
 
 def pickler_class(name: str) -> Any:

@@ -6,27 +6,29 @@ knows when a set or dict is filled in the middle of a cycle.
 
 from __future__ import annotations
 
+import bisect
 import copyreg
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
 from safepickle.dumping.buffers import BufferLog, Frames
-from safepickle.dumping.context import DumpContext
+from safepickle.dumping.bulk import WIDE, BulkWriter, Scout
 from safepickle.dumping.culprits import Failure, Trail, is_refusal
+from safepickle.dumping.fast import Memo
+from safepickle.dumping.lending import Lender, is_settled
+from safepickle.dumping.reductions import Reductions, hooks_of
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.rebuild import cycles
-from safepickle.rebuild.constants import ATOMS, is_constant
+from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction
-from safepickle.reducers.hash_cycles import hashes_its_state
-from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.hash_cycles import keys_that_read_state
 from safepickle.reducers.reachable import OPAQUE
 
 Work = Iterator[Any]  # writes an object's opcodes, and yields each child at its turn
-Memo = dict[int, tuple[int, Any]]
 
 _Stock: Any = pickle._Pickler
 _MOST_REENTRIES = 2000
@@ -45,7 +47,7 @@ class _Step(Trail):
         super().__init__(obj, parent)
         self.number = self.low = number
         self.failed = 0
-        self.lent: Call | None = None
+        self.lent: tuple[Call, ...] = ()
 
 
 class Walker:
@@ -53,43 +55,59 @@ class Walker:
 
     def __init__(
         self,
-        context: DumpContext,
-        reduce: Callable[[Any], Reduction] | None = None,
+        reductions: Reductions,
         persistent_id: Callable[[Any], Any] | None = None,
         memo: Memo | None = None,
         buffers: BufferLog | None = None,
+        fix_imports: bool = True,
     ) -> None:
-        self.context = context
-        self.protocol = max(context.protocol, 2)
-        self.reduce = reduce or context.reduce
+        self.reductions = reductions
+        self.context = reductions.context
+        self.protocol = self.context.protocol
         self.persistent_id = persistent_id
         self.buffers = buffers
+        # What ended the C pickler's attempts, and the types of what the walker has met itself.
+        self.errors_to_meet: list[Exception] = []
+        self.errors_met: set[type] = set()
         self._first_memo = memo or {}
-        self._replaced: dict[int, tuple[Any, Reduction]] = {}
+        self._fix_imports = fix_imports
+        self._replaced = reductions.replaced
+        self._hashed_types = reductions.hashed_types
+        self._scout: Scout | None = None
+        self._lender = Lender(reductions.hashed_types)
         # No real object is nested deeper than there are blocks of memory.
         self._deepest = 100_000 + 2 * (sys.getallocatedblocks() or 5_000_000)
 
     def run(self, root: Any) -> list[Failure]:
         """Leaves the payload in `chunks`, unless there are failures."""
-        self.context.root = (root,)
-        while True:
-            self._start()
-            self._walk(root)
-            if not self._rescued:
-                break
+        while self._pass(root, surveying=False):
+            pass
+        return self.failures
+
+    def survey(self, root: Any) -> bool:
+        """Only look for `failures`. Returns whether it has found a way round any of them."""
+        return self._pass(root, surveying=True)
+
+    def _pass(self, root: Any, surveying: bool) -> bool:
+        self._start(surveying)
+        self._walk(root)
         self.write(pickle.STOP)
         self._stock.framer.end_framing()
-        del self._stock.save  # a cycle, which would keep the memo's objects until a collection
-        return self._failures
+        # These are cycles, which would keep the memo's objects until a collection.
+        del self._stock.save
+        self._scout = None
+        return self._rescued
 
-    def _start(self) -> None:
+    def _start(self, surveying: bool) -> None:
         self.chunks = Frames()
+        self.reductions.borrowed.watch([] if surveying else self.chunks)
         # The standard pickler's methods write the atoms, names and frames.
-        stock = self._stock = _Stock(self.chunks, self.protocol)
+        stock = self._stock = _Stock(self.chunks, self.protocol, fix_imports=self._fix_imports)
         stock.memo = self.memo = dict(self._first_memo)
         stock.save = self._save_now
         self.write = stock.write
-        self.write(pickle.PROTO + bytes([self.protocol]))
+        if self.protocol >= 2:
+            self.write(pickle.PROTO + bytes([self.protocol]))
         if self.protocol >= 4:
             stock.framer.start_framing()
         self._atoms = {
@@ -102,7 +120,7 @@ class Walker:
         self._strings[bytearray] = stock.save_bytearray
         self._stack: list[_Step] = []
         self._count = 0
-        self._failures: list[Failure] = []
+        self.failures: list[Failure] = []
         self._rescued = False
         self._tainted: dict[int, _Step] = {}
         self._entries: dict[int, int] = {}
@@ -111,9 +129,32 @@ class Walker:
         self._open_order: list[tuple[int, Any]] = []
         self._waiting: list[tuple[int, Call]] = []
         self._unbuilt: list[_Step] = []
+        self._loans: list[object] = []  # what is still to be written for them, last first
+        self._first_open_key = 0  # the step of the earliest open instance that hashes its state
+        self._surveying = surveying
+        self._start_shortcuts()
         for handed in self.buffers.out_of_band if self.buffers else ():
             self._take_buffer(handed)  # the caller has these already, so the payload must ask
             self.write(pickle.POP)
+
+    def _start_shortcuts(self) -> None:
+        self._bulk: BulkWriter | None = None
+        self._next_bulk = 0
+        self._bulk_bounds: list[
+            int
+        ] = []  # where each run of its entries in the memo starts and ends
+        if self.persistent_id:  # it would be asked about the batches
+            return
+        if self._surveying:
+            self._scout = Scout(self.reductions, self._unfinished, self.errors_to_meet)
+        elif self.protocol >= 4:
+            self._bulk = BulkWriter(
+                self.reductions, self.chunks, self._entries, bool(self.buffers), self.errors_to_meet
+            )
+
+    def _unfinished(self) -> Iterator[object]:
+        yield from (step.obj for step in self._stack if id(step.obj) in self.memo)
+        yield from (obj for obj, _ in self._replaced.values())
 
     def _walk(self, root: Any) -> None:
         stack, enter = self._stack, self._enter
@@ -130,8 +171,10 @@ class Walker:
             except Exception as error:
                 if raised_by_signal_handler(error):
                     raise
-                self._failures.append(Failure(step, error))
-                step.failed |= _REFUSED if is_refusal(error) else _RAISED
+                self.failures.append(Failure(step, error))
+                self.errors_met.add(type(error))
+                refused = is_refusal(error) and type(error) is not RecursionError
+                step.failed |= _REFUSED if refused else _RAISED
                 self._leave(step)
 
     def _save_now(self, obj: Any, save_persistent_id: bool = True) -> None:
@@ -156,6 +199,8 @@ class Walker:
             self._stack[-1].failed |= self._tainted[address].failed
             return False
         if address in self.memo:
+            if cls in self._hashed_types and address in self._open and self._owes_loans():
+                return self._push(obj, self._recall_key(obj))
             self._recall(obj)
             return False
         if cls in self._strings:
@@ -163,7 +208,7 @@ class Walker:
             return False
         if address in self._replaced:
             return self._push(obj, self._reduction(obj, self._replaced[address][1]))
-        return self._push(obj, _CONTAINERS.get(cls, Walker._object)(self, obj))
+        return self._push(obj, CONTAINERS.get(cls, Walker._object)(self, obj))
 
     def _push(self, obj: Any, work: Work) -> bool:
         stack = self._stack
@@ -174,10 +219,19 @@ class Walker:
         return True
 
     def _recall(self, obj: Any) -> None:
-        self.write(self._stock.get(self.memo[id(obj)][0]))
+        index = self.memo[id(obj)][0]
+        self.write(self._stock.get(index))
         number = self._open.get(id(obj))
+        if self._bulk_bounds and bisect.bisect(self._bulk_bounds, index) % 2:
+            # Where the C pickler's objects lead is unknown, so they count as leading to the root.
+            number = None if issubclass(type(obj), (str, bytes, *OPAQUE)) else self._stack[0].number
         if number is not None and number < self._stack[-1].low:
             self._stack[-1].low = number
+
+    def _recall_key(self, obj: Any) -> Work:
+        """An instance in an open cycle. Whatever gets it next, a set or a hook, may hash it."""
+        self._recall(obj)
+        yield from self._lend()
 
     def _remember(self, obj: Any) -> None:
         """Memoize the object on top of the loader's stack, or swap it for the one a cycle made."""
@@ -197,6 +251,8 @@ class Walker:
             order = self._open_order
             while order and order[-1][0] >= step.number:
                 del self._open[id(order.pop()[1])]
+            if self._first_open_key >= step.number:
+                self._first_open_key = 0
         self._stack.pop()
         del step.work
         if step.failed and not self._rescue(step):
@@ -216,7 +272,7 @@ class Walker:
         """Arrange for the next pass to do without an object that failed, if it can."""
         context, obj, address = self.context, step.obj, id(step.obj)
         if address in context.optional and address not in context.dropped:
-            context.dropped.add(address)
+            self.reductions.drop(obj)
         elif step.failed & _RAISED or address in self._replaced:
             return False
         elif placed := places.reduce_uncopyable(obj, context):
@@ -232,13 +288,53 @@ class Walker:
             self.write(pickle.POP)
 
     def _persistent(self, name: Any) -> Work:
-        yield _Unnamed(name)
-        self.write(pickle.BINPERSID)
+        if self.protocol:
+            yield _Unnamed(name)
+            self.write(pickle.BINPERSID)
+        else:
+            self._stock.save_pers(name)
 
-    def _marked(self, items: Iterable[Any], opcode: bytes) -> Work:
+    def _unskipped(self, items: Sequence[Any]) -> Iterable[Any]:
+        scout = self._scout
+        return items if scout is None else scout.unskipped(items)
+
+    def _marked(self, items: Sequence[Any], opcode: bytes) -> Work:
         self.write(pickle.MARK)
-        yield from items
+        yield from self._unskipped(items)
         self.write(opcode)
+
+    def _added(self, obj: Any, items: list[Any], opcode: bytes) -> Work:
+        """Add items, or keys and values, to the container on top of the loader's stack."""
+        width = 2 if opcode == pickle.SETITEMS else 1
+        if not self.protocol and not self._surveying:
+            for at in range(0, len(items), width):
+                yield from items[at : at + width]
+                self.write(pickle.SETITEM if width == 2 else pickle.APPEND)
+            return
+        at = 0
+        while self._bulk and len(items) - at >= WIDE:
+            # The C pickler would not rehash a set that has a key from an open cycle.
+            if self._count >= self._next_bulk and not self._first_open_key:
+                at = self._add_in_bulk(self._bulk, obj, items, at, opcode)
+            self._count += WIDE
+            if at < len(items):
+                yield from self._marked(items[at : at + WIDE], opcode)
+            at += WIDE
+        if at < len(items):
+            yield from self._marked(items[at:] if at else items, opcode)
+
+    def _add_in_bulk(
+        self, bulk: BulkWriter, obj: Any, items: list[Any], start: int, opcode: bytes
+    ) -> int:
+        self._stock.framer.commit_frame(force=True)
+        size, recall = len(self.memo), self._stock.get(self.memo[id(obj)][0])
+        at, self.memo = bulk.write(items, start, self.memo, recall, opcode)
+        self._stock.memo = self.memo
+        self._next_bulk = self._count + bulk.cost
+        if at > start:
+            self._bulk_bounds += size, len(self.memo)
+            self._stack[-1].low = self._stack[0].number
+        return at
 
     def _tuple(self, obj: tuple[Any, ...]) -> Work:
         yield from self._marked(obj, pickle.TUPLE)
@@ -246,28 +342,32 @@ class Walker:
             self._remember(obj)
 
     def _list(self, obj: list[Any]) -> Work:
-        self.write(pickle.EMPTY_LIST)
+        self.write(pickle.EMPTY_LIST if self.protocol else pickle.MARK + pickle.LIST)
         self._remember(obj)
-        yield from self._marked(obj.copy(), pickle.APPENDS)
+        yield from self._added(obj, obj.copy(), pickle.APPENDS)
 
     def _dict(self, obj: dict[Any, Any]) -> Work:
-        self.write(pickle.EMPTY_DICT)
+        self.write(pickle.EMPTY_DICT if self.protocol else pickle.MARK + pickle.DICT)
         self._remember(obj)
         yield from self._pairs(obj, list(obj.items()))
 
     def _pairs(self, obj: Any, pairs: list[Any]) -> Work:
-        if (yield from self._prepare_keys([key for key, _ in pairs])):
+        flat = [part for key, value in pairs for part in (key, value)]
+        if (yield from self._prepare_keys(flat[::2])):
             self._waiting.append((self._stack[-1].number, Call(cycles.rehash, obj, pairs)))
-        yield from self._marked((part for pair in pairs for part in pair), pickle.SETITEMS)
+        yield from self._added(obj, flat, pickle.SETITEMS)
 
     def _set(self, obj: set[Any]) -> Work:
         items = list(obj)
-        yield from self._call(set, ())
+        if self.protocol >= 4:
+            self.write(pickle.EMPTY_SET)
+        else:
+            yield from self._call(set, ())
         self._remember(obj)
         if (yield from self._prepare_keys(items)):
             self._waiting.append((self._stack[-1].number, Call(cycles.rehash, obj, items)))
         if self.protocol >= 4:
-            yield from self._marked(items, pickle.ADDITEMS)
+            yield from self._added(obj, items, pickle.ADDITEMS)
         else:
             yield from self._discard([Call(set.update, obj, items)])
 
@@ -280,38 +380,44 @@ class Walker:
         self._remember(obj)
 
     def _prepare_keys(self, keys: list[Any]) -> Any:
-        """Write the keys. If they lead to unfinished objects, lend those what a hash may read."""
-        if ATOMS.issuperset(map(type, keys)):
+        """Write the keys that hash their state. Returns whether they lead to unfinished objects."""
+        if self._surveying or ATOMS.issuperset(map(type, keys)):
             return False
         step = self._stack[-1]
-        yield from self._discard(list(filter(hashes_its_state, keys)))
+        yield from self._discard(keys_that_read_state(keys))
         if step.low == step.number:
             return False
-        while self._unbuilt:
-            owner = self._unbuilt.pop()
-            variables, slots = raw_attributes(owner.obj)
-            settled = {k: v for k, v in {**variables, **slots}.items() if self._is_settled(v)}
-            if settled:
-                owner.lent = Call(cycles.lend, owner.obj, settled)
-                yield from self._discard([owner.lent])
+        yield from self._lend()
         return True
 
-    def _is_settled(self, value: Any) -> bool:
-        cls: Any = type(value)
-        if id(value) in self.memo or cls in ATOMS:
-            return True
-        if cls in (list, set, dict):
-            return all(map(is_constant, value.items() if cls is dict else value))
-        if cls in (tuple, frozenset):
-            return all(value is not step.obj for step in self._stack[-50:]) and all(
-                map(self._is_settled, value)
-            )
-        by_value = cls.__hash__ is not None and cls.__hash__ is not object.__hash__
-        return by_value and not callable(value)
+    def _owes_loans(self) -> bool:
+        """Not within a loan's own arguments: they hash nothing, and the next must not overtake."""
+        return bool(self._unbuilt or self._loans) and not any(
+            type(step.obj) is Call and step.obj.function is cycles.lend for step in self._stack[-3:]
+        )
+
+    def _lend(self) -> Work:
+        """Give the unfinished instances what a hash may read of them."""
+        if self._surveying:
+            return
+        owners, self._unbuilt = self._unbuilt, []
+        planned: list[object] = []
+        for index, attributes in self._lender.loans([owner.obj for owner in owners], self.memo):
+            loan = Call(cycles.lend, owners[index].obj, attributes)
+            owners[index].lent += (loan,)
+            # The values go first. If one leads to a key, that key's turn makes the loan.
+            planned += *(v for v in attributes.values() if not is_settled(v, self.memo)), loan
+        self._loans += reversed(planned)
+        while self._loans:
+            yield self._loans.pop()
+            self.write(pickle.POP)
 
     def _buffer(self, obj: pickle.PickleBuffer) -> Work:
-        if self.context.protocol < 5:
+        if self.protocol < 5:
             raise pickle.PicklingError("PickleBuffer can only be pickled with protocol >= 5")
+        if self._surveying:
+            obj.raw()  # raises as pickle does, unless it is contiguous
+            return
         if self.buffers and (handed := self.buffers.offer_again(obj)) is not None:
             self._take_buffer(handed)
             return
@@ -336,7 +442,8 @@ class Walker:
         if entries > _MOST_REENTRIES or len(self._stack) > self._deepest:
             raise RecursionError
         try:
-            reduction = self.reduce(obj)
+            # On re-entry its old arguments are in the memo, but half filled.
+            reduction = self.reductions.replay(obj) if entries == 1 else self.reductions.reduce(obj)
             if reduction is NotImplemented:
                 reduction = self._default_reduction(obj)
             if reduction is None:
@@ -369,26 +476,34 @@ class Walker:
             self._remember(obj)
             return
         self._remember(obj)
+        self._entries.pop(id(obj), None)
+        is_key = type(obj) in self._hashed_types
+        if is_key and not self._first_open_key:
+            self._first_open_key = step.number
         if state is not None and not issubclass(type(obj), OPAQUE):
             self._unbuilt.append(step)
         if items is not None:
-            yield from self._marked(list(items), pickle.APPENDS)
+            yield from self._added(obj, list(items), pickle.APPENDS)
         if pairs is not None:
             yield from self._pairs(obj, list(pairs))
-        if state is None:
-            return
-        if setter is not None:
-            yield setter
-            yield obj
-        yield state
-        while self._unbuilt and self._unbuilt[-1].number >= step.number:
-            self._unbuilt.pop()
-        if step.lent:
-            yield from self._discard([Call(cycles.take_back, obj, step.lent)])
-        self.write(pickle.BUILD if setter is None else pickle.TUPLE2 + pickle.REDUCE + pickle.POP)
+        if state is not None:
+            if setter is not None:
+                yield setter
+                self.write(pickle.MARK)
+                self._recall(obj)
+            yield state
+            while self._unbuilt and self._unbuilt[-1].number >= step.number:
+                self._unbuilt.pop()
+            if step.lent and not _fills_keys_first(obj, setter):
+                yield from self._discard([Call(cycles.take_back, obj, loan) for loan in step.lent])
+            self.write(
+                pickle.TUPLE + pickle.REDUCE + pickle.POP if setter is not None else pickle.BUILD
+            )
+        if is_key and step.low < step.number:  # its hash may read through to what is unfinished
+            yield from self._lend()
 
     def _call(self, function: Any, arguments: tuple[Any, ...]) -> Work:
-        name = getattr(function, "__name__", "")
+        name = getattr(function, "__name__", "") if self.protocol >= 2 else ""
         if name == "__newobj__":
             yield arguments[0]
             yield from self._marked(arguments[1:], pickle.TUPLE + pickle.NEWOBJ)
@@ -400,6 +515,11 @@ class Walker:
             yield from self._marked(arguments, pickle.TUPLE + pickle.REDUCE)
 
 
+def _fills_keys_first(obj: object, setter: object) -> bool:
+    """Whether our setter adds a container's keys, which may hash it, before all its attributes."""
+    return setter is not None and isinstance(obj, (dict, set)) and not hooks_of(type(obj))
+
+
 class _Unnamed:
     """A persistent id, which is not itself offered to `persistent_id`."""
 
@@ -407,7 +527,7 @@ class _Unnamed:
         self.value = value
 
 
-_CONTAINERS: dict[type, Callable[[Walker, Any], Work]] = {
+CONTAINERS: dict[type, Callable[[Walker, Any], Work]] = {
     tuple: Walker._tuple,
     list: Walker._list,
     dict: Walker._dict,

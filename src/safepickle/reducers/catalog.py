@@ -78,9 +78,11 @@ def _reduce_with_cloudpickle(obj: Any, context: Context) -> Reduction:
     return CLOUDPICKLE_TABLE[type(obj)](obj)
 
 
-def registered_with_dill(save: Callable[..., None]) -> BuiltinReducer | None:
+def registered_with_dill(cls: type, save: Callable[..., None]) -> BuiltinReducer | None:
     """An entry of dill's table as a reducer, if a user put it there."""
-    if save.__module__ in ("dill._dill", "pickle"):
+    if getattr(save, "__module__", None) in ("dill._dill", "pickle"):
+        return None
+    if cls in _CODE_TYPES or dill_entries.wraps_dills_own(cls, save):
         return None
     return lambda obj, context: dill_entries.reduce_with_dill(save, context.protocol, obj)
 

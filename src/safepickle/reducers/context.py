@@ -26,11 +26,9 @@ class Context(Protocol):
     protocol: int
     portable: bool
     sends_modules: bool
-    hashed: list[object]
     references: dict[int, object]
     places_are_fresh: bool
     root: tuple[object] | None
-    wants_root: bool
 
     def by_name(self, obj: FunctionType | type) -> bool: ...
 

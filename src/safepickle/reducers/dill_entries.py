@@ -5,10 +5,13 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import dill
 
+from safepickle.rebuild.bytecode import closure_variables
+from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 
 
@@ -35,6 +38,17 @@ class _Recorder(dill.Pickler):  # type: ignore[misc]
         obj: Any = None,
     ) -> None:
         self.reductions.append((func, args, state, listitems, dictitems, state_setter))
+
+
+def wraps_dills_own(cls: type, save: Callable[..., None]) -> bool:
+    """Whether an entry closes over dill's own, as those do that Apache Beam adds on import.
+
+    It adjusts dill's way with the type, which we do not take.
+    """
+    if type(save) is not FunctionType or not origins.is_standard(cls.__module__):
+        return False
+    inner = [value for value in closure_variables(save).values() if type(value) is FunctionType]
+    return any(function.__module__ == "dill._dill" for function in inner)
 
 
 def reduce_with_dill(save: Callable[[Any, Any], None], protocol: int, obj: Any) -> Reduction:

@@ -3,33 +3,160 @@
 from __future__ import annotations
 
 import enum
-from types import FunctionType
+import gc
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType
 from typing import Any
 
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers.reachable import reachable
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.reachable import OPAQUE
+
+ANY_NAME = "*"  # among the names that a method reads: it works them out as it runs
 
 _BY_NAME = (enum.Enum, type)  # these are whole as soon as they are made
+_KEYED = (dict, set, frozenset)
+_DEEPEST_KEYS = 8  # sets within keys within sets; more levels are taken for a cycle
+_HASHES_OF_IDENTITY = {
+    (hook.__code__.co_code, hook.__code__.co_names)
+    for hook in (lambda s: id(s), lambda s: hash(id(s)), lambda s: object.__hash__(s))
+}
+_READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astuple", "asdict"})
+_METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
+
+Answers = Mapping[int, tuple[object, Reduction]]
 
 
-def hashes_its_state(key: Any) -> bool:
-    if type(key) in (tuple, frozenset):
-        return not ATOMS.issuperset(map(type, key)) and any(map(hashes_its_state, key))
-    return has_python_hash(type(key))
-
-
-def has_python_hash(cls: type) -> bool:
+def hash_reads_state(cls: type) -> bool:
     # A mock keeps a descriptor here, which would add to the mock if it were run.
     hook = cls.__dict__.get("__hash__") or cls.__hash__
-    return type(hook) is FunctionType and not issubclass(cls, _BY_NAME)
+    if type(hook) is not FunctionType or issubclass(cls, _BY_NAME):
+        return False
+    return (hook.__code__.co_code, hook.__code__.co_names) not in _HASHES_OF_IDENTITY
 
 
-def may_hash_in_a_cycle(hashed: list[Any], references: dict[int, Any]) -> bool:
-    """Whether an instance that hashes its state can reach a set or dict with such a key."""
-    found = reachable(hashed, lambda code: [references.get(id(code))])
-    return any(issubclass(type(o), (dict, set, frozenset)) and _has_careful_keys(o) for o in found)
+def keys_that_read_state(keys: Iterable[Any]) -> list[Any]:
+    """The keys whose hash reads an instance's attributes: their own, or those of their parts."""
+    keys = list(keys)
+    kinds = set(map(type, keys)) - ATOMS
+    direct = set(filter(hash_reads_state, kinds))
+    composite = {cls for cls in kinds if issubclass(cls, (tuple, frozenset, weakref.ref))}
+    if not direct and not composite:
+        return []
+    return [
+        key
+        for key in keys
+        if type(key) in direct or (type(key) in composite and _parts_read_state(key))
+    ]
 
 
-def _has_careful_keys(container: Any) -> bool:
-    keys = list(dict.keys(container) if isinstance(container, dict) else container)
-    return not ATOMS.issuperset(map(type, keys)) and any(map(hashes_its_state, keys))
+def _parts_read_state(key: Any) -> bool:
+    cls = type(key)
+    if issubclass(cls, weakref.ref):
+        return hash_reads_state(type(weakref.ref.__call__(key)))
+    base: Any = tuple if issubclass(cls, tuple) else frozenset
+    if ATOMS.issuperset(map(type, base.__iter__(key))):
+        return False
+    return bool(keys_that_read_state(base.__iter__(key)))
+
+
+def may_hash_in_a_cycle(
+    hashed: list[Any],
+    references: Mapping[int, object],
+    answers: Answers,
+    cleared: dict[int, object] | None = None,
+) -> bool:
+    """Whether a key that hashes its state leads back to the set or dict that has it.
+
+    Each round keeps the keys of the containers that the last round's keys lead to. Only a cycle
+    keeps that going. `cleared` has what earlier calls found harmless, and gains what this one does.
+    """
+    keys, first, count = hashed, None, None
+    for _ in range(_DEEPEST_KEYS):
+        found = _reached(keys, references, answers, cleared or {})
+        first = first or found
+        keyed = {cls for cls in set(map(type, found.values())) if issubclass(cls, _KEYED)}
+        keys = keys_that_read_state(_keys(o for o in found.values() if type(o) in keyed))
+        if not keys:
+            if cleared is not None:
+                cleared.update(first)
+            return False
+        if len(keys) == count:
+            break
+        count = len(keys)
+    return True
+
+
+def _keys(containers: Iterable[Any]) -> list[Any]:
+    keys: list[Any] = []
+    for container in containers:
+        cls = type(container)
+        base: Any = cls if cls in _KEYED else next(c for c in _KEYED if issubclass(cls, c))
+        keys += base.__iter__(container)
+    return keys
+
+
+def _reached(
+    level: list[Any], references: Mapping[int, object], answers: Answers, cleared: dict[int, object]
+) -> dict[int, object]:
+    found: dict[int, object] = {}
+    while level:
+        following: list[object] = []
+        entered = []
+        for obj in level:
+            address = id(obj)
+            if address in found or address in cleared:
+                continue
+            found[address] = obj
+            cls = type(obj)
+            if issubclass(cls, OPAQUE):
+                following.append(references.get(address))
+            elif address in answers:
+                answer = answers[address][1]
+                following.append(answer)
+                # An object's own attributes show the sets that its hook has written as lists.
+                if not (_is_made_whole(answer) and hash_reads_state(cls)):
+                    entered.append(obj)
+            elif issubclass(cls, weakref.ref):
+                following.append(weakref.ref.__call__(obj))
+            else:
+                entered.append(obj)
+        level = list(filter(gc.is_tracked, following + gc.get_referents(*entered)))
+    return found
+
+
+def _is_made_whole(answer: Reduction) -> bool:
+    return type(answer) is tuple and all(part is None for part in answer[2:])
+
+
+def names_read(cls: type, method: str) -> set[str]:
+    """The attributes that a method may read, also through the methods and functions it calls."""
+    names: set[str] = set()
+    waiting = list(_functions(cls, method))
+    seen = set(waiting)
+    for function in waiting:
+        for name in _names_in(function.__code__):
+            names.add(ANY_NAME if name in _READ_ANY_NAME else name)
+            called = [*_functions(cls, _METHOD_BY_BUILTIN.get(name, name))]
+            if type(helper := function.__globals__.get(name)) is FunctionType:
+                called.append(helper)
+            waiting += set(called) - seen
+            seen.update(called)
+    return names
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names_in(constant)
+
+
+def _functions(cls: type, name: str) -> Iterator[FunctionType]:
+    """Those of a method or property in every base, since `super()` may call any."""
+    for base in cls.__mro__:
+        member = vars(base).get(name)
+        for part in (member, *(gc.get_referents(member) if type(member) is property else ())):
+            if type(part) is FunctionType:
+                yield part

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -56,15 +57,26 @@ def reduce_proxy(proxy: Any, context: Context) -> Reduction:
 
 
 def _is_held(target: object, context: Context) -> bool:
+    """The search stops at the target, and the dump's next proxy takes it up from there."""
     if context.root is None:
-        context.wants_root = True  # so this is asked again
         return True
     key = "held", id(context.root)
-    return id(target) in context.shared(key, context.root, lambda: _held(context))
+    found, paused = context.shared(
+        key, context.root, lambda: (set[int](), list[Iterator[object]]())
+    )
+    if id(target) in found:
+        return True
+    search = paused.pop() if paused else _held(context)  # one that an error ends is not kept
+    for obj in search:
+        found.add(id(obj))
+        if obj is target:
+            break
+    paused.append(search)
+    return id(target) in found
 
 
-def _held(context: Context) -> set[int]:
-    """The addresses of all that the dumped object refers to strongly, as far as it travels."""
+def _held(context: Context) -> Iterator[object]:
+    """All that the dumped object refers to strongly, as far as it travels, nearest first."""
 
     def inside(code: Any) -> list[object]:
         if issubclass(type(code), ModuleType) or context.by_name(code):
@@ -74,7 +86,7 @@ def _held(context: Context) -> set[int]:
         used = map(code.__globals__.get, facts_of(code.__code__).global_names)
         return [*used, code.__closure__, code.__defaults__, code.__kwdefaults__, vars(code)]
 
-    return set(map(id, reachable(context.root or (), inside)))
+    return reachable(context.root or (), inside)
 
 
 def reduce_container(container: Any, context: Context) -> Reduction:

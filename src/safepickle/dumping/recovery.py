@@ -1,0 +1,119 @@
+"""Finishing a dump whose first pass failed, or may load wrongly. The cheapest way comes first.
+
+1. After a failure, a survey finds the culprits. If each can be done without or has a place in a
+   module, the C pickler starts again.
+2. What is too deep for it is written flat, if it is made of plain instances.
+3. The walker writes the rest, and hands wide containers back to the C pickler.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from safepickle.dumping import culprits
+from safepickle.dumping.buffers import BufferLog
+from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, ran_out_of_stack, try_dump
+from safepickle.dumping.flat import FlatWriter
+from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.walker import CONTAINERS, Walker
+
+
+class Written(NamedTuple):
+    """A payload, and the pickler that has its memo."""
+
+    chunks: list[Any]
+    pickler: FastPickler | Walker
+
+
+class Recovery:
+    """The later passes of one dump. `memo` is what the pickler's earlier dumps have written."""
+
+    def __init__(
+        self,
+        root: object,
+        reductions: Reductions,
+        *,
+        log: BufferLog | None = None,
+        memo: Memo | None = None,
+        persistent_id: Callable[[Any], Any] | None = None,
+        fix_imports: bool = True,
+    ) -> None:
+        self._root = root
+        self._reductions = reductions
+        self._log = log
+        self._memo = memo or {}
+        self._persistent_id = persistent_id
+        self._fix_imports = fix_imports
+        self._walker = Walker(reductions, persistent_id, memo, log, fix_imports)
+
+    def finish(self, error: Exception | None) -> Written:
+        """`error` ended the first pass. Without one, that pass found keys in a cycle."""
+        walker, optional = self._walker, self._reductions.context.optional
+        # Optional parts are often to blame, and are small beside the rest.
+        suspects = tuple(optional.values())
+        while error is not None:
+            walker.errors_to_meet.append(error)
+            is_deep = ran_out_of_stack(error)
+            if not (is_deep or (suspects and walker.survey(suspects)) or walker.survey(self._root)):
+                if walker.failures:
+                    self._raise_any(walker.failures)
+                break
+            suspects = ()
+            if not self._suits_c_pickler(is_deep):
+                break
+            written, error = self._write_flat() if is_deep else self._write_fast()
+            if error is None and not self._reductions.may_hash_in_a_cycle():
+                self._raise_any([])
+                return written
+            del written
+            if is_deep and error is not None:
+                walker.errors_to_meet.append(error)
+                break
+        return self.walk()
+
+    def walk(self) -> Written:
+        self._raise_any(self._walker.run(self._root))
+        return Written(self._walker.chunks, self._walker)
+
+    def _suits_c_pickler(self, flat: bool) -> bool:
+        if self._log and self._log.out_of_band:  # it would hand these to the caller again
+            return False
+        if flat and (self._persistent_id or self._reductions.context.protocol < 2):
+            return False
+        # It asks no reducer about a list or a dict.
+        return not any(type(obj) in CONTAINERS for obj, _ in self._reductions.replaced.values())
+
+    def _pickler(self, chunks: Chunks, reduce: Callable[[object], Any]) -> FastPickler:
+        protocol = self._reductions.context.protocol
+        pickler = FastPickler(chunks, protocol, reduce, self._log, self._fix_imports)
+        pickler.memo = self._memo
+        if self._persistent_id:
+            pickler.persistent_id = self._persistent_id  # type: ignore[method-assign]
+        self._reductions.borrowed.watch(chunks)
+        return pickler
+
+    def _write_fast(self) -> tuple[Written, Exception | None]:
+        chunks = Chunks()
+        pickler = self._pickler(chunks, self._reductions.replayer())
+        return Written(chunks, pickler), try_dump(pickler, self._root)
+
+    def _write_flat(self) -> tuple[Written, Exception | None]:
+        chunks, writer = Chunks(), FlatWriter(self._reductions)
+        pickler = self._pickler(chunks, writer.reduce)
+        return Written(chunks, pickler), writer.write(self._root, pickler, chunks)
+
+    def _raise_any(self, failures: list[culprits.Failure]) -> None:
+        """Raise an error that a pass ended with and no walk met again, or else the refusal."""
+        for error in self._walker.errors_to_meet:
+            if type(error) not in self._walker.errors_met and not _is_picklers_own(error):
+                raise error
+        if failures:
+            raise culprits.error_for(failures, culprits.root_name(self._root))
+        for error in self._walker.errors_to_meet:
+            error.__traceback__ = None  # its frames lead back here, and hold the dumped objects
+
+
+def _is_picklers_own(error: Exception) -> bool:
+    """A limit of the C pickler's, or a complaint that the walker words in its own way."""
+    return type(error) is Declined or ran_out_of_stack(error) or culprits.is_complaint(error)

@@ -1,0 +1,217 @@
+"""What each object of one dump was reduced to, so that a later pass runs no hook again.
+
+Our own reducers and those written in C change nothing, and are simply asked again.
+"""
+
+from __future__ import annotations
+
+import copyreg
+from collections.abc import Callable, Container
+from types import BuiltinFunctionType, MethodDescriptorType, NoneType, WrapperDescriptorType
+from typing import Any, NamedTuple
+
+from safepickle.dumping.buffers import Borrowed, memory_viewed
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.fast import Declined, ran_out_of_stack
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
+from safepickle.reducers import hash_cycles
+from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.context import BuiltinReducer
+
+_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
+_NATIVE = (NoneType, MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
+# The hooks of these packages write to no memory that they, or others, have handed out.
+_READ_ONLY_HOOKS = frozenset(
+    {"safepickle", "numpy", "pandas", "scipy", "sklearn", "torch", "pyarrow", "polars", "sympy"}
+    | {"pydantic", "xarray", "dask", "collections", "dataclasses", "enum", "pathlib", "uuid"}
+    | {"typing", "re", "copyreg", "fractions", "logging", "random"}
+)
+_UNKNOWN: Any = object()
+
+
+class _Raised(NamedTuple):
+    """The answer of a hook that raised."""
+
+    error: Exception
+
+
+class Reductions:
+    """The `reducer_override` of one dump. `reduce` serves its first pass, `replay` the others."""
+
+    __slots__ = (
+        "_answers",
+        "_askers",
+        "_override",
+        "_unchecked",
+        "_viewers",
+        "borrowed",
+        "context",
+        "hashed",
+        "hashed_types",
+        "reducers",
+        "replaced",
+    )
+
+    def __init__(
+        self,
+        context: DumpContext,
+        root: object,
+        chunks: list[Any],
+        override: Callable[[Any], Reduction] | None = None,
+    ) -> None:
+        """`override` is that of a pickler's subclass, which asks the context itself."""
+        context.root = (root,)
+        self.context = context
+        self.borrowed = Borrowed(chunks)
+        self.reducers: dict[type, BuiltinReducer | None] = {}
+        self.hashed: list[object] = []  # instances whose hash reads their attributes
+        self.hashed_types: set[type] = set()
+        self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
+        self._override = override
+        self._answers: dict[int, tuple[object, Reduction]] = {}
+        self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
+        self._unchecked: list[int] = []  # answers that may hold a view of a buffer
+        self._viewers: dict[int, tuple[object, set[int]]] = {}
+
+    def reduce(self, obj: object) -> Reduction:
+        reducer = self.reducers.get(type(obj), _UNKNOWN)
+        if reducer is _UNKNOWN:
+            reducer = self.reducer_for(type(obj))
+        return NotImplemented if reducer is None else reducer(obj, self.context)
+
+    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        context = self.context
+        reducer: BuiltinReducer | None
+        if (override := self._override) is not None:
+            reducer = self._recording(cls, lambda obj, _: override(obj), may_write=True)
+        else:
+            reducer = context.reducers.get(cls, _UNKNOWN)
+            if reducer is _UNKNOWN:
+                reducer = context.reducer_for(cls)
+            hooks = hooks_of(cls)
+            if (registered := context.registered_reducer(cls)) is not None:
+                hooks.append(registered)
+            if hooks:
+                reducer = self._recording(cls, reducer, not all(map(_only_reads, hooks)))
+        if not cls.__flags__ & IMMUTABLE_TYPE and hash_cycles.hash_reads_state(cls):
+            self.hashed_types.add(cls)
+            reducer = _noting(self.hashed, reducer)
+        self.reducers[cls] = reducer
+        return reducer
+
+    def _recording(
+        self, cls: type, inner: BuiltinReducer | None, may_write: bool
+    ) -> BuiltinReducer:
+        # The function holds no `self`: that cycle would keep the dumped objects alive.
+        answers, askers, borrowed = self._answers, self._askers, self.borrowed
+        unchecked, asked = self._unchecked, self.context.asked
+        default = copyreg.dispatch_table.get(cls)
+        calls_hook = default is not None or bool(hooks_of(cls))
+
+        def reduce(obj: Any, context: Any) -> Reduction:
+            if may_write:
+                borrowed.copy()
+                unchecked.append(id(obj))
+            before = len(asked)
+            try:
+                answer = NotImplemented if inner is None else inner(obj, context)
+                if answer is NotImplemented and calls_hook:
+                    answer = default(obj) if default else obj.__reduce_ex__(context.protocol)
+                    if answer is NotImplemented:  # the pickler would take it for ours
+                        answer = None
+                kept = answer
+                if isinstance(answer, tuple) and len(answer) > 3:
+                    kept = _with_items(answer, list)
+                    answer = answer if kept is answer else _with_items(kept, iter)
+            except Exception as error:
+                if not ran_out_of_stack(error):  # which the walker, with its own, may not
+                    answers[id(obj)] = obj, _Raised(error)
+                raise
+            answers[id(obj)] = obj, kept
+            if len(asked) != before:
+                for part in asked[before:]:
+                    askers.setdefault(part, []).append(id(obj))
+            return answer
+
+        return reduce
+
+    def replay(self, obj: object) -> Reduction:
+        """As `reduce`, for an object that this pass meets for the first time."""
+        address = id(obj)
+        if address in self.replaced:
+            return self.replaced[address][1]
+        if address in self._answers and self._unchecked:
+            self._forget_shared_memory()
+        if address not in self._answers:
+            return self.reduce(obj)
+        answer = self._answers[address][1]
+        if type(answer) is _Raised:
+            raise answer.error
+        return _with_items(answer, iter) if isinstance(answer, tuple) else answer
+
+    def replayer(self, declined: Container[int] = ()) -> Callable[[object], Reduction]:
+        """The `reducer_override` of one later pickler, which stops at the objects `declined`."""
+        met: set[int] = set()
+
+        def replay(obj: object) -> Reduction:
+            if id(obj) in declined:
+                raise Declined
+            # Its own arguments lead back to it. The old ones are in the memo, but half filled.
+            if id(obj) in met:
+                return self.reduce(obj)
+            met.add(id(obj))
+            return self.replay(obj)
+
+        return replay
+
+    def drop(self, part: object) -> None:
+        """Do without an optional part. The reducers that asked for it will be asked again."""
+        self.context.dropped.add(id(part))
+        for address in self._askers.pop(id(part), ()):
+            self._answers.pop(address, None)
+
+    def _forget_shared_memory(self) -> None:
+        """Hooks that answer with views of one buffer may each fill it, so they must run again."""
+        for address in self._unchecked:
+            for owner in memory_viewed(self._answers.get(address, (None, None))[1]):
+                viewers = self._viewers.setdefault(id(owner), (owner, set()))[1]
+                viewers.add(address)
+                if len(viewers) > 1:
+                    for viewer in viewers if len(viewers) == 2 else (address,):
+                        self._answers.pop(viewer, None)
+        self._unchecked.clear()
+
+    def may_hash_in_a_cycle(
+        self, among: list[object] | None = None, cleared: dict[int, object] | None = None
+    ) -> bool:
+        """Whether what the C pickler wrote might hash a key at the load before that is whole."""
+        hashed = self.hashed if among is None else among
+        return bool(hashed) and hash_cycles.may_hash_in_a_cycle(
+            hashed, self.context.references, self._answers, cleared
+        )
+
+
+def hooks_of(cls: type) -> list[object]:
+    """The pickling hooks of a class that are not written in C."""
+    if cls.__flags__ & IMMUTABLE_TYPE or cls is Call or issubclass(cls, type):
+        return []
+    return [hook for name in _HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
+
+
+def _only_reads(hook: object) -> bool:
+    return str(getattr(hook, "__module__", "")).partition(".")[0] in _READ_ONLY_HOOKS
+
+
+def _with_items(answer: tuple[Any, ...], convert: Callable[[Any], object]) -> Reduction:
+    """Convert the items and pairs of a reduction. It has them as iterators, which serve once."""
+    if len(answer) < 4 or (answer[3] is None and (len(answer) == 4 or answer[4] is None)):
+        return answer
+    return *answer[:3], *(p if p is None else convert(p) for p in answer[3:5]), *answer[5:]
+
+
+def _noting(hashed: list[object], inner: BuiltinReducer | None) -> BuiltinReducer:
+    def reduce(obj: object, context: Any) -> Reduction:
+        hashed.append(obj)
+        return NotImplemented if inner is None else inner(obj, context)
+
+    return reduce
