@@ -201,9 +201,11 @@ USERS_CODE = {
             def __eq__(self, other): return True
             def __repr__(self): return "table"
             def __bool__(self): return True
+        class Lazy:
+            def __get__(self, obj, cls): return id
         class Words(set):
             def __iter__(self): return iter(())
-        obj = Table(words=Words("ab"))
+        obj = Table(words=Words("ab"), odd=type("Odd", (), {"__hash__": Lazy()})())
         obj.width
     """,
     "pandas": """

@@ -12,9 +12,11 @@ from safepickle.hashing.functions import annotations_of, script_name
 from safepickle.hashing.nodes import Form, Node, attributes, record
 from safepickle.hashing.reader import Reader
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
+from safepickle.rebuild.data_classes import GUARD
 from safepickle.rebuild.definition import is_dunder
 from safepickle.reducers.context import Variables
 
+_REPR_GUARD = GUARD(repr).__code__
 _METHODS = (FunctionType, classmethod, staticmethod, property)
 # Positions, caches, and what Python or a library derives from the rest of the body.
 _INCIDENTAL = frozenset(
@@ -23,7 +25,7 @@ _INCIDENTAL = frozenset(
     | {"__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"}
     | {"__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__pydantic_complete__"}
     | {"_member_map_", "_member_names_", "_value2member_map_", "_hashable_values_"}
-    | {"_unhashable_values_", "_unhashable_values_map_"}
+    | {"_unhashable_values_", "_unhashable_values_map_", "_new_member_", "_use_args_"}
 )
 _MEMBER_BOOKKEEPING = ("__objclass__", "_sort_order_", "_inverted_")
 
@@ -69,7 +71,7 @@ def _body(cls: type) -> dict[str, Any]:
     }
     movable = {name for name, value in body.items() if type(value) in _METHODS or is_dunder(name)}
     order = [*(name for name in body if name not in movable), *sorted(movable)]
-    return {name: _without_salt(body[name]) for name in order}
+    return {name: _essence(name, body[name]) for name in order}
 
 
 def _is_derived(cls: type, name: str, value: Any) -> bool:
@@ -81,8 +83,13 @@ def _is_derived(cls: type, name: str, value: Any) -> bool:
     return name == "__signature__" and "__pydantic_fields__" in vars(cls)
 
 
-def _without_salt(value: Any) -> Any:
-    """attrs writes methods from the fields, which count anyway, and salts its `__hash__`."""
+def _essence(name: str, value: Any) -> Any:
+    """What counts of an attribute that a library wrote."""
+    if name == "__dataclass_fields__" and type(value) is dict:
+        return tuple(value.items())
+    if name == "__repr__" and type(value) is FunctionType and value.__code__ is _REPR_GUARD:
+        return vars(value).get("__wrapped__", value)
+    # attrs writes methods from the fields, which count anyway, and salts its `__hash__`.
     if type(value) is FunctionType and value.__code__.co_filename.startswith("<attrs generated"):
         return "written by attrs"
     return value
@@ -92,5 +99,7 @@ def describe_member(member: enum.Enum, graph: Reader) -> Node:
     cls = type(member)
     if graph.context.by_name(cls) and cls.__members__.get(member._name_) is member:
         return graph.named(cls.__module__, f"{cls.__qualname__}.{member._name_}")
-    parts = {".__class__": cls, **attributes(vars(member), without=_MEMBER_BOOKKEEPING)}
+    # A `__new__` of the user's may have set its own attributes before these two.
+    variables = {"_value_": None, "_name_": None, **vars(member)}
+    parts = {".__class__": cls, **attributes(variables, without=_MEMBER_BOOKKEEPING)}
     return record("enum member", parts)

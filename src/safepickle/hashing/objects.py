@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import dataclasses
 import functools
 import itertools
 import pickle
@@ -153,10 +154,19 @@ def _has_names(state: Any) -> bool:
 def has_identity(cls: type, graph: Reader) -> bool:
     if issubclass(cls, _IMMUTABLE) or cls is Call:
         return False
-    if cls.__hash__ is None or cls.__hash__ is object.__hash__:
-        return True
-    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    hasher = _inherited(cls, "__hash__")
+    if hasher is None or hasher is object.__hash__:
+        return cls is not dataclasses.Field  # a copy of a dataclass has its own, shared or not
+    is_frozen = getattr(_inherited(cls, "__dataclass_params__"), "frozen", False)
     return not is_frozen and not graph.packages.release(str(cls.__module__))
+
+
+def _inherited(cls: type, name: str) -> object:
+    """`getattr` would run a descriptor, or a metaclass's `__getattr__`."""
+    for base in cls.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return None
 
 
 def _describe_global(obj: Any, name: str, graph: Reader) -> Node:
