@@ -32,6 +32,10 @@ if TYPE_CHECKING:
     from safepickle.dumping.dill_pickler import DillPickler as DillPickler
     from safepickle.files.loading import load as load
     from safepickle.files.local_paths import local_path as local_path
+    from safepickle.files.saved_modules import dump_module as dump_module
+    from safepickle.files.saved_modules import dump_session as dump_session
+    from safepickle.files.saved_modules import load_module as load_module
+    from safepickle.files.saved_modules import load_session as load_session
     from safepickle.files.saving import dump as dump
     from safepickle.files.saving import save as save
     from safepickle.hashing import fingerprint as fingerprint
@@ -87,6 +91,10 @@ _MODULE_BY_LAZY_NAME = {
     "dump": "files.saving",
     "save": "files.saving",
     "load": "files.loading",
+    "dump_module": "files.saved_modules",
+    "dump_session": "files.saved_modules",
+    "load_module": "files.saved_modules",
+    "load_session": "files.saved_modules",
     "NUMPY_NAMES": "loading.ready_lists",
     "STDLIB_NAMES": "loading.ready_lists",
 }
@@ -113,6 +121,11 @@ __all__ = [
 ]
 __all__ += list(_MODULE_BY_LAZY_NAME)
 __all__ += [name for name in pickle.__all__ if name not in __all__]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext safepickle` calls."""
+    lazy_module("hosts.ipython").register_magics(shell)
 
 
 def __getattr__(name: str) -> Any:

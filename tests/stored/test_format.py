@@ -35,8 +35,9 @@ def test_names_and_signatures_are_frozen():
 
 def test_every_name_is_in_a_stored_payload():
     stored = set().union(*(safepickle.scan(path.read_bytes()).names for path in PAYLOADS))
-    with zipfile.ZipFile(HERE / "files" / "tensor.zip") as archive:
-        stored |= safepickle.scan(archive.read("payload.pkl")).names
+    for sample in "files/tensor.zip", "saved_module/default.zip":
+        with zipfile.ZipFile(HERE / sample) as archive:
+            stored |= safepickle.scan(archive.read("payload.pkl")).names
     names = {"safepickle.rebuild." + line.partition("(")[0] for line in signatures()}
     # Those of `script` pass only between a running program's processes.
     assert {name for name in names - stored if ".script." not in name} == set()

@@ -35,3 +35,12 @@ def users_variables(variables: Variables) -> Variables:
         if not _SHELL_RECORDS.fullmatch(str(name))
         and not (name in _SHELL_TOOLS and value is given.get(name, ""))
     }
+
+
+def saved_users_variables(variables: Variables) -> Variables:
+    """The same for globals that dill saved, in a shell that is no longer there to ask."""
+    own = users_variables(variables)
+    if "_ih" not in variables:
+        return own
+    names = (name for name in own if name not in _SHELL_TOOLS)
+    return {name: own[name] for name in names if not _SHELL_RECORDS.fullmatch(name)}

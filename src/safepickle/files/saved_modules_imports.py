@@ -1,0 +1,91 @@
+"""Which of a module's variables it imported, and so can import again."""
+
+from __future__ import annotations
+
+import dis
+import importlib.machinery
+import itertools
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+
+from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
+from safepickle.reducers import origins
+from safepickle.reducers.context import Context, Variables
+
+_variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
+# A name that is bound after one of these is a placeholder, or belongs to another module.
+_NO_DEFINITIONS = ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_FROM", "IMPORT_NAME")
+
+
+def imported_names(module: ModuleType, variables: Variables, context: Context) -> dict[str, str]:
+    """For each variable that another module offers under the same name, that module's name."""
+    own = vars(module)
+    is_script = own["__name__"] in SCRIPT_NAMES
+    # Small numbers and strings are one object by chance. A float such as `nan` never is.
+    wanted = {
+        name
+        for name, value in variables.items()
+        if (type(value) is float or not is_constant(value))
+        and not issubclass(type(value), ModuleType)
+    } - (set() if is_script else _defined_by(own) or set())
+    found: dict[str, str] = {}
+    for source in sorted(sys.modules.copy(), key=lambda name: ("._" in f".{name}", len(name))):
+        offered = _importable_variables(source)
+        names = {name for name in wanted & offered.keys() if offered[name] is variables[name]}
+        if not names or offered is own or context.module_by_value(source):
+            continue
+        # Anyone can put an object into a module, and a new process would not find it there.
+        public = () if origins.is_local(source) else offered.get("__all__") or ()
+        unsure = names.difference(public)
+        if unsure and (defined := _defined_by(offered)) is not None:
+            names -= unsure - defined
+        found.update(dict.fromkeys(names, source))
+        wanted -= names
+    return {name: found[name] for name in variables if name in found}
+
+
+def imported_submodules(values: Iterable[object]) -> list[str]:
+    """Those that code reaches through these packages, as after `import xml.dom.minidom`."""
+    modules = (value for value in values if issubclass(type(value), ModuleType))
+    reached = {_variables_of(module).get("__name__") for module in modules}
+    loaded = sys.modules.copy()
+    found = set()
+    for name in sorted(loaded):
+        parent, _, last = name.rpartition(".")
+        # Our own parts load on first use, and may move between releases.
+        is_private = last.startswith("_") or (parent == "safepickle" and last != "auto")
+        if parent not in reached or is_private or not _importable_variables(name):
+            continue
+        if _importable_variables(parent).get(last) is loaded[name]:
+            reached.add(name)
+            found.add(name)
+    return [name for name in loaded if name in found]
+
+
+def _importable_variables(name: str) -> Variables:
+    module = sys.modules.get(name)
+    if name in (*SCRIPT_NAMES, "builtins") or not issubclass(type(module), ModuleType):
+        return {}
+    variables: Variables = _variables_of(module)
+    return variables if getattr(variables.get("__spec__"), "name", None) == name else {}
+
+
+def _defined_by(variables: Variables) -> set[str] | None:
+    """The names that importing a module binds to objects of its own. None if it is compiled."""
+    spec = variables.get("__spec__")
+    loader = getattr(spec, "loader", None)
+    if loader is importlib.machinery.BuiltinImporter or isinstance(
+        loader, importlib.machinery.ExtensionFileLoader
+    ):
+        return None
+    try:
+        code = loader.get_code(spec.name)  # type: ignore[union-attr]
+    except (AttributeError, ImportError, OSError, SyntaxError):  # unknown goes by value
+        return set()
+    steps = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG") if code else ()
+    return {
+        step.argval
+        for before, step in itertools.pairwise(steps)
+        if step.opname == "STORE_NAME" and before.opname not in _NO_DEFINITIONS
+    }
