@@ -5,6 +5,8 @@ import pickle
 import pytest
 from support import run_python, write_files
 
+import safepickle
+
 
 def command(*arguments, cwd):
     return run_python("-m", "safepickle", *arguments, cwd=cwd, check=False)
@@ -15,6 +17,26 @@ def test_scan(tmp_path):
     assert "  collections.deque\n" in command("scan", "a.pkl", cwd=tmp_path).stdout
     report = json.loads(command("scan", "--json", "a.pkl", cwd=tmp_path).stdout)
     assert (report["names"], report["carries_code"]) == (["collections.deque"], False)
+
+
+def test_scan_shows_an_archives_manifest_and_checks_its_sums(tmp_path):
+    np = pytest.importorskip("numpy")
+    safepickle.save(np.zeros(5000), tmp_path / "a.zip", key="secret")
+    shown = command("scan", "a.zip", cwd=tmp_path).stdout
+    assert f"  numpy {np.__version__}\n" in shown and "of 40,000 bytes" in shown
+    report = json.loads(command("scan", "--json", "a.zip", cwd=tmp_path).stdout)
+    assert report["manifest"]["buffers"] == [40_000] and report["signed"] and not report["trailing"]
+    data = bytearray((tmp_path / "a.zip").read_bytes())
+    data[20_000] ^= 1
+    (tmp_path / "a.zip").write_bytes(data)
+    done = command("scan", "a.zip", cwd=tmp_path)
+    assert done.returncode == 1 and "checksum of buffers/0" in done.stderr
+
+
+def test_scan_reads_a_compressed_standalone_pickle(tmp_path):
+    safepickle.dump(lambda: 1, tmp_path / "a.gz", standalone=True)
+    shown = command("scan", "a.gz", cwd=tmp_path).stdout
+    assert "for a Python that it does not name" in shown and "builtins.eval runs text" in shown
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=safepickle.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="{scan,run}")
     scan = commands.add_parser("scan", help="show what a pickle would import, without loading it")
-    scan.add_argument("file", metavar="FILE", help="a pickle, or - for standard input")
+    scan.add_argument("file", metavar="FILE", help="a pickle or archive, or - for standard input")
     scan.add_argument("--json", action="store_true", help="print the report as JSON")
     run = commands.add_parser("run", help="run a script with safepickle.patch() in effect")
     run.add_argument("script", metavar="SCRIPT", help="the rest of the line is its arguments")
@@ -50,7 +50,7 @@ def _fail(path: str, error: Exception) -> NoReturn:
 def _scan(path: str, as_json: bool) -> None:
     try:
         report = safepickle.scan(sys.stdin.buffer if path == "-" else path)
-    except (OSError, pickle.UnpicklingError) as error:
+    except (OSError, ImportError, pickle.UnpicklingError) as error:
         _fail(path, error)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     print(json.dumps(report.as_dict(), indent=2) if as_json else report)

@@ -1,8 +1,9 @@
-"""Archives that a release wrote keep loading."""
+"""Archives and standalone payloads that a release wrote keep loading."""
 
 from pathlib import Path
 
 import pytest
+from support import run_python
 
 import safepickle
 
@@ -23,3 +24,14 @@ def test_signed_archive_of_each_codec(codec, key):
 def test_archive_of_a_tensor():
     pytest.importorskip("torch")
     assert safepickle.load(FILES / "tensor.zip").tolist() == [n % 10 for n in range(16384)]
+
+
+@pytest.mark.parametrize("setup", ["sys.modules['safepickle'] = None", "import safepickle"])
+def test_standalone_payload(setup):
+    check = f"""if True:
+        import pickle, sys
+        {setup}
+        scaler, add_one = pickle.load(open("standalone.pickle", "rb"))
+        assert scaler.scale(add_one(1)) == 6 and scaler.lock.acquire(False)
+    """
+    run_python("-c", check, cwd=FILES)

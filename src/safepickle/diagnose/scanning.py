@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 from typing import IO, Any
 
+from safepickle.dumping.standalone import BOOTSTRAP
 from safepickle.errors import printable
+from safepickle.files import archive_format, archive_reader, compression, detection, streams
 from safepickle.loading import limits, opcodes
 from safepickle.loading.opcodes import Name, Survey
 from safepickle.loading.readers import BufferReader
@@ -45,20 +46,38 @@ class Scan:
     size: int
     trailing: int
     """The bytes after the payload's end. They were not scanned, and `loads` ignores them."""
+    manifest: dict[str, Any] | None = None
+    """That of an archive, whose sums were all right. None for a plain pickle."""
+    signed: bool = False
+    """Whether an archive has a signature. Only `load` with the key can tell if it is good."""
 
     def as_dict(self) -> dict[str, Any]:
         """The report in JSON's types."""
         fields = dataclasses.asdict(self)
+        if self.manifest is None:
+            del fields["manifest"], fields["signed"]
         return {**fields, "names": sorted(self.names), "unknown": list(self.unknown)}
 
     def __repr__(self) -> str:
         protocol = self.protocol or "0 or 1"
-        lines = [f"Pickle of {self.size:,} bytes, protocol {protocol}", self._code_line()]
+        lines = self._archive_lines(self.manifest) if self.manifest else []
+        lines += [f"Pickle of {self.size:,} bytes, protocol {protocol}", self._code_line()]
         lines += _section("Imports:", sorted(self.names)) or ["Imports nothing"]
         lines += _section("Cannot be known without running it:", self.unknown)
         if self.trailing:
             lines.append(f"{self.trailing:,} more bytes follow it, and were not scanned")
         return "\n".join(lines)
+
+    def _archive_lines(self, manifest: dict[str, Any]) -> list[str]:
+        sizes = manifest["buffers"]
+        versions = {"Python": manifest["python"], "safepickle": manifest.get("safepickle")}
+        versions |= manifest["distributions"]
+        return [
+            f"Archive of format {manifest['version']}, whose checksums are right",
+            "Has a signature, which was not checked" if self.signed else "Has no signature",
+            *_section("Saved with:", [f"{name} {version}" for name, version in versions.items()]),
+            f"Buffers: {len(sizes):,}, of {sum(sizes):,} bytes in all",
+        ]
 
     def _code_line(self) -> str:
         if not self.carries_code:
@@ -69,17 +88,25 @@ class Scan:
 
 
 def scan(data: Any) -> Scan:
-    """Read any pickle, without running or importing anything that it names.
+    """Read any pickle or archive, without running or importing anything that it names.
 
-    `data` is bytes-like, a binary file or a path. A malformed payload raises an UnpicklingError.
+    `data` is bytes-like, a binary file, a path or a URL, and may be compressed. A malformed payload
+    or a wrong checksum raises an UnpicklingError.
     """
-    if isinstance(data, (str, os.PathLike)):
-        with open(data, "rb") as file:
-            return scan(file)
-    return _scan(data if hasattr(data, "read") else BufferReader(data).as_file())
+    if not (isinstance(data, (str, os.PathLike)) or hasattr(data, "read")):
+        data = BufferReader(data).as_file()
+    with streams.opened(data, "rb", None) as source:
+        head, file = detection.head_of(source)
+        if codec := compression.by_content(head):
+            head, file = detection.expanded_head_of(file, codec)
+        if not archive_format.starts_like_zip(head):
+            return _scan(file)
+        with archive_reader.open_archive(file, keep_buffers=False) as archive:
+            report = _scan(archive.pickle, archive.manifest["pickle"])
+        return dataclasses.replace(report, manifest=archive.manifest, signed=archive.is_signed)
 
 
-def _scan(file: IO[bytes]) -> Scan:
+def _scan(file: IO[bytes], size: int | None = None) -> Scan:
     survey = opcodes.survey(file)
     limits.check_depth(survey.depth)
     names = set(map(str, survey.names | survey.attributes))
@@ -92,7 +119,7 @@ def _scan(file: IO[bytes]) -> Scan:
         unknown=tuple(sorted(unknown)),
         protocol=survey.protocol,
         size=survey.size,
-        trailing=sum(map(len, iter(functools.partial(file.read, 1 << 20), b""))),
+        trailing=streams.drain(file) if size is None else size - survey.size,
     )
 
 
@@ -106,6 +133,8 @@ def _pythons(survey: Survey, names: set[str]) -> set[str | None]:
         found.add(None)
     if names & _UNTAGGED_BYTECODE or _OUR_BYTECODE in survey.passed:
         found.add(None)
+    if any(text == BOOTSTRAP for text, _ in survey.calls.get(opcodes.EVAL, ())):
+        found.add(None)  # a standalone payload, whose calls of our functions cannot be followed
     if not found and (_OUR_SOURCE in names or names & _RUNS_TEXT):
         found.add("any")
     return found

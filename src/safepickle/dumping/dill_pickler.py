@@ -10,6 +10,7 @@ from typing import IO, Any
 from safepickle.dumping import standalone as carrying
 from safepickle.dumping.buffers import Frames
 from safepickle.dumping.context import ByValue, DumpContext
+from safepickle.dumping.destination import ANYWHERE
 from safepickle.dumping.driver import DEFAULT_PROTOCOL, buffer_log, checked_protocol
 from safepickle.dumping.fast import persistent_id_of, try_dump_with
 from safepickle.dumping.recovery import Recovery
@@ -63,8 +64,10 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
         protocol = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
-        wrappers = [carrying.wrap] if standalone else []
-        self.dump_context = DumpContext(protocol, registry, by_value, portable, wrappers=wrappers)
+        destination = carrying.STANDALONE if standalone else ANYWHERE
+        self.dump_context = DumpContext(
+            protocol, registry, by_value, portable, destination=destination
+        )
         self._write = file.write
         self._chunks = Frames()
         self._buffers = buffer_log(None if type(buffer_callback) is bool else buffer_callback)

@@ -26,6 +26,7 @@ from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
     from safepickle.dumping import context as contexts
+    from safepickle.dumping import destination as destinations
     from safepickle.dumping import dill_pickler, recovery, reductions
     from safepickle.dumping import standalone as carrying
     from safepickle.reducers.calls import Reduction
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 else:
     contexts = lazy_module("dumping.context")
     dill_pickler = lazy_module("dumping.dill_pickler")
+    destinations = lazy_module("dumping.destination")
     carrying = lazy_module("dumping.standalone")
     recovery = lazy_module("dumping.recovery")
     reductions = lazy_module("dumping.reductions")
@@ -174,9 +176,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(buffer_callback) is bool:  # pickle has fix_imports here, and dill has byref
             buffer_callback = fix_imports if callable(fix_imports) else None
         self.proto = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
-        wrappers = [carrying.wrap] if standalone else []
+        destination = carrying.STANDALONE if standalone else destinations.ANYWHERE
         self.dump_context = contexts.DumpContext(
-            self.proto, registry, by_value, portable, wrappers=wrappers
+            self.proto, registry, by_value, portable, destination=destination
         )
         self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here
         self._write = file.write

@@ -6,8 +6,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from safepickle.dumping import rebuild_source
+from safepickle.dumping.destination import Destination
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import standalone as rebuild
+from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 
@@ -16,20 +18,30 @@ _ABSENT_AT_THE_LOAD = ("safepickle", "cloudpickle", "dill", "multiprocess")
 BOOTSTRAP = "exec(safepickle_standalone, globals()) or find"
 
 
-def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
-    """A dump context's wrapper."""
-    if not issubclass(cls, (type, FunctionType, ModuleType)):
-        return inner
+class Standalone(Destination):
+    """A process that has neither safepickle nor its dependencies."""
 
-    def reduce(obj: Any, context: Context) -> Reduction:
-        module = vars(obj).get("__name__") if isinstance(obj, ModuleType) else obj.__module__
-        if type(module) is not str or module.partition(".")[0] not in _ABSENT_AT_THE_LOAD:
+    sends_modules = True
+
+    def module_by_value(self, name: str) -> bool:
+        return name.partition(".")[0] in _ABSENT_AT_THE_LOAD
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        if not issubclass(cls, (type, FunctionType, ModuleType)):
+            return inner
+
+        def reduce(obj: Any, context: Context) -> Reduction:
+            is_module = isinstance(obj, ModuleType)
+            module: Any = vars(obj).get("__name__") if is_module else obj.__module__
+            is_absent = type(module) is str and self.module_by_value(module)
+            if is_absent and (is_module or origins.resolve(module, obj.__qualname__) is obj):
+                return _carried(obj, module)
             return NotImplemented if inner is None else inner(obj, context)
-        if isinstance(obj, ModuleType) or context.by_name(obj):
-            return _carried(obj, module)
-        return NotImplemented if inner is None else inner(obj, context)
 
-    return reduce
+        return reduce
+
+
+STANDALONE = Standalone()
 
 
 def _carried(obj: Any, module: str) -> Reduction:

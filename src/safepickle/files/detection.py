@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import pickle
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from safepickle.errors import LoadError
 from safepickle.files import compression, streams
+from safepickle.files.archive_format import ZIP_MAGIC, starts_like_zip
 
 _HEAD = 64
-_ZIP = b"PK\x03\x04"
 # zlib at each level, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.
 JOBLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0", b"\x04\x22\x4d\x18", b"ZF0x"
-_MAGICS = _ZIP, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
+_MAGICS = ZIP_MAGIC, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
 # What torch.save wrote before it wrote zips starts with a pickle of this number.
 OLD_TORCH = pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.PROTO
 
@@ -23,6 +24,14 @@ def head_of(file: Any) -> tuple[bytes, IO[bytes]]:
         return _head_of(file)
     except EOFError as error:  # a decompressor's, which would end the caller's loop quietly
         raise LoadError(f"the pickle is truncated: {error}") from error
+
+
+def expanded_head_of(file: IO[bytes], codec: compression.Codec) -> tuple[bytes, IO[bytes]]:
+    """As `head_of`, for what a compressed file holds."""
+    head, inner = head_of(io.BufferedReader(compression.Expanding(file, codec), 1 << 16))
+    if starts_like_zip(head):  # each seek would expand it again, so it is to be copied out
+        return head, cast("IO[bytes]", streams.Rejoined(b"", inner))
+    return head, inner
 
 
 def _head_of(file: Any) -> tuple[bytes, IO[bytes]]:

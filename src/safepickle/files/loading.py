@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
-from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, add_note
@@ -52,6 +50,7 @@ def load(
     Loading runs whatever code the payload asks for, so load only what you trust. With `key`, only
     an archive that was saved with that key is loaded. `mmap_mode` is "r" or "c", and maps large
     arrays and tensors. It takes the options of `loads`, and fsspec's `storage_options` for a URL.
+    It warns where a class that came by value differs from the one here: see `classes`.
     The end of a file is an EOFError; an end in the middle of a payload is an UnpicklingError.
     """
     if mmap_mode is not None:
@@ -76,6 +75,7 @@ class _Loader:
         options: dict[str, Any],
     ) -> None:
         self.key, self.mmap_mode, self.progress, self.options = key, mmap_mode, progress, options
+        self.for_unpickler = {"classes": "warn", **options}
 
     def load(self, file: IO[bytes], is_whole_file: bool) -> Any:
         if self.key is not None:
@@ -98,7 +98,7 @@ class _Loader:
             raise LoadError("this stream was written by joblib.dump, and cannot be read again")
         file.seek(start)
         if codec:  # joblib stops short of the checksum at the end
-            _drain(_expanding(file, codec).read)
+            streams.drain(detection.expanded_head_of(file, codec)[1])
             file.seek(start)
         return self._joblib(file, is_mappable=is_whole_file and not codec)
 
@@ -109,26 +109,25 @@ class _Loader:
             ) as archive,
             versions.compared(archive.manifest),
         ):
-            return Unpickler(archive.pickle, buffers=archive.buffers, **self.options).load()
+            return Unpickler(archive.pickle, buffers=archive.buffers, **self.for_unpickler).load()
 
     def _pickle(self, file: IO[bytes]) -> Any:
-        loaded = _FileUnpickler(file, **self.options).load()
+        loaded = _FileUnpickler(file, **self.for_unpickler).load()
         if self.mmap_mode:
             archive_reader.warn_not_mapped()
         return loaded
 
     def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
-        head, inner = detection.head_of(_expanding(file, codec))
+        head, inner = detection.expanded_head_of(file, codec)
         if archive_format.starts_like_zip(head):
-            forward_only: Any = streams.Rejoined(b"", inner)  # each seek would expand it again
-            return self._archive(forward_only)
+            return self._archive(inner)
         try:
             loaded = self._pickle(inner)
         except Exception as error:
             if not isinstance(error, compression.DamagedError):
-                _drain(inner.read)  # if the file is damaged, that is the error to report
+                streams.drain(inner)  # if the file is damaged, that is the error to report
             raise
-        if _drain(inner.read) and not is_whole_file:  # the checksum comes last
+        if streams.drain(inner) and not is_whole_file:  # the checksum comes last
             raise LoadError(
                 "this compressed file holds more than one pickle, and the rest would be lost: "
                 f"open it with {codec.module}.open, and load from that"
@@ -148,11 +147,3 @@ class _Loader:
         if self.mmap_mode and is_mappable:
             return joblib.load(file.name, self.mmap_mode)
         return joblib.load(file)
-
-
-def _expanding(file: IO[bytes], codec: compression.Codec) -> IO[bytes]:
-    return io.BufferedReader(compression.Expanding(file, codec), 1 << 16)
-
-
-def _drain(read: Callable[[int], bytes]) -> int:
-    return sum(map(len, iter(lambda: read(1 << 20), b"")))

@@ -117,7 +117,7 @@ def _chunks(
     if wrappers and _suits_a_context(options):
         chosen = {name: options[name] for name in options.keys() & _CONTEXT_OPTIONS}
         if options.get("standalone"):
-            wrappers = [*wrappers, standalone.wrap]
+            chosen["destination"] = standalone.STANDALONE
         context = DumpContext(_protocol(protocol), **chosen, wrappers=wrappers)
         return driver.dump_chunks(obj, context, callback)
     chunks, options = driver.Chunks(), dict(options)

@@ -60,6 +60,11 @@ def can_seek(file: Any) -> bool:
     return hasattr(file, "seekable") and bool(file.seekable())
 
 
+def drain(file: IO[bytes]) -> int:
+    """Read to the end, and return how many bytes that took."""
+    return sum(map(len, iter(lambda: file.read(1 << 20), b"")))
+
+
 def write_all(file: IO[bytes], data: memoryview) -> None:
     """An unbuffered file may take only part of what it is given."""
     written = file.write(data)

@@ -8,7 +8,18 @@ from safepickle.hosts import activation
 
 __all__ = ["HOSTS", "Patch", "patch", "unpatch"]
 
-HOSTS = ("dill", "cloudpickle", "multiprocess", "multiprocessing", "joblib", "datasets", "dask")
+HOSTS = (
+    "dill",
+    "cloudpickle",
+    "multiprocess",
+    "multiprocessing",
+    "joblib",
+    "datasets",
+    "dask",
+    "torch",
+    "pandas",
+    "shelve",
+)
 
 
 class Patch:

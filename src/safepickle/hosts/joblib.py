@@ -1,4 +1,4 @@
-"""joblib's process backends, and loky, whether joblib's copy or its own package."""
+"""joblib's process backends and files, and loky, whether joblib's copy or its own package."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.like_host import HostTable, dump_or_leave
+from safepickle.hosts import joblib_files
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import stock_dumps
 from safepickle.hosts.takeover import host_context, pickler_for_pipes, take_over
@@ -69,4 +70,6 @@ SEAMS = {
     "loky.backend.reduction": _patch_loky,
     "joblib.externals.loky.backend.reduction": _patch_loky,
     "joblib.pool": _patch_pool,
+    "joblib.numpy_pickle": joblib_files.patch_dump,
+    "joblib.hashing": joblib_files.patch_hash,
 }

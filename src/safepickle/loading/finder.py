@@ -50,6 +50,10 @@ class Finder:
             raise LoadError(f"{old} is in a module, so its new name must be 'module.{new}'")
         return Name(owner, last + text[len(old) :])
 
+    def renames_exactly(self, name: Name) -> bool:
+        """Whether `rename=` has this very name, and not only its module or an outer class."""
+        return str(name) in self._moves
+
     def decides(self, module: str, qualname: str) -> bool:
         """Whether this name needs more than pickle's own lookup."""
         name = Name(module, qualname)

@@ -32,7 +32,7 @@ _LENGTH_FIELDS = {
 _SIGNATURES = {
     b"\x1f\x8b": "a gzip file",
     b"\xfd7zXZ": "an xz file",
-    b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
+    b"PK\x03\x04": "a zip archive, for safepickle.load, torch.load or numpy.load",
     b"\x93NUMPY": "a .npy file",
     b"PAR1": "a Parquet file",
     b"\x89HDF": "an HDF5 file",
@@ -67,6 +67,7 @@ class Name(NamedTuple):
         return Name(self.module, f"{self.qualname}.{attribute}" if self.qualname else attribute)
 
 
+EVAL = Name("builtins", "eval")
 GETATTR = Name("builtins", "getattr")
 INTERPRETER_TYPE = Name("safepickle.rebuild.names", "interpreter_type")
 
@@ -526,7 +527,7 @@ _TWO_LINES = (_Machine.on_global, _Machine.on_inst)
 # Calls to these have their arguments recorded.
 _WATCHED = frozenset(
     {name.rpartition(".")[2] for name in IMPORTERS}
-    | {"code", "getattr", "interpreter_type", "_builtin_type"}
+    | {"code", "eval", "getattr", "interpreter_type", "_builtin_type"}
 )
 _ACTIONS: dict[str, Any] = {
     opcode: action

@@ -10,8 +10,16 @@ from typing import IO, TYPE_CHECKING, Any
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.loading import allowing, checked, dill_streams, error_messages, readers
+    from safepickle.loading import (
+        allowing,
+        checked,
+        dill_streams,
+        edited_classes,
+        error_messages,
+        readers,
+    )
     from safepickle.loading import finder as finders
+    from safepickle.rebuild import standalone
 else:
     allowing = lazy_module("loading.allowing")
     checked = lazy_module("loading.checked")
@@ -19,6 +27,8 @@ else:
     error_messages = lazy_module("loading.error_messages")
     readers = lazy_module("loading.readers")
     finders = lazy_module("loading.finder")
+    edited_classes = lazy_module("loading.edited_classes")
+    standalone = lazy_module("rebuild.standalone")
 
 _stock_loads = pickle.loads
 _StockUnpickler = pickle.Unpickler
@@ -40,12 +50,14 @@ def loads(
 
     Loading runs whatever code the payload asks for, so load only what you trust. `allow` lists
     the only names that it may use, which narrows the risk and is no sandbox. `rename` maps the old
-    names of modules and classes to new ones. pickle's `fix_imports`, `encoding`, `errors` and
-    `buffers` are passed on. dill's `ignore` is accepted, and has no effect.
+    names of modules and classes to new ones. `classes="current"` takes this process's classes in
+    place of those that came by value. pickle's `fix_imports`, `encoding`, `errors` and `buffers`
+    are passed on. dill's `ignore` is accepted, and has no effect.
     """
     if (
         allow is None
         and rename is None
+        and "classes" not in options
         and type(data) is bytes
         and len(data) <= _SEARCHED_SIZE
         # A name ends in a newline, or is followed by STACK_GLOBAL.
@@ -70,6 +82,8 @@ class Unpickler(pickle.Unpickler):
     # Mangled, since subclasses have attributes of their own.
     __finder: finders.Finder | None = None
     __checker: checked.CheckedLoader | None = None
+    __chooser: edited_classes.ClassChooser | None = None
+    __classes: str | None = None  # None where the payload's classes need no attention
     __source: Any = None
 
     def __init__(
@@ -83,7 +97,10 @@ class Unpickler(pickle.Unpickler):
         ignore: bool | None = None,
         allow: Iterable[Any] | None = None,
         rename: Mapping[str, Any] | None = None,
+        classes: str = "saved",
     ) -> None:
+        if classes not in ("saved", "warn", "current"):
+            raise ValueError(f"classes must be 'saved', 'warn' or 'current', not {classes!r}")
         source: Any = file
         if type(source) is not readers.BufferReader:
             source = readers.WatchedFile(file)
@@ -95,7 +112,9 @@ class Unpickler(pickle.Unpickler):
         }
         _StockUnpickler.__init__(self, source, **options)
         self.__source = source
-        self.__finder = self.__checker = None
+        self.__finder = self.__checker = self.__chooser = None
+        is_plain = allow is not None or (classes == "saved" and rename is None)
+        self.__classes = None if is_plain else classes
         if allow is not None:
             self.__finder = allowing.GuardedFinder(allow, rename)
             self.__checker = checked.CheckedLoader(self.__finder, options)
@@ -110,7 +129,12 @@ class Unpickler(pickle.Unpickler):
         if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
             sys.audit("pickle.find_class", module, name)
             return dill_streams.find(module, name)
-        return _StockUnpickler.find_class(self, module, name)
+        found = _StockUnpickler.find_class(self, module, name)
+        if self.__classes is None or not module.startswith("safepickle.rebuild."):
+            return found
+        if self.__chooser is None:
+            self.__chooser = edited_classes.ClassChooser(self.__classes, finder)
+        return self.__chooser.intercept(found)
 
     def load(self) -> Any:
         source = self.__source
@@ -119,8 +143,15 @@ class Unpickler(pickle.Unpickler):
         source.begin()
         if self.__checker is not None:
             return self.__checker.load_from(source, self)
+        token = self.__classes and standalone.find_class.set(self.find_class)
         try:
-            return _StockUnpickler.load(self)
+            loaded = _StockUnpickler.load(self)
         except Exception as error:
             error_messages.clarify(error, source)
             raise
+        finally:
+            if token:
+                standalone.find_class.reset(token)
+        if self.__chooser is not None:
+            self.__chooser.warn()
+        return loaded

@@ -74,6 +74,22 @@ def body_digest(cls: type) -> bytes | None:
     return _Digest((*SCRIPT_NAMES, cls.__module__), False).of_definition(cls)
 
 
+def attribute_digests(cls: type) -> dict[str, Any]:
+    """The parts of a class's own definition by name, to say in which of them two classes differ."""
+    attributes = vars(cls).copy()
+    members = attributes.get("_member_map_")
+    parts = {
+        name: value
+        for name, value in attributes.items()
+        if name not in _BOOKKEEPING and _defines(name, value, members)
+    }
+    parts |= {name: member._value_ for name, member in (members or {}).items()}
+    digests = {name: ascii(_Digest().of_value(value)) for name, value in parts.items()}
+    if "__dataclass_fields__" in attributes:
+        digests["its fields"] = ascii(_Digest()._of_dataclass(cls))
+    return digests
+
+
 class _Digest:
     """One digest in the making. Classes count by name, unless they are from one of `modules`."""
 

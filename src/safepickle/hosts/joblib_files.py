@@ -1,0 +1,122 @@
+"""`joblib.dump`, and the hash by which `joblib.Memory` names a call's file.
+
+joblib writes the bytes of each array into the middle of its pickle, where its loader can map them.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import operator
+import pickle
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from safepickle.dumping.context import DumpContext
+from safepickle.dumping.driver import Chunks
+from safepickle.dumping.pickler import Pickler
+from safepickle.hosts import stores
+from safepickle.hosts.changes import Changes
+from safepickle.imports import lazy_module
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
+
+_HOOKS = frozenset({"persistent_id", "reducer_override", "dispatch_table", "dispatch", "save"})
+
+
+class _HeldBack(Chunks):
+    """Takes the place of a pickler's file. An array is kept as the call that will write it."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def tell(self) -> object:
+        """joblib asks only to learn whether the file can tell."""
+        return self._file.tell()
+
+
+def patch_dump(numpy_pickle: ModuleType, changes: Changes) -> None:
+    cls = numpy_pickle.NumpyPickler
+    changes.wrap(cls, "dump", functools.partial(_dump, cls))
+    changes.wrap(numpy_pickle.NumpyArrayWrapper, "write_array", _write_array)
+
+
+def _dump(cls: Any, stock: Callable[[Any, object], None], pickler: Any, obj: object) -> None:
+    if type(pickler) is not cls or pickler.memo or not _HOOKS.isdisjoint(vars(pickler)):
+        return stock(pickler, obj)  # not the one of `joblib.dump`
+    file = pickler.file_handle
+    held = _HeldBack(file)
+    trial = cls(held, pickler.proto)
+    trial.buffered, trial.memo = pickler.buffered, pickler.memo
+    if not stores.succeeds(lambda: stock(trial, obj)):
+        held.clear()
+        pickler.clear_memo()
+        return _dump_with_ours(cls, obj, file, pickler.proto)
+    for piece in held:
+        if isinstance(piece, functools.partial):
+            piece(pickler)
+        else:
+            file.write(piece)
+
+
+def _write_array(stock: Callable[..., None], wrapper: object, array: Any, pickler: Any) -> None:
+    """An array of objects is pickled, which may fail, so that is done at once."""
+    if isinstance(pickler.file_handle, _HeldBack) and not array.dtype.hasobject:
+        pickler.file_handle.append(functools.partial(stock, wrapper, array))
+    else:
+        stock(wrapper, array, pickler)
+
+
+def _dump_with_ours(cls: Any, obj: object, file: Any, protocol: int) -> None:
+    """joblib writes a list of all the arrays first. Our pickle follows, and takes them from it."""
+    arrays = _Arrays()
+    chunks: Any = Chunks()
+    ours = Pickler(chunks, protocol)
+    ours.dump_context = DumpContext(protocol, wrappers=[arrays.wrap])
+    ours.dump(arrays.placeholder)  # this puts it in the first place of the memo
+    chunks.clear()
+    ours.dump(obj)
+    joblibs = cls(file, 3)  # the last protocol without frames
+    joblibs.fast = True  # which leaves the loader's memo empty
+    file.write(pickle.PROTO + b"\3")
+    joblibs.save([array for _, array in arrays.by_id.values()])
+    file.write(pickle.BINPUT + b"\0" + pickle.POP)
+    for chunk in chunks:
+        file.write(chunk if type(chunk) is bytes else pickle.PickleBuffer(chunk).raw())
+
+
+class _Arrays:
+    """Those arrays of a dump that joblib can map, each with its index in the list of them."""
+
+    def __init__(self) -> None:
+        self.placeholder: list[object] = []
+        self.by_id: dict[int, tuple[int, object]] = {}
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        numpy = sys.modules.get("numpy")
+        if numpy is None or cls not in (numpy.ndarray, numpy.matrix, numpy.memmap):
+            return inner
+
+        def reduce(array: Any, context: Context) -> Reduction:
+            if array.dtype.hasobject or array.dtype.metadata or not array.itemsize:
+                return NotImplemented if inner is None else inner(array, context)
+            index, _ = self.by_id.setdefault(id(array), (len(self.by_id), array))
+            return operator.getitem, (self.placeholder, index)
+
+        return reduce
+
+
+def patch_hash(hashing: ModuleType, changes: Changes) -> None:
+    changes.wrap(hashing.Hasher, "hash", _hash)
+
+
+def _hash(stock: Callable[..., Any], hasher: Any, obj: object, return_digest: bool = True) -> Any:
+    """Every hash that joblib can compute stays as it is, and so every cache stays valid."""
+    found: list[object] = []
+    if stores.succeeds(lambda: found.append(stock(hasher, obj, return_digest))):
+        return found[0]
+    digest = hasher._hash = hashlib.new(hasher._hash.name, usedforsecurity=False)
+    digest.update(lazy_module("hashing").fingerprint(obj).encode())
+    return digest.hexdigest() if return_digest else None

@@ -1,0 +1,26 @@
+"""`torch.save`, in both of its formats. Tensors are still stored by torch."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from safepickle.hosts import stores
+from safepickle.hosts.changes import Changes
+
+
+def _save(
+    stock: Callable[..., None], obj: object, file: object, module: object, *rest: Any, **named: Any
+) -> None:
+    """Any other `pickle_module` is the user's own choice."""
+    stock(obj, file, stores.PICKLE if module is pickle else module, *rest, **named)
+
+
+def _patch(serialization: ModuleType, changes: Changes) -> None:
+    changes.wrap(serialization, "_save", _save)
+    changes.wrap(serialization, "_legacy_save", _save)
+
+
+SEAMS = {"torch.serialization": _patch}

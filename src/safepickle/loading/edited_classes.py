@@ -1,0 +1,124 @@
+"""Classes that came by value, where the loader has one of the same name or `rename=` gives one."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from safepickle.errors import printable, warn_of_load
+from safepickle.loading.finder import Finder
+from safepickle.loading.opcodes import Name
+from safepickle.rebuild.definition import attribute_digests
+
+# Functions of rebuild/ are known by their first parameters, so that later ones are covered too.
+_OF_A_MAKER = ("meta", "name", "bases", "body", "key", "digest")
+_OF_A_FILLER = (("cls", "state"), ("cls", "attributes"))
+_NAMES_SHOWN = 6
+
+
+class ClassChooser:
+    """Stands between a payload and the functions that make and fill its classes."""
+
+    def __init__(self, classes: str, finder: Finder | None) -> None:
+        self._classes = classes
+        self._finder = finder
+        self._replacements: dict[int, type] = {}
+        self._namesakes: list[tuple[type, type]] = []  # the payload's class, and the loader's
+
+    def intercept(self, found: Any) -> Any:
+        """What the payload gets in place of a function of rebuild/."""
+        if type(found) is FunctionType:
+            parameters = found.__code__.co_varnames[: found.__code__.co_argcount]
+            if parameters[: len(_OF_A_MAKER)] == _OF_A_MAKER:
+                return functools.partial(self._make, found)
+            if parameters[:2] in _OF_A_FILLER:
+                return functools.partial(self._fill, found)
+        return found
+
+    def _make(self, make: Callable[..., type], *arguments: Any) -> type:
+        body = arguments[3]
+        name = Name(str(body.get("__module__")), body["__qualname__"])
+        chosen = self._renamed(name)
+        if chosen is None and self._classes == "current":
+            chosen = _own_class(name, may_import=True)
+        if chosen is not None:
+            self._replacements[id(chosen)] = chosen
+            return chosen
+        made = make(*arguments)
+        own = _own_class(name, may_import=False) if self._classes == "warn" else None
+        if own is not None and own is not made:
+            self._namesakes.append((made, own))
+        return made
+
+    def _fill(self, fill: Callable[..., None], cls: type, *arguments: Any) -> None:
+        if id(cls) not in self._replacements:
+            fill(cls, *arguments)
+
+    def _renamed(self, name: Name) -> type | None:
+        if self._finder is None or (new := self._finder.renamed(name)) == name:
+            return None
+        if self._finder.renames_exactly(name):
+            return self._finder.look_up(new)  # type: ignore[no-any-return]
+        return _own_class(new, may_import=True, finder=self._finder)
+
+    def warn(self) -> None:
+        """After a load, when its classes are whole."""
+        pairs, self._namesakes = self._namesakes, []
+        lines = [
+            f"  {saved.__qualname__}: {how}"
+            for saved, own in pairs
+            if (how := _difference(saved, own, [pair[0] for pair in pairs]))
+        ]
+        if lines:
+            warn_of_load(
+                "\n".join(
+                    [
+                        "this file's classes differ from those of the same name here, "
+                        "so its objects run the saved code:",
+                        *map(printable, lines),
+                        "Load with classes='current' to use the classes here, "
+                        "or with classes='saved' to keep the file's",
+                    ]
+                )
+            )
+
+
+def _own_class(name: Name, may_import: bool, finder: Finder | None = None) -> type | None:
+    found: Any = finder.objects.get(name.module) if finder else None
+    found = found or sys.modules.get(name.module)
+    if found is None and may_import:
+        try:
+            found = importlib.import_module(name.module)
+        except ModuleNotFoundError as error:
+            if not f"{name.module}.".startswith(f"{error.name}."):
+                raise
+    for part in name.qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found if isinstance(found, type) else None
+
+
+def _difference(saved: type, own: type, loaded: list[type]) -> str:
+    old, new = attribute_digests(saved), attribute_digests(own)
+    groups = {
+        "changed": [name for name in old if name in new and old[name] != new[name]],
+        "added": [name for name in new if name not in old],
+        "removed": [name for name in old if name not in new],
+    }
+    if [base.__qualname__ for base in saved.__bases__] != [b.__qualname__ for b in own.__bases__]:
+        groups["changed"].append("its bases")
+    else:
+        groups["changed"] += [
+            f"its base {base.__qualname__}"
+            for base, own_base in zip(saved.__bases__, own.__bases__, strict=True)
+            if base in loaded and _difference(base, own_base, loaded)
+        ]
+    return "; ".join(f"{_listed(names)} {verb}" for verb, names in groups.items() if names)
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(str, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,121 @@
+"""A checkpoint that is loaded after its script was edited."""
+
+import pytest
+from support import run_script
+
+import safepickle
+
+CLASSES = """
+import dataclasses, enum, sys, warnings, safepickle
+warnings.simplefilter("error")
+
+class Base:
+    def describe(self): return "{version}"
+
+class Model(Base):
+    def {extra}(self): pass
+    def forward(self): return helper()
+
+def helper(): return "{version}"
+
+class Mode(enum.Enum):
+    TRAIN = "{version}"
+
+@dataclasses.dataclass
+class Settings:
+    {extra}: int = 1
+
+class Untouched:
+    def size(self): return 1
+"""
+SAVE = """
+state = Model(), Mode.TRAIN, Settings(), Untouched()
+state[0].step = 7
+safepickle.dump(state, "pickle")
+safepickle.dump(state, "compressed.gz")
+safepickle.dump(state, "standalone", standalone=True)
+safepickle.dump(state, "source", portable=True)
+safepickle.save(state, "archive")
+"""
+OLD, NEW = CLASSES.format(version="old", extra="was"), CLASSES.format(version="new", extra="now")
+FILES = ["pickle", "compressed.gz", "standalone", "source", "archive"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    run_script(OLD + SAVE, folder)
+    return folder
+
+
+def test_an_unedited_script_gets_its_own_classes_quietly(folder):
+    check = "for name in sys.argv[1:]: assert type(safepickle.load(name)[0]) is Model"
+    run_script("# moved down\n" + OLD + check, folder, *FILES)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_one_warning_says_what_differs(folder, name):
+    check = """
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    assert safepickle.load(sys.argv[1])[0].forward() == "old"
+(warning,) = caught
+assert warning.category is safepickle.LoadWarning and warning.filename == __file__
+print(warning.message)
+assert safepickle.load(sys.argv[1], classes="saved")[0].forward() == "old"
+"""
+    lines = run_script(NEW + check, folder, name).splitlines()
+    assert lines[1:-1] == [
+        "  Base: describe changed",
+        "  Model: forward, its base Base changed; now added; was removed",
+        "  Mode: TRAIN changed",
+        "  Settings: its fields changed; now added; was removed",
+    ]
+
+
+def test_current_classes_are_used_and_left_as_they_are(folder):
+    check = """
+import os
+def check():
+    for name in sys.argv[1:]:
+        model, mode, settings, _ = safepickle.load(name, classes="current")
+        assert type(model) is Model and (model.forward(), model.step) == ("new", 7)
+        assert mode is Mode.TRAIN and mode.value == "new" and type(settings) is Settings
+        assert not hasattr(Model, "was") and not hasattr(Settings, "was")
+    assert type(safepickle.loads(open("pickle", "rb").read(), classes="current")[0]) is Model
+check()
+if hasattr(os, "fork"):  # there the script's own classes count as copies, which a load may fill
+    if not os.fork():
+        check()
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+    run_script(NEW + check, folder, *FILES)
+
+
+def test_a_class_that_the_loader_lacks_stays_the_saved_one(folder):
+    assert safepickle.load(folder / "pickle", classes="current")[0].forward() == "old"
+
+
+def test_rename(folder):
+    check = """
+import safepickle, sys
+
+class Network:
+    def __setstate__(self, state): self.steps = [state["step"]]
+
+for name in sys.argv[1:]:
+    model = safepickle.load(name, rename={"__main__.Model": Network})[0]
+    assert type(model) is Network and model.steps == [7] and not hasattr(model, "forward")
+    model, mode, *_ = safepickle.load(name, rename={"__main__": "moved"})
+    assert type(model).__module__ == "moved" and mode.value == "old"
+"""
+    (folder / "moved.py").write_text("class Model: pass")
+    run_script(check, folder, *FILES)
+    with pytest.raises(AttributeError, match="Absent"):
+        safepickle.load(folder / "pickle", rename={"__main__.Model": "os.Absent"})
+
+
+def test_a_wrong_choice():
+    with pytest.raises(ValueError, match="classes must be"):
+        safepickle.loads(b"N.", classes="new")

@@ -1,0 +1,157 @@
+"""`standalone=True`: payloads that load where safepickle and its dependencies are not."""
+
+import importlib
+import pickle
+import pkgutil
+import sys
+import threading
+
+import pytest
+from support import run_python, run_script
+
+import safepickle
+from safepickle import dumps, rebuild
+
+WITHOUT_US = """
+import pickle, sys
+for name in "safepickle cloudpickle dill multiprocess tblib threadpoolctl wrapt".split():
+    sys.modules[name] = None
+"""
+SCRIPT = """
+import dataclasses, enum, sys, threading, safepickle
+
+class Color(enum.Enum):
+    RED = 1
+
+@dataclasses.dataclass
+class Settings:
+    color: Color
+    rate: float = 0.5
+    def scaled(self, n): return n * self.rate
+
+try:
+    1 / 0
+except ZeroDivisionError as caught:
+    error = caught
+state = [Settings(Color.RED), lambda n: n + 1, threading.Lock(), error]
+deep = []
+for _ in range(20_000): deep = [deep]
+safepickle.dump(Color.RED, "color", standalone=True)
+safepickle.dump([state, deep], "deep", standalone=True)
+for name, options in {
+    "default": {}, "old": {"protocol": 2}, "dill": {"backend": "dill"}, "source": {"portable": True}
+}.items():
+    safepickle.dump(state, name, standalone=True, **options)
+safepickle.save(state, "archive", standalone=True)
+"""
+
+
+def test_a_script_loads_without_us(tmp_path):
+    run_script(SCRIPT, tmp_path)
+    check = """
+import zipfile
+read = lambda name: pickle.load(open(name, "rb"))
+unzipped = pickle.loads(zipfile.ZipFile("archive").read("payload.pkl"))
+for state in [*map(read, ["source", "default", "old", "dill"]), read("deep")[0], unzipped]:
+    settings, add_one, lock, error = state
+    assert settings.scaled(4) == 2 and add_one(1) == 2 and lock.acquire(False)
+    assert error.__traceback__.tb_lineno == 14
+    assert settings.color is read("color")
+"""
+    run_python("-c", WITHOUT_US + check, cwd=tmp_path)
+
+
+def test_every_name_of_rebuild_can_be_carried(tmp_path):
+    """Each is loaded alone, and every global that its code can reach must then be there."""
+    pytest.importorskip("numpy")
+    modules = [f"{rebuild.__name__}.{info.name}" for info in pkgutil.iter_modules(rebuild.__path__)]
+    payloads = {
+        f"{module.__name__}.{name}": dumps(getattr(module, name), standalone=True)
+        for module in map(importlib.import_module, modules)
+        for name in module.__all__
+    }
+    assert len(payloads) > 60
+    (tmp_path / "payloads").write_bytes(pickle.dumps(payloads))
+    check = """
+import builtins, dis, types
+
+def codes(code):
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from codes(constant)
+
+def check(code, variables):
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for step, following in zip(steps, steps[1:]):
+        if step.opname == "IMPORT_NAME":
+            assert sys.modules.get(step.argval.partition(".")[0], 1), (name, step.argval)
+        if step.opname == "LOAD_GLOBAL" and step.argval not in vars(builtins):
+            value = variables[step.argval]
+            if value in carried.values() and following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                getattr(value, following.argval)
+
+for name, payload in pickle.load(open("payloads", "rb")).items():
+    assert pickle.loads(payload).__name__ == name.rpartition(".")[2]
+    carried = {key: sys.modules.pop(key) for key in list(sys.modules) if "_safepickle" in key}
+    for module in carried.values():
+        values = list(vars(module).values())
+        values += [m for v in values if isinstance(v, type) for m in vars(v).values()]
+        for value in values:
+            function = getattr(value, "__wrapped__", getattr(value, "fget", value))
+            if type(function) is types.FunctionType and function.__globals__ is vars(module):
+                for code in codes(function.__code__):
+                    check(code, vars(module))
+"""
+    run_python("-c", WITHOUT_US + check, cwd=tmp_path)
+
+
+def test_only_what_is_needed_is_carried():
+    plain = {"a": [1, 2.5, b"three"], "class": threading.Thread}
+    assert dumps(plain, standalone=True) == dumps(plain)
+    one = dumps(lambda: 1, standalone=True)
+    assert len(one) < 6000 and b"def function(" in one and b"def bare_class(" not in one
+    assert dumps([lambda: 1, lambda: 2], standalone=True).count(b"def function(") == 1
+
+
+def test_where_we_are_installed_a_class_comes_home():
+    class Local:
+        pass
+
+    assert type(pickle.loads(dumps(Local(), standalone=True))) is Local
+
+
+@pytest.mark.parametrize("ours", [safepickle, safepickle.Pickler, sys.modules["cloudpickle"].dumps])
+def test_what_would_need_us_is_refused(ours):
+    with pytest.raises(safepickle.UnpicklableError, match=r"\['tool'\].*must load without"):
+        dumps({"tool": ours}, standalone=True)
+
+
+def test_a_pipeline_predicts_with_only_scikit_learn(tmp_path):
+    pytest.importorskip("sklearn")
+    script = """
+    import numpy as np, safepickle
+    from sklearn.base import BaseEstimator, TransformerMixin
+    from sklearn.linear_model import LinearRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    class Centre(TransformerMixin, BaseEstimator):
+        def fit(self, x, y):
+            self.mean_ = x.mean()
+            return self
+        def transform(self, x):
+            return x - self.mean_
+
+    x = np.arange(10.0)[:, None]
+    model = make_pipeline(FunctionTransformer(lambda x: np.square(x)), Centre(), LinearRegression())
+    safepickle.dump(model.fit(x, 3 * x[:, 0] ** 2), "model.pkl", standalone=True)
+    """
+    run_script(script, tmp_path)
+    check = """
+del sys.modules["threadpoolctl"], sys.modules["cloudpickle"]  # scikit-learn's own needs
+import numpy, sklearn.pipeline
+sys.modules["cloudpickle"] = None
+assert round(pickle.load(open("model.pkl", "rb")).predict(numpy.array([[20.0]]))[0]) == 1200
+"""
+    run_python("-c", WITHOUT_US + check, cwd=tmp_path)
