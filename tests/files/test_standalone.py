@@ -3,13 +3,11 @@
 import importlib
 import pickle
 import pkgutil
-import sys
 import threading
 
 import pytest
 from support import run_python, run_script
 
-import safepickle
 from safepickle import dumps, rebuild
 
 WITHOUT_US = """
@@ -121,10 +119,16 @@ def test_where_we_are_installed_a_class_comes_home():
     assert type(pickle.loads(dumps(Local(), standalone=True))) is Local
 
 
-@pytest.mark.parametrize("ours", [safepickle, safepickle.Pickler, sys.modules["cloudpickle"].dumps])
-def test_what_would_need_us_is_refused(ours):
-    with pytest.raises(safepickle.UnpicklableError, match=r"\['tool'\].*must load without"):
-        dumps({"tool": ours}, standalone=True)
+def test_what_would_need_us_is_refused(tmp_path):
+    script = """
+    import cloudpickle, safepickle
+    try:
+        tools = [safepickle, safepickle.Pickler, cloudpickle.dumps]
+        safepickle.dumps(tools, standalone=True)
+    except safepickle.UnpicklableError as error:
+        print(*(culprit.path for culprit in error.culprits if "must load" in culprit.reason))
+    """
+    assert run_script(script, tmp_path).split() == ["tools[0]", "tools[1]", "tools[2]"]
 
 
 def test_a_pipeline_predicts_with_only_scikit_learn(tmp_path):
