@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import hashlib
+import itertools
 import linecache
 import marshal
 import re
@@ -49,6 +50,11 @@ class Facts:
         self.names: tuple[str, ...] = tuple(
             dict.fromkeys([*code.co_names, *(name for facts in inner for name in facts.names)])
         )
+        quoted = [text.split(".") for text in _strings(code.co_consts) if _is_dotted(text)]
+        # Strings that may name an attribute, as in `getattr(package, "submodule")`.
+        self.quoted_names: tuple[str, ...] = tuple(
+            dict.fromkeys(itertools.chain(*quoted, *(facts.quoted_names for facts in inner)))
+        )
         self.imports: tuple[Import, ...] = (
             *(
                 Import(i.argval, instructions[at - 2].argval, instructions[at - 1].argval or ())
@@ -88,7 +94,11 @@ _FACTS: dict[int, Facts] = {}
 
 
 def facts_of(code: CodeType) -> Facts:
-    return _FACTS.get(id(code)) or _FACTS.setdefault(id(code), Facts(code))
+    facts = _FACTS.get(id(code))
+    # A dead code object's entry stays if its callback failed, as it does at the recursion limit.
+    if facts is None or facts._code() is not code:
+        facts = _FACTS[id(code)] = Facts(code)
+    return facts
 
 
 def marshal_code(code: CodeType) -> bytes:
@@ -114,6 +124,15 @@ def closure_variables(func: FunctionType) -> dict[str, Any]:
         except ValueError:  # an empty cell
             continue
     return variables
+
+
+def _strings(constants: Any) -> list[str]:
+    nested = (c if type(c) in (tuple, frozenset) else (c,) for c in constants)
+    return sorted(text for group in nested for text in group if type(text) is str)
+
+
+def _is_dotted(text: str) -> bool:
+    return text.replace(".", "_").isidentifier()
 
 
 def _words(text: str) -> list[str]:

@@ -5,18 +5,36 @@ from __future__ import annotations
 import abc
 import contextlib
 import sys
+import weakref
 from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from safepickle.rebuild import tracking
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.definition import definition, is_dunder
+from safepickle.rebuild.functions import own_definition
 
-__all__ = ["attach", "bare_class", "fill_class"]
+__all__ = ["attach", "bare_class", "fill_class", "forwarder", "stated_class"]
+
+# In place of a digest: the class of that name in the loader's module, if it has the module.
+IN_ITS_MODULE = b"by name"
 
 # Attributes, the stamps of those that are data, and virtual subclasses.
 ClassState = tuple[dict[str, Any], dict[str, bytes], tuple[type, ...]]
+
+
+class Outline(NamedTuple):
+    """What a class statement assigned and annotated, its keywords, and its literal values."""
+
+    names: tuple[str, ...]
+    annotated: tuple[str, ...]
+    keywords: dict[str, Any]
+    literals: dict[str, Any]
+
+
+# Of each copy that `stated_class` made, which has no source to read if it is sent on.
+OUTLINES: weakref.WeakKeyDictionary[type, Outline] = weakref.WeakKeyDictionary()
 
 
 def bare_class(
@@ -34,12 +52,61 @@ def bare_class(
     return known
 
 
+def stated_class(
+    meta: type,
+    name: str,
+    bases: tuple[type, ...],
+    body: dict[str, Any],
+    key: str,
+    digest: bytes | None,
+    namespace: dict[str, Any],
+    keywords: dict[str, Any],
+    made: list[type],
+) -> type:
+    """As `bare_class`, but imported hooks see the `namespace` and `keywords` of its statement.
+
+    The new class is put into `made`, where any `forwarder` in the namespace finds it.
+    """
+    known = known_class(meta, bases, body, key, digest)
+    if known is not None:
+        return known
+    annotated = tuple(namespace.get("__annotations__", ()))
+    literals = {k: v for k, v in namespace.items() if is_constant(v)}
+    outline = Outline(tuple(namespace), annotated, keywords, literals)
+    if has_native_new(meta):  # it lays the class out from the statement, and nothing else will do
+        cls = _create_with_hooks(meta, name, bases, namespace, keywords)
+    else:
+        cls = _create(meta, name, bases, body, (namespace, keywords))
+    OUTLINES[cls] = outline
+    made.append(cls)
+    return tracking.track_copy(cls, key)  # type: ignore[no-any-return]
+
+
+def has_native_new(meta: type) -> bool:
+    return _native(meta, "__new__") is not type.__new__
+
+
+def forwarder(made: list[type], name: str, marks: dict[str, Any]) -> Any:
+    """Stands for a method that refers to its class while that is made. A hook may keep it."""
+
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        method = vars(made[-1])[name]
+        return getattr(method, "__func__", method)(*arguments, **keywords)
+
+    forward.__name__ = name
+    vars(forward).update(marks)
+    return forward
+
+
 def known_class(
     meta: type, bases: tuple[type, ...], body: dict[str, Any], key: str, digest: bytes | None
 ) -> type | None:
     tracked: type | None = tracking.find(key)
     if digest is None or (tracked is not None and not tracking.copy_record(tracked)):
         return tracked
+    if digest == IN_ITS_MODULE:
+        own = own_definition(body["__module__"], body["__qualname__"])
+        return own if isinstance(own, type) else tracked
     twin: Any = sys.modules.get("__main__")
     for name in body["__qualname__"].split("."):
         twin = getattr(twin, "__dict__", {}).get(name)
@@ -98,29 +165,55 @@ def _native(meta: type, name: str) -> Any:
     return next(m for m in methods if not isinstance(m, (FunctionType, staticmethod)))
 
 
-def _create(meta: type, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:
+def _create(
+    meta: type, name: str, bases: tuple[type, ...], body: dict[str, Any], *statements: Any
+) -> type:
     """Make the class, running only those hooks whose effects did not travel with it.
 
     An imported base or metaclass may keep a registry in its own module, so its hooks run. Those of
     a copy do not: what they did at the origin is in the payload.
     """
-    ancestors = {ancestor for base in bases for ancestor in base.__mro__}
-    hooked = [cls for cls in ancestors if "__init_subclass__" in vars(cls) and cls is not object]
+    # A hook may need keywords or attributes that no class remembers. It is then left out too.
+    for namespace, keywords in (*statements, (body, {})):
+        with contextlib.suppress(Exception):
+            cls = _create_with_hooks(meta, name, bases, namespace, keywords)
+            is_new = type(cls) is meta and cls.__bases__ == bases and not tracking.copy_record(cls)
+            if is_new and (namespace is body or _has_slots_of(cls, body)):
+                return cls
+    return create_without_hooks(meta, name, bases, body)
+
+
+def _has_slots_of(cls: type, body: dict[str, Any]) -> bool:
+    """A hook that works out the slots may have found others, from less than it once saw."""
+    return bool(vars(cls).get("__slots__") == body.get("__slots__"))
+
+
+def _create_with_hooks(
+    meta: type, name: str, bases: tuple[type, ...], body: dict[str, Any], keywords: dict[str, Any]
+) -> type:
     imported: Any = next(cls for cls in meta.__mro__ if not tracking.copy_record(cls))
-    # A hook may need keywords or a class body that no class remembers. It is then left out too.
-    with contextlib.suppress(Exception), hooks_skipped(filter(tracking.copy_record, hooked), name):
-        namespace = imported.__prepare__(name, bases)
+    with hooks_skipped(filter(tracking.copy_record, _hooked(bases)), name):
+        namespace = imported.__prepare__(name, bases, **keywords)
         for item in body.items():
             namespace.__setitem__(*item)
-        cls: type = imported.__new__(meta, name, bases, namespace)
-        imported.__init__(cls, name, bases, namespace)
-        if type(cls) is meta and cls.__bases__ == bases and tracking.copy_record(cls) is None:
-            return cls
-    with hooks_skipped(hooked, name):
+        cls: type = imported.__new__(meta, name, bases, namespace, **keywords)
+        imported.__init__(cls, name, bases, namespace, **keywords)
+    return cls
+
+
+def create_without_hooks(
+    meta: type, name: str, bases: tuple[type, ...], body: dict[str, Any]
+) -> type:
+    with hooks_skipped(_hooked(bases), name):
         bare: type = _native(meta, "__new__")(meta, name, bases, dict(body))
     if isinstance(bare, abc.ABCMeta):
         abc._abc_init(bare)  # type: ignore[attr-defined]
     return bare
+
+
+def _hooked(bases: tuple[type, ...]) -> list[type]:
+    ancestors = {ancestor for base in bases for ancestor in base.__mro__}
+    return [cls for cls in ancestors if "__init_subclass__" in vars(cls) and cls is not object]
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from safepickle.rebuild.instances import fill
 
-__all__ = ["fill_exception", "link_exception", "stand_in", "traceback"]
+__all__ = ["ErrorLog", "LogEntry", "fill_exception", "link_exception", "stand_in", "traceback"]
 
 # Cause, context, whether the context is hidden, traceback and notes.
 Links = tuple[Any, Any, bool, TracebackType | None, list[str] | None]
@@ -60,3 +60,31 @@ def traceback(frames: list[tuple[str, str, int, Any]]) -> TracebackType | None:
         frame = FunctionType(code, {"__name__": module, "__file__": filename})().gi_frame
         chain = TracebackType(chain, frame, 0, code.co_firstlineno)
     return chain
+
+
+class LogEntry:
+    """Stands for an entry of lxml's error log, and has the same attributes."""
+
+    def __init__(self, text: str, fields: dict[str, Any]) -> None:
+        vars(self).update(fields, _text=text)
+
+    def __repr__(self) -> str:
+        return str(vars(self)["_text"])
+
+
+class ErrorLog(list[Any]):
+    """Stands for lxml's error log, which only its parser can make."""
+
+    @property
+    def last_error(self) -> Any:
+        errors = self.filter_from_errors()
+        return errors[-1] if errors else None
+
+    def filter_from_level(self, level: int) -> ErrorLog:
+        return ErrorLog(entry for entry in self if entry.level >= level)
+
+    def filter_from_errors(self) -> ErrorLog:
+        return self.filter_from_level(2)  # lxml.etree.ErrorLevels.ERROR
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import importlib
 import marshal
 import sys
 from importlib.util import MAGIC_NUMBER
@@ -20,11 +21,15 @@ __all__ = [
     "fill_function",
     "fill_module",
     "fill_single_dispatch",
+    "fill_unless_own",
     "function",
+    "home",
     "importer",
     "method",
+    "own_or_copy",
     "same",
     "single_dispatch",
+    "supply",
 ]
 
 # Such as "cpython 3.11 (bytecode 3495)".
@@ -65,6 +70,42 @@ def fill_function(
     for name in attributes:
         # Before 3.12 a function has no type parameters, and this lands in its __dict__.
         setattr(func, name, attributes[name])
+
+
+def own_definition(module: str, qualname: str) -> Any:
+    """What this process has under the name, or None if it has no such module or attribute."""
+    try:
+        found: Any = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # the module is here, and is broken
+            raise
+        return None
+    for name in filter(None, qualname.split(".")):
+        found = getattr(found, name, None)
+    return found
+
+
+def own_or_copy(module: str, qualname: str, make: Any, arguments: tuple[Any, ...]) -> Any:
+    """For a module that `import` would not find, which this process may have all the same."""
+    own = own_definition(module, qualname)
+    return make(*arguments) if own is None else own
+
+
+def fill_unless_own(obj: Any, state: tuple[str, str, Any, Any]) -> None:
+    module, qualname, fill, own_state = state
+    if obj is not own_definition(module, qualname):
+        fill(obj, own_state)
+
+
+def home(module: str, otherwise: dict[str, Any]) -> dict[str, Any]:
+    """The globals of a module, if this process can import it."""
+    own = own_definition(module, "")
+    return otherwise if own is None else vars(own)
+
+
+def supply(namespace: dict[str, Any], variables: dict[str, Any]) -> None:
+    for name, value in variables.items():
+        namespace.setdefault(name, value)
 
 
 def method(func: Any, instance: Any) -> MethodType:

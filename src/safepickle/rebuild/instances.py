@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
+
+from safepickle.errors import LoadError, type_name
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 __all__ = [
     "blank",
@@ -14,7 +18,11 @@ __all__ = [
     "fill",
     "fill_container",
     "fill_raw",
+    "fill_remade",
+    "made_by",
+    "new_or_blank",
     "refill_container",
+    "remade",
 ]
 
 # How a constructor fails when it is given arguments that were meant for its base's.
@@ -59,6 +67,121 @@ def constructed(cls: type, arguments: tuple[Any, ...], bare: tuple[Any, ...]) ->
     except _WRONG_ARGUMENTS:
         make, *rest = bare
         return make(*rest)
+
+
+def is_held_elsewhere(only_holder: list[Any]) -> bool:
+    """Whether anything but this list refers to its item, as a cache or a registry would."""
+    control = [object()]
+    return sys.getrefcount(only_holder[0]) > sys.getrefcount(control[0])
+
+
+def new_or_blank(cls: Any) -> Any:
+    """Call `__new__` with no arguments, as pickle would, unless that gives some other object."""
+    with contextlib.suppress(*_WRONG_ARGUMENTS):
+        made = [cls.__new__(cls)]
+        if type(made[0]) is cls and not is_held_elsewhere(made):
+            return made[0]
+    return blank(cls)
+
+
+def made_by(
+    cls: type, base: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], initialize: bool
+) -> Any:
+    """An instance of `cls` from the constructor of a base, for which the arguments were meant."""
+    if base.__new__ is object.__new__:
+        obj = blank(cls)
+    else:
+        obj = base.__new__(cls, *arguments, **keywords)
+    if initialize and base.__init__ is not object.__init__:
+        base.__init__(obj, *arguments, **keywords)
+    return obj
+
+
+def remade(cls: type, ways: list[tuple[Any, ...]], shared: list[bool]) -> Any:
+    """An instance of `cls`, from the first of these calls that takes its arguments.
+
+    A call may find an object instead of making one. That is noted in `shared`, for `fill_remade`.
+    """
+    for way in ways:
+        make, *arguments = way
+        try:
+            made = [make(*arguments)]
+            break
+        except _WRONG_ARGUMENTS:
+            if way is ways[-1]:
+                raise
+    always_new = make is made_by or (make is cls and type(cls).__call__ is type.__call__)
+    always_new = always_new and type(cls.__new__) is BuiltinFunctionType
+    found = not always_new and is_held_elsewhere(made)
+    obj = made[0]
+    if type(obj) is not cls and type(obj) in cls.__mro__[:-1]:
+        # An object that refers to itself also seems to be held, but comes back new each time.
+        found = found and make(*arguments) is obj
+        if not found and not type(obj).__flags__ & IMMUTABLE_TYPE:
+            obj = _as_subclass(obj, cls)
+    shared[:] = found, type(obj) is cls
+    return obj
+
+
+def _as_subclass(obj: Any, cls: type) -> Any:
+    with contextlib.suppress(TypeError):  # the subclass has more slots
+        vars(object)["__class__"].__set__(obj, cls)
+        return obj
+    new = _with_native_value(obj, cls)
+    slots = slots_of(type(obj)).items()
+    filled = {name: slot.__get__(obj) for name, slot in slots if _is_filled(obj, slot)}
+    fill_raw(new, (getattr(obj, "__dict__", None), filled))
+    return new
+
+
+def _with_native_value(obj: Any, cls: type) -> Any:
+    """An instance of `cls` that holds what the built-in base of `obj` does."""
+    base: Any = next(c for c in cls.__mro__ if c.__flags__ & IMMUTABLE_TYPE)
+    if base is object:
+        return blank(cls)
+    if base in (dict, list):
+        return derived(cls, base, (base.copy(obj),))
+    if hasattr(base, "__getnewargs__"):
+        return blank(cls, *base.__getnewargs__(obj))
+    reduction = () if base.__reduce__ is object.__reduce__ else base.__reduce__(obj)
+    padded: Any = (*reduction, None, None, None, None, None)
+    make, arguments, _, items, pairs = padded[:5]
+    if make is not type(obj):
+        raise LoadError(
+            f"the __reduce__ that {type_name(cls)} inherits gives a {type_name(type(obj))}, "
+            "which cannot be converted; define __reduce__ in the subclass"
+        )
+    new = derived(cls, base, arguments)
+    if items or pairs:
+        fill_container(new, (base, items or pairs, None))
+    return new
+
+
+def _is_filled(obj: Any, slot: MemberDescriptorType) -> bool:
+    try:
+        slot.__get__(obj)
+    except AttributeError:
+        return False
+    return True
+
+
+def fill_remade(obj: Any, state: tuple[Any, Any, dict[str, Any], list[bool]]) -> None:
+    """The hook's own state, then the attributes that it left out.
+
+    An object that was found belongs to this process, and only gains those that it lacks.
+    """
+    own_state, own_setter, added, (found, is_the_class) = state
+    if own_state is not None:
+        (own_setter or getattr(type(obj), "__setstate__", fill_raw))(obj, own_state)
+    slots = slots_of(type(obj))
+    for name, value in added.items() if is_the_class else ():
+        if name in slots:
+            if not (found and _is_filled(obj, slots[name])):
+                slots[name].__set__(obj, value)
+        else:
+            variables = object.__getattribute__(obj, "__dict__")
+            if not (found and name in variables):
+                variables[name] = value
 
 
 def fill(obj: Any, state: Any) -> None:

@@ -14,7 +14,15 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from safepickle.imports import lazy_module
-from safepickle.reducers import classes, functions, instances, origins, services
+from safepickle.reducers import (
+    by_owner,
+    classes,
+    functions,
+    inherited,
+    instances,
+    origins,
+    services,
+)
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import Registry, Target
@@ -64,14 +72,17 @@ def reducer_for(cls: type) -> BuiltinReducer | None:
         return _CODE_TYPES[cls]
     lazy = builtin_registry.lookup(cls)
     if isinstance(lazy, _Lazy):
-        for_subclasses = lazy.function in (instances.reduce_value, instances.reduce_container)
-        if not for_subclasses:
+        if lazy.function not in (instances.reduce_value, instances.reduce_container):
             return lazy.function
         standard = origins.is_standard(cls.__module__)
-        return services.with_services(cls, None if standard else lazy.function)
-    if cls in CLOUDPICKLE_TABLE:
+        reducer = None if standard else inherited.wrap_container(cls, lazy.function)
+    elif cls in CLOUDPICKLE_TABLE:
         return _reduce_with_cloudpickle
-    return services.with_services(cls, instances.reducer_for_plain(cls))
+    elif getattr(vars(cls).get("__getstate__"), "__module__", "") == "torch.nn.utils.parametrize":
+        return _Lazy("libraries.torch.reduce_parametrized").function  # a class for each instance
+    else:
+        reducer = by_owner.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
+    return services.with_services(cls, reducer)
 
 
 def _reduce_with_cloudpickle(obj: Any, context: Context) -> Reduction:
@@ -100,6 +111,7 @@ _CODE_TYPES: dict[type, BuiltinReducer | None] = {
 
 _add("functions.reduce_module", types.ModuleType)
 _add("functions.reduce_cached", type(functools.lru_cache(len)))
+_add("functions.reduce_context_manager", "contextlib._GeneratorContextManagerBase")
 _add("functions.reduce_wrapper", classmethod, staticmethod)
 # A metaclass's hooks say nothing about its classes: pickle never calls them.
 _add("classes.reduce_class", type, over_hooks=True)
@@ -297,5 +309,13 @@ _add(
     "structlog._output.WriteLogger",
     "structlog._output.BytesLogger",
 )
+_add("libraries.msgspec.reduce_struct_class", "msgspec._core.StructMeta", over_hooks=True)
+_add("libraries.protobuf.reduce_message_class", "google._upb._message.MessageMeta")
+_add("libraries.wrapt.reduce_proxy", "_wrappers.ObjectProxy", "wrapt.wrappers.ObjectProxy")
+_add("libraries.error_parts.reduce_error_log", "lxml.etree._ListErrorLog")
+_add("libraries.error_parts.reduce_log_entry", "lxml.etree._LogEntry")
+_add("libraries.error_parts.reduce_headers", "multidict._multidict.MultiDictProxy")
+_add("libraries.error_parts.reduce_headers", "multidict._multidict.CIMultiDictProxy")
+_add("libraries.error_parts.reduce_finished_response", "aiohttp.client_reqrep.ClientResponse")
 _add("libraries.torch.reduce_generator", "torch._C.Generator")
 _add("libraries.torch.reduce_operator", "torch._ops.OpOverload", "torch._ops.OpOverloadPacket")

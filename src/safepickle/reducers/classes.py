@@ -8,25 +8,34 @@ import enum
 import functools
 import operator
 import sys
+import weakref
+from collections.abc import Callable
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from safepickle.errors import UnpicklableError
+from safepickle.errors import UnpicklableError, type_name
 from safepickle.imports import lazy_module
 from safepickle.rebuild import classes as rebuild
-from safepickle.rebuild import enums, instances, names, tracking
+from safepickle.rebuild import enums, instances, names, registrations, tracking
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
-from safepickle.reducers import data_classes, origins, places
+from safepickle.reducers import data_classes, mentions, origins, places
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.functions import lazy_annotations
+from safepickle.reducers.functions import lacks_module, lazy_annotations
 from safepickle.reducers.instances import attributes_of
 
 if TYPE_CHECKING:
-    from safepickle.reducers import generated
+    from safepickle.reducers import generated, statements
+    from safepickle.reducers.libraries import pytrees
 else:
     generated = lazy_module("reducers.generated")
+    statements = lazy_module("reducers.statements")
+    pytrees = lazy_module("reducers.libraries.pytrees")
+
+# Takes a class and its body, and gives the namespace and keywords for its metaclass, if any.
+Statement = Callable[[Any, dict[str, Any], Context], tuple[Any, Any] | None]
+_CAN_BE_MADE: weakref.WeakSet[type] = weakref.WeakSet()
 
 _INTERPRETER_TYPES = {cls: name for name, cls in names.INTERPRETER_TYPES.items()}
 # Made again with the class, or caches.
@@ -41,17 +50,24 @@ _CREATION_ONLY = frozenset(
 # An instance in the class's own body needs these while the class is still loading.
 _LOAD_HOOKS = ("__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
 _CALLERS_OF_NEW = frozenset({"__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__"})
+_C_METHODS = (type(str.join), type(str.__len__))
 _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
 _MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
 
 
-def reduce_class(cls: type, context: Context, **changes: Any) -> Reduction:
-    """`changes` replace attributes, if the class goes by value."""
+def reduce_class(
+    cls: type, context: Context, statement: Statement | None = None, **changes: Any
+) -> Reduction:
+    """If the class goes by value, `changes` replace attributes.
+
+    `statement` is for a library's metaclass that needs more, or less, than the source tells.
+    """
     if context.by_name(cls):
-        return NotImplemented
-    if cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE:
+        if not lacks_module(cls.__module__, context) or _is_native(cls):
+            return NotImplemented
+    elif _is_native(cls):
         return _reduce_native_class(cls, context)
-    if (elsewhere := _reduce_by_other_name(cls, context)) is not None:
+    elif (elsewhere := _reduce_by_other_name(cls, context)) is not None:
         return elsewhere
     if isinstance(cls, enum.EnumMeta):
         return _reduce_enum(cls, context)
@@ -64,14 +80,73 @@ def reduce_class(cls: type, context: Context, **changes: Any) -> Reduction:
         body,
         *_identity(cls, context),
     )
+    hooks = _imported_hooks(cls, context)
+    stated = None
+    if statement is not None:
+        stated = statement(cls, body, context)
+    elif rebuild.has_native_new(type(cls)):
+        _check_native_metaclass(cls, body)
+    elif hooks:
+        stated = statements.statement_of(cls, body, hooks, context)
+    fill, state = _filling(cls, attributes, context)
+    if steps := _registrations(cls, bool(hooks)):
+        fill, state = registrations.fill_and_register, (fill, state, steps)
+    if stated is None:
+        return filled(rebuild.bare_class, arguments, fill, state)
+    holder = statements.holder_of(cls, context)
+    return filled(rebuild.stated_class, (*arguments, *stated, holder), fill, state)
+
+
+def _registrations(cls: type, has_hooks: bool) -> list[Any]:
+    in_use = "jax" in sys.modules or "torch" in sys.modules
+    return list(pytrees.registrations(cls, has_hooks)) if in_use else []
+
+
+def _filling(cls: type, attributes: dict[str, Any], context: Context) -> tuple[Any, Any]:
     if context.portable and (found := generated.take_recipe(cls, attributes)):
         fill, recipe = found
-        state = _class_state(cls, attributes, context), recipe
-        return filled(rebuild.bare_class, arguments, fill, state)
+        return fill, (_class_state(cls, attributes, context), recipe)
     if "__dataclass_fields__" in attributes:
         data_classes.shorten(attributes)
-    state = _class_state(cls, attributes, context)
-    return filled(rebuild.bare_class, arguments, rebuild.fill_class, state)
+    return rebuild.fill_class, _class_state(cls, attributes, context)
+
+
+def _imported_hooks(cls: type, context: Context) -> list[FunctionType]:
+    """The functions that will see the class being made. The standard library's need no body."""
+    meta: type = type(cls)
+    if meta is type and cls.__bases__ == (object,):
+        return []
+    owners = [(base, ["__init_subclass__"]) for base in cls.__mro__[1:-1]]
+    owners += [(base, ["__new__", "__init__"]) for base in meta.__mro__[:-2]]
+    return [
+        hook
+        for owner, hook_names in owners
+        for hook in mentions.methods([owner], hook_names)
+        if context.by_name(owner) and not origins.is_standard(owner.__module__)
+    ]
+
+
+def _check_native_metaclass(cls: type, body: dict[str, Any]) -> None:
+    """A metaclass in C may keep what it read from the class statement where no copy can reach."""
+    meta = type(cls)
+    native = next(base for base in meta.__mro__ if base.__flags__ & IMMUTABLE_TYPE or base is type)
+    if native is type or origins.is_standard(native.__module__) or cls in _CAN_BE_MADE:
+        return
+    try:
+        rebuild.create_without_hooks(meta, cls.__name__, cls.__bases__, body)
+    except Exception as error:
+        raise UnpicklableError(
+            f"its metaclass {type_name(native)} is written in C, and cannot make it again "
+            f"({error}); define it in an importable module"
+        ) from error
+    _CAN_BE_MADE.add(cls)
+
+
+def _is_native(cls: type) -> bool:
+    """Whether a class is written in C. Some that are have the flags of any other."""
+    if cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE:
+        return True
+    return any(type(v) in _C_METHODS and v.__objclass__ is cls for v in list(vars(cls).values()))
 
 
 def _reduce_native_class(cls: type, context: Context) -> Reduction:
@@ -97,6 +172,8 @@ def _reduce_by_other_name(cls: type, context: Context) -> Reduction:
     reloaded = isinstance(current, type) and _lineage(current) == _lineage(cls)
     if reloaded and origins.is_standard(module_name):
         return places.by_place(cls, places.Place(module_name, cls.__qualname__))
+    if lacks_module(module_name, context):
+        return None
     variables = list(getattr(sys.modules[module_name], "__dict__", {}).items())
     name = next((name for name, value in variables if value is cls), None)
     return places.by_place(cls, places.Place(module_name, name)) if name else None
@@ -115,7 +192,8 @@ def _metaclass(cls: type, context: Context) -> Any:
 
 
 def _identity(cls: type, context: Context) -> tuple[str, bytes | None]:
-    return tracking.key_of(cls), context.class_digest(cls)
+    digest = rebuild.IN_ITS_MODULE if context.by_name(cls) else context.class_digest(cls)
+    return tracking.key_of(cls), digest
 
 
 def _attributes(cls: type, context: Context) -> dict[str, Any]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 import traceback
-from types import MemberDescriptorType, TracebackType
+from types import FunctionType, MemberDescriptorType, TracebackType
 from typing import Any
 
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
+from safepickle.reducers import inherited
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, needs_constructor
@@ -40,8 +41,12 @@ def reduce_exception(error: BaseException, context: Context) -> Reduction:
     if needs_constructor(error, attributes):
         given = OSError.__reduce__(error)[1] if isinstance(error, OSError) else args
         made = cls, given, (instances.blank, cls, *parts)
-        return filled(instances.constructed, made, rebuild.fill_exception, state)
-    return filled(instances.blank, (cls, *parts), rebuild.fill_exception, state)
+        reduction = filled(instances.constructed, made, rebuild.fill_exception, state)
+    else:
+        reduction = filled(instances.blank, (cls, *parts), rebuild.fill_exception, state)
+    if type(getattr(cls, "__getstate__", None)) is FunctionType:
+        return inherited.mend_error(error, reduction, context, own_too=False)
+    return reduction
 
 
 def _own_reduction(error: BaseException, context: Context) -> Reduction:
@@ -53,7 +58,9 @@ def _own_reduction(error: BaseException, context: Context) -> Reduction:
             continue
         if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
             reduction = error.__reduce_ex__(context.protocol)
-            return None if constructor_changed and reduction[0] is cls else reduction
+            if constructor_changed and reduction[0] is cls:
+                return None
+            return inherited.mend_error(error, reduction, context, own_too=True)
         constructor_changed = constructor_changed or "__init__" in vars(base)
     return None
 

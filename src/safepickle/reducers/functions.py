@@ -6,6 +6,7 @@ import builtins
 import functools
 import importlib
 import importlib.util
+import itertools
 import sys
 from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -17,9 +18,10 @@ from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
 from safepickle.rebuild.constants import ATOMS
-from safepickle.rebuild.instances import derived
+from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context, Variables
+from safepickle.reducers.unimportable import is_unimportable
 
 if TYPE_CHECKING:
     from safepickle.reducers import source
@@ -30,19 +32,62 @@ _BUILTINS = vars(builtins)
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _DISPATCHER_PARTS = ("register", "dispatch", "registry", "_clear_cache")
 _LAZY_ANNOTATIONS = sys.version_info >= (3, 14)
+_LOOK_UP_BY_STRING = frozenset({"getattr", "attrgetter", "vars", "__dict__", "eval"})
+_MOST_NAMES = 200  # a longer list, or string, is data
 _IDENTITY = ("__name__", "__package__", "__path__", "__file__")
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__")
 
 
 def reduce_function(func: FunctionType, context: Context) -> Reduction:
-    if func.__globals__.get("__package__") == "safepickle.rebuild" or context.by_name(func):
+    if func.__globals__.get("__package__") == "safepickle.rebuild":
         return NotImplemented
+    if not context.by_name(func):
+        return _reduce_by_value(func, context)
+    if not lacks_module(func.__module__, context):
+        return NotImplemented
+    return _own_or(func.__module__, func.__qualname__, _reduce_by_value(func, context))
+
+
+def lacks_module(name: str, context: Context) -> bool:
+    """Whether the loader may lack a module that would go by name. A copy then goes along."""
+    return context.shared(("unimportable", name), None, lambda: is_unimportable(name))
+
+
+def _own_or(module: str, qualname: str, copy: Reduction) -> Reduction:
+    make, arguments, state, _, _, fill = copy
+    made, filling = (module, qualname, make, arguments), (module, qualname, fill, state)
+    return filled(rebuild.own_or_copy, made, rebuild.fill_unless_own, filling)
+
+
+def _is_hidden(func: FunctionType, context: Context) -> bool:
+    """Whether a decorator has taken the name of a function that an importable module defines."""
+    module, qualname = func.__module__, func.__qualname__
+    if type(module) is not str or module in ("__main__", "__mp_main__") or "<" in qualname:
+        return False
+    if getattr(sys.modules.get(module), "__dict__", None) is not func.__globals__:
+        return False
+    is_a_wrapper = func.__code__.co_name != qualname.rpartition(".")[2]
+    return not (is_a_wrapper or context.module_by_value(module) or lacks_module(module, context))
+
+
+def _goes_anywhere(context: Any) -> bool:
+    """Whether the destination is the plain one. Those derived from it follow a pool or a host."""
+    return type(context.destination).__bases__ == (object,)
+
+
+def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     code = func.__code__
     if code is _DISPATCHER_CODE:
         return _reduce_single_dispatch(func)
     facts = facts_of(code)
     namespace, variables, steps = context.globals_of(func)
     needs = list(steps)
+    if _is_hidden(func, context) and _goes_anywhere(context):
+        # It shares its module's globals. The copies serve where there is no such module.
+        home = functools.partial(Call, rebuild.home, func.__module__, namespace)
+        namespace = context.shared(("home of", id(func.__globals__)), func.__globals__, home)
+        needs.append(Call(rebuild.supply, namespace, variables))
+        variables = {}
     closure = func.__closure__
     if func.__defaults__:
         needs += submodules_used(func, func.__defaults__)
@@ -118,11 +163,24 @@ def _without_class_body(
 
 def submodules_used(func: FunctionType, values: Iterable[object]) -> list[ModuleType]:
     """The submodules that a function may reach through the packages among `values`."""
-    found: list[ModuleType] = []
-    for value in values:
-        if issubclass(type(value), ModuleType):
-            found += _submodules(value, facts_of(func.__code__).names)  # type: ignore[arg-type]
-    return found
+    packages: list[Any] = [value for value in values if issubclass(type(value), ModuleType)]
+    if not packages:
+        return []
+    facts = facts_of(func.__code__)
+    names = dict.fromkeys([*facts.names, *facts.global_names, *facts.quoted_names])
+    if not _LOOK_UP_BY_STRING.isdisjoint(facts.names):
+        names.update(dict.fromkeys(_names_in_variables(func, facts)))
+    return [submodule for package in packages for submodule in _submodules(package, names)]
+
+
+def _names_in_variables(func: FunctionType, facts: Facts) -> list[str]:
+    """The parts of the strings that a function has in its globals, closure and defaults."""
+    values: list[Any] = [func.__globals__.get(name) for name in facts.global_names]
+    values += [*closure_variables(func).values(), *(func.__defaults__ or ())]
+    values += (func.__kwdefaults__ or {}).values()
+    lists = [v for v in values if type(v) in (tuple, list) and len(v) <= _MOST_NAMES]
+    texts = [text for text in itertools.chain(values, *lists) if type(text) is str]
+    return [name for text in texts if len(text) <= _MOST_NAMES for name in text.split(".")]
 
 
 def module_identity(variables: Variables) -> Variables:
@@ -214,8 +272,14 @@ def reduce_method(method: MethodType, context: Context) -> Reduction:
 
 def reduce_module(module: ModuleType, context: Context) -> Reduction:
     name = module.__name__
-    if name in sys.modules and not context.module_by_value(name) and not _is_copy(module):
-        return names.module, (name,)
+    if name not in sys.modules or context.module_by_value(name) or _is_copy(module):
+        return _reduce_module_by_value(module, context)
+    if lacks_module(name, context):
+        return _own_or(name, "", _reduce_module_by_value(module, context))
+    return names.module, (name,)
+
+
+def _reduce_module_by_value(module: ModuleType, context: Context) -> Reduction:
     variables = vars(module)
     state = {key: value for key, value in variables.items() if key not in _IMPORT_MACHINERY}
     if "__path__" in state:  # a namespace package's path object is tied to the import system
@@ -233,12 +297,24 @@ def _is_copy(module: ModuleType) -> bool:
 
 def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     """An `lru_cache` keeps its settings and drops its contents."""
-    if hasattr(wrapper, "__qualname__") and context.by_name(wrapper):
+    named = hasattr(wrapper, "__qualname__") and context.by_name(wrapper)
+    if named and not lacks_module(wrapper.__module__, context):
         return NotImplemented
     settings = wrapper.cache_parameters()
     state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
     state.pop("__annotate__", None)
-    return rebuild.cached, (wrapper.__wrapped__, settings["maxsize"], settings["typed"]), state
+    arguments = wrapper.__wrapped__, settings["maxsize"], settings["typed"]
+    if named:
+        copy = filled(rebuild.cached, arguments, fill_raw, state)
+        return _own_or(wrapper.__module__, wrapper.__qualname__, copy)
+    return rebuild.cached, arguments, state
+
+
+def reduce_context_manager(manager: Any, context: Context) -> Reduction:
+    """One from `@contextmanager` keeps its call until it is entered, which a decorator is not."""
+    if "args" not in vars(manager):
+        return NotImplemented
+    return type(manager), (manager.func, manager.args, manager.kwds)
 
 
 def _reduce_single_dispatch(func: Any) -> Reduction:

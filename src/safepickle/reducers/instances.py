@@ -6,11 +6,12 @@ import collections
 import contextlib
 import copyreg
 import sys
-from types import FunctionType, WrapperDescriptorType
+from types import FunctionType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import instances as rebuild
+from safepickle.reducers import own_new
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.places import reduce_stateless
@@ -28,6 +29,7 @@ _HOOKS = frozenset(
         "__getnewargs_ex__",
     }
 )
+_STATE_HOOKS = ("__getstate__", "__setstate__")
 _CONSTRUCTORS = ("__new__", "__init__")
 _VALUES = (tuple, str, bytes, int, float, complex)
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
@@ -94,7 +96,7 @@ def expect(obj: Any, *attributes: str) -> None:
 def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
     """What pickle's default gets wrong for a class that no reducer serves."""
     if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
-        return None
+        return reduce_value if _is_namespace_with_state_hooks(cls) else None
     simple = len(cls.__mro__) == 2 and cls.__new__ is object.__new__
     if simple and _HOOKS.isdisjoint(vars(cls)):  # most classes, for which the rest is too slow
         if getattr(cls, "__slots__", None):
@@ -106,15 +108,24 @@ def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
         return _reduce_intercepting
     if _forwards(cls):
         return _reduce_forwarding
+    if _guards_slots(cls) and rebuild.native_base(cls) in (object, *_VALUES):
+        return _reduce_past_hooks
     if getattr(cls, "__getstate__", None) is not _OBJECT_GETSTATE or hasattr(cls, "__getnewargs__"):
         return None
     if rebuild.native_base(cls) is not object or hasattr(cls, "__getnewargs_ex__"):
         return None
     if hasattr(cls, "__slots__") and rebuild.slots_of(cls):
-        # pickle fills slots through __setattr__, which an immutable class refuses.
-        guarded = type(cls.__setattr__) is FunctionType and not hasattr(cls, "__setstate__")
-        return _reduce_past_hooks if guarded else None
+        return None
     return _reduce_plain if cls.__dictoffset__ else reduce_stateless
+
+
+def _is_namespace_with_state_hooks(cls: Any) -> bool:
+    """A namespace's `__reduce__` would hand `__setstate__` a state that is not `__getstate__`'s."""
+    if cls.__reduce__ is not SimpleNamespace.__reduce__ or _overrides(
+        cls, object, ("__reduce_ex__",)
+    ):
+        return False
+    return all(type(getattr(cls, hook, None)) is FunctionType for hook in _STATE_HOOKS)
 
 
 def _reduce_plain(obj: Any, context: Context) -> Reduction:
@@ -130,9 +141,7 @@ def _describes_its_new(cls: Any) -> bool:
             break
     if hasattr(cls, "__getnewargs__") or hasattr(cls, "__getnewargs_ex__"):
         return rebuild.native_base(cls) is object
-    new = cls.__new__
-    code, optional = new.__code__, len(new.__defaults__ or ()) + len(new.__kwdefaults__ or ())
-    return bool(code.co_argcount + code.co_kwonlyargcount - optional <= 1)
+    return not own_new.requires_arguments(cls) and not own_new.reads_arguments(cls)
 
 
 def _reduce_constructed(obj: Any, context: Context) -> Reduction:
@@ -140,13 +149,32 @@ def _reduce_constructed(obj: Any, context: Context) -> Reduction:
     cls = type(obj)
     base = rebuild.native_base(cls)
     if base is object:
-        return filled(rebuild.blank, (cls,), rebuild.fill, attributes_of(obj))
+        return filled(*_maker(obj, context), rebuild.fill, attributes_of(obj))
     if base not in _VALUES:
         return NotImplemented
     with contextlib.suppress(Exception):  # the very fault that the load would meet
-        if base.__eq__(cls.__new__(cls, *cls.__getnewargs__(obj)), obj) is True:
+        made = [cls.__new__(cls, *cls.__getnewargs__(obj))]
+        is_new = type(made[0]) is cls and not rebuild.is_held_elsewhere(made)
+        if made[0] is obj or (is_new and base.__eq__(made[0], obj) is True):
+            if _guards_slots(cls):
+                return _reduce_past_hooks(obj, context)
             return _reduce_forwarding(obj, context) if _forwards(cls) else NotImplemented
     return filled(rebuild.blank, (cls, *base.__getnewargs__(obj)), rebuild.fill, attributes_of(obj))
+
+
+def _maker(obj: Any, context: Context) -> tuple[Any, tuple[Any, ...]]:
+    """The call that gives the empty instance, for a `__new__` whose arguments are not known."""
+    cls = type(obj)
+    arguments = own_new.interning_arguments(obj, context)
+    if arguments is not None:
+        return copyreg.__newobj__, (cls, *arguments)  # type: ignore[attr-defined]
+    return rebuild.blank if own_new.requires_arguments(cls) else rebuild.new_or_blank, (cls,)
+
+
+def _guards_slots(cls: Any) -> bool:
+    """pickle fills slots through `__setattr__`, which an immutable class refuses."""
+    guarded = type(cls.__setattr__) is FunctionType and not hasattr(cls, "__setstate__")
+    return guarded and hasattr(cls, "__slots__") and bool(rebuild.slots_of(cls))
 
 
 def _forwards(cls: Any) -> bool:
@@ -214,7 +242,7 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     calls_class = base not in (dict, list) or isinstance(obj, collections.Counter)
     if not calls_class:
         new_fits = type(cls.__new__) is not FunctionType or _describes_its_new(cls)
-        intact = new_fits and not own_dict and not _forwards(cls)
+        intact = new_fits and not (own_dict or _forwards(cls) or _guards_slots(cls))
     else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base
         changed = _overrides(cls, parent, (*_CONSTRUCTORS, "__getstate__"))
@@ -264,7 +292,7 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
     else:
         arguments = base.__reduce_ex__(obj, max(context.protocol, 4))[1]
     state = attributes_of(obj)
-    if _overrides(cls, base, ("__getstate__", "__setstate__")) and needs_constructor(obj, state):
+    if _overrides(cls, base, _STATE_HOOKS) and needs_constructor(obj, state):
         made = cls, arguments, (rebuild.derived, cls, base, arguments)
         return filled(rebuild.constructed, made, rebuild.fill, state)
     return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, state)

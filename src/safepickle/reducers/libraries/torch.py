@@ -7,11 +7,15 @@ from typing import Any
 
 import torch
 
+from safepickle.rebuild import wrappers
+from safepickle.rebuild.instances import blank
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import expect
+from safepickle.reducers.instances import attributes_of, expect
 from safepickle.reducers.places import Place, by_place
+
+_Parameter = torch.nn.Parameter
 
 
 def reduce_storage(storage: Any, context: Context) -> Reduction:
@@ -28,10 +32,31 @@ def reduce_storage(storage: Any, context: Context) -> Reduction:
 
 def reduce_tensor(tensor: Any, context: Context) -> Reduction:
     """torch's own pickle drops the gradient, which an optimizer's next step needs."""
+    if _inherits_parameters_hook(type(tensor)):
+        return _reduce_parameter_subclass(tensor)
     if not tensor.is_leaf or tensor.grad is None:
         return NotImplemented
     make, arguments = tensor.__reduce_ex__(context.protocol)
     return filled(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
+
+
+def _inherits_parameters_hook(cls: Any) -> bool:
+    return cls is not _Parameter and cls.__reduce_ex__ is _Parameter.__reduce_ex__
+
+
+def _reduce_parameter_subclass(parameter: Any) -> Reduction:
+    """The hook of `Parameter` makes a plain one, whatever the class."""
+    arguments = type(parameter), parameter.data, parameter.requires_grad
+    state = attributes_of(parameter), parameter.grad
+    return filled(wrappers.parameter, arguments, wrappers.fill_parameter, state)
+
+
+def reduce_parametrized(module: Any, context: Context) -> Reduction:
+    """torch gives the module a class of its own, whose `__getstate__` only refuses."""
+    expect(torch.nn.utils.parametrize, "_inject_new_class", "_inject_property")
+    cls = type(module)
+    state = super(cls, module).__getstate__(), list(module.parametrizations)
+    return filled(blank, cls.__bases__, wrappers.fill_parametrized, state)
 
 
 def reduce_generator(generator: Any, context: Context) -> Reduction:

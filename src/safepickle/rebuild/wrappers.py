@@ -1,0 +1,48 @@
+"""Objects that libraries wrap around users' own: wrapt's proxies, torch's parameters."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from safepickle.rebuild.instances import fill_raw
+
+__all__ = ["bound", "fill_parameter", "fill_parametrized", "fill_proxy", "parameter", "proxy"]
+
+
+def proxy(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
+    """A wrapt proxy, made without the constructor of its subclass."""
+    new = base.__new__(cls)
+    base.__init__(new, *arguments)
+    return new
+
+
+def fill_proxy(new: Any, attributes: dict[str, Any]) -> None:
+    new.__self_dict__.update(attributes)
+
+
+def bound(descriptor: Any, instance: Any, owner: Any) -> Any:
+    return descriptor.__get__(instance, owner)
+
+
+def parameter(cls: Any, data: Any, requires_grad: bool) -> Any:
+    """A subclass of torch's `Parameter`, made without its constructor."""
+    return cls._make_subclass(cls, data, requires_grad)
+
+
+def fill_parameter(new: Any, state: tuple[Any, Any]) -> None:
+    attributes, gradient = state
+    hook = type(new).__setstate__
+    # The `__setstate__` of a tensor is for an old format.
+    (fill_raw if hook.__module__ == "torch._tensor" else hook)(new, attributes)
+    new.grad = gradient
+
+
+def fill_parametrized(module: Any, state: Any) -> None:
+    """Fill a module of the plain class, then give it a class of its own, as torch does."""
+    parametrize = importlib.import_module("torch.nn.utils.parametrize")
+    own_state, names = state
+    module.__setstate__(own_state)
+    parametrize._inject_new_class(module)
+    for name in names:
+        parametrize._inject_property(module, name)

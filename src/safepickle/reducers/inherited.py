@@ -1,0 +1,370 @@
+"""Instances whose pickling hook was written for a base class.
+
+Such a hook runs as it does under pickle. It may know nothing of the subclass, so what it returns
+is checked for three losses: the type, a constructor that takes other arguments, and attributes.
+Where there is none, the payload is pickle's own.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import inspect
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from safepickle.rebuild import instances as rebuild
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
+from safepickle.rebuild.definition import is_dunder
+from safepickle.reducers import mentions, origins
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.instances import raw_attributes
+
+_REDUCE = ("__reduce_ex__", "__reduce__")
+_STATE = (*_REDUCE, "__getstate__", "__setstate__")
+_NEW_ARGUMENTS = ("__getnewargs_ex__", "__getnewargs__")
+_CONSTRUCTORS = ("__init__", "__new__")
+# A hook that uses one of these sees the subclass's attributes, and so drops any on purpose.
+_SEES_VARIABLES = frozenset({"__dict__", "vars", "dir"})
+_SEES_SLOTS = frozenset({"__slots__", "_slotnames", "dir"})
+_get = object.__getattribute__
+_copyreg: Any = copyreg
+_NEW, _NEW_WITH_KEYWORDS = _copyreg.__newobj__, _copyreg.__newobj_ex__
+
+Way = tuple[Any, ...]  # a function and its arguments
+
+
+class _Hooks(NamedTuple):
+    """What a class's hooks can know of it. Classes are given by their place in the MRO."""
+
+    reduce_at: int | None
+    new_arguments_at: int | None
+    in_library: frozenset[int]  # those of the two that come from the class's own library
+    constructors_fit: bool  # no subclass has replaced those that the hooks were written for
+    blind_to_variables: bool
+    blind_to_slots: bool
+    known: frozenset[str]  # the attributes that the hooks' own class knows
+    # If the hooks come from the same library, only what these constructors set is carried.
+    set_by_init: frozenset[str] | None
+
+
+def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+    """`inner`, or pickle's default if it is None, with what inherited hooks lose added."""
+    if len(cls.__mro__) <= 2 or cls.__flags__ & IMMUTABLE_TYPE:
+        return inner
+    hooks = _hooks_of(cls)
+    if hooks is None:
+        return inner
+    known, has_variables = hooks.known, hooks.blind_to_variables and cls.__dictoffset__
+    may_be_whole = hooks.constructors_fit and not hooks.blind_to_slots
+
+    def reduce(obj: Any, context: Context) -> Reduction:
+        reduction = NotImplemented if inner is None else inner(obj, context)
+        # Most instances have nothing that the hook's class lacks, and leave here.
+        whole = may_be_whole and (not has_variables or known.issuperset(_get(obj, "__dict__")))
+        if whole and not hooks.reduce_at:
+            return reduction
+        if reduction is NotImplemented:
+            reduction = cls.__reduce_ex__(obj, context.protocol)  # type: ignore[call-arg]
+        if whole and type(reduction) is tuple and reduction and reduction[0] is cls:
+            return reduction
+        return _mend(obj, reduction, hooks, context)
+
+    return reduce
+
+
+def wrap_container(cls: type, inner: BuiltinReducer) -> BuiltinReducer | None:
+    """The standard containers and values have reducers, which obey an inherited `__getstate__`."""
+    at = _defined_at(cls, ("__getstate__",))
+    return wrap(cls, inner) if at and mentions.methods(cls.__mro__, ["__getstate__"]) else inner
+
+
+def mend_error(
+    error: BaseException, reduction: Reduction, context: Context, own_too: bool
+) -> Reduction:
+    """An error gains attributes on its way up the stack, so with `own_too` any hook is checked."""
+    hooks = (_hooks_of_error if own_too else _hooks_of)(type(error))
+    return reduction if hooks is None else _mend(error, reduction, hooks, context)
+
+
+def _defined_at(cls: type, names: tuple[str, ...]) -> int | None:
+    bodies = map(vars, cls.__mro__[:-1])
+    return next((at for at, body in enumerate(bodies) if any(n in body for n in names)), None)
+
+
+def _package(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def _in_one_library(cls: type, at: int) -> bool:
+    """Whether the subclass comes from those who wrote the hook, who have thought of most things."""
+    package = _package(cls)
+    if origins.is_standard(package):
+        return True
+    same = package == _package(cls.__mro__[at]) and not package.startswith("__")
+    return same and not origins.is_local(package)
+
+
+def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
+    mro = cls.__mro__
+    reduce_at = _defined_at(cls, _REDUCE)
+    new_at = _defined_at(cls, _NEW_ARGUMENTS) if rebuild.native_base(cls) is object else None
+    state_at = _defined_at(cls, _STATE)
+    variables = slots = False
+    known: frozenset[str] = frozenset()
+    set_by_init = None
+    if state_at is not None and (state_at or is_error):
+        variables, slots = _blind_spots(cls)
+        slots = slots and bool(rebuild.slots_of(cls))
+        if not is_error and _in_one_library(cls, state_at):
+            set_by_init = mentions.assigned(mentions.methods(mro[:state_at], ["__init__"]))
+            if not mentions.methods(mro[state_at:], _STATE):  # C, whose code cannot be read
+                return None
+        if variables or slots:
+            known = mentions.mentioned(mentions.methods(mro[state_at:], _STATE))
+            known = known.union(*map(mentions.known_to, mro[state_at:]))
+    if not (variables or slots or reduce_at or new_at or _has_unused_new_arguments(cls)):
+        return None
+    library = frozenset(at for at in (reduce_at, new_at) if at and _in_one_library(cls, at))
+    depths = _replaces(cls)
+    fit = min(depths.values()) >= (reduce_at or 0) and depths["__new__"] >= (new_at or 0)
+    fit = fit and not _has_unused_new_arguments(cls)
+    return _Hooks(reduce_at, new_at, library, fit, variables, slots, known, set_by_init)
+
+
+_hooks_of = mentions.once_per_class(functools.partial(_read_hooks, is_error=False))
+_hooks_of_error = mentions.once_per_class(functools.partial(_read_hooks, is_error=True))
+
+
+def _blind_spots(cls: Any) -> tuple[bool, bool]:
+    """Whether the hooks never look at the instance's variables as a whole, and at its slots."""
+    names: frozenset[str] = frozenset()
+    for hook in (*_REDUCE, "__getstate__"):
+        for owner in (base for base in cls.__mro__[:-1] if hook in vars(base)):
+            functions = mentions.methods([owner], [hook])
+            if (
+                not functions
+                and hook in _REDUCE
+                and mentions.methods(cls.__mro__, ["__getstate__"])
+            ):
+                break  # the standard containers and errors are given their state by that
+            own = mentions.mentioned(mentions.with_helpers(functions, cls))
+            names |= own
+            if own.isdisjoint(_STATE):  # it does not hand over to another hook
+                return names.isdisjoint(_SEES_VARIABLES), names.isdisjoint(_SEES_SLOTS)
+            if hook not in own:
+                break
+    return False, False  # it ends in pickle's default, which has everything
+
+
+@mentions.once_per_class
+def _has_unused_new_arguments(cls: type) -> bool:
+    """pickle prefers a base's `__getnewargs_ex__` to a subclass's `__getnewargs__`."""
+    plain, keyed = _defined_at(cls, ("__getnewargs__",)), _defined_at(cls, ("__getnewargs_ex__",))
+    return plain is not None and keyed is not None and plain < keyed
+
+
+def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Reduction:
+    if type(reduction) is not tuple or len(reduction) < 2 or type(reduction[1]) is not tuple:
+        return reduction
+    cls = type(obj)
+    padded: Any = (*reduction, None, None, None, None)
+    make, arguments, state, items, pairs, setter = padded[:6]
+    if make in (_NEW, _NEW_WITH_KEYWORDS) and _has_unused_new_arguments(cls):
+        make, arguments = _with_own_new_arguments(obj, make, arguments)
+        reduction = make, arguments, *reduction[2:]
+    added = _added(obj, (state, arguments), hooks)
+    if hooks.set_by_init is not None:
+        added = _needed_in_library(cls, added, make, arguments, hooks.set_by_init)
+    copyable = {name: value for name, value in added.items() if context.mark_optional(value)}
+    pickles_way = (make, *arguments)
+    ways = _ways(obj, pickles_way, hooks, copyable, len(copyable) == len(added), context)
+    if ways is None and not copyable:
+        return reduction
+    shared: list[bool] = []  # the load notes here whether it found the object or made it
+    arguments = cls, ways or [pickles_way], shared
+    state = state, setter, copyable, shared
+    return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade
+
+
+def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+    """The subclass's positional arguments, and those of the base's keywords that still fit."""
+    cls = type(obj)
+    own = cls.__getnewargs__(obj)
+    keywords = arguments[2] if make is _NEW_WITH_KEYWORDS else {}
+    if keywords and _accepts(cls.__new__, own, keywords):
+        return _NEW_WITH_KEYWORDS, (cls, own, keywords)
+    return (_NEW, (cls, *own)) if _accepts(cls.__new__, own, {}) else (make, arguments)
+
+
+def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks) -> dict[str, Any]:
+    """The attributes that the hook's class has never heard of, and that it did not return."""
+    if not hooks.blind_to_slots:
+        variables = _variables(obj) if hooks.blind_to_variables else {}
+        names = variables.keys() - hooks.known
+        if not names:
+            return {}
+        found = {name: value for name, value in variables.items() if name in names}
+    else:
+        variables, slots = raw_attributes(obj)
+        everything = {**variables, **slots} if hooks.blind_to_variables else slots
+        found = {name: value for name, value in everything.items() if name not in hooks.known}
+    if variables is obj or not found:
+        return {}
+    tables = [part for part in _parts(returned) if type(part) is dict]
+    return {
+        name: value
+        for name, value in found.items()
+        if name != "__notes__"
+        and not any(name in table for table in tables)
+        and not _is_cached_hash(obj, name, value)
+    }
+
+
+def _variables(obj: Any) -> dict[str, Any]:
+    return _get(obj, "__dict__") if type(obj).__dictoffset__ else {}
+
+
+def _parts(value: Any, depth: int = 3) -> Iterator[Any]:
+    """What a hook returned, opened up as far as a class or a state is usually nested."""
+    yield value
+    if depth and type(value) in (tuple, list, dict) and len(value) <= 32:
+        for part in value.values() if type(value) is dict else value:
+            yield from _parts(part, depth - 1)
+
+
+def _is_cached_hash(obj: Any, name: str, value: Any) -> bool:
+    """Strings hash differently in each process, so the loader must work this one out again."""
+    hook = type(obj).__hash__
+    reads_it = type(hook) is FunctionType and name in hook.__code__.co_names
+    return reads_it and type(value) is int and abs(value) >> 32 != 0 and hash(obj) == value
+
+
+def _needed_in_library(
+    cls: type, added: dict[str, Any], make: Any, arguments: Any, set_by_init: frozenset[str]
+) -> dict[str, Any]:
+    """What a library's own subclass cannot do without. The rest of what it drops are caches."""
+    if make not in (_NEW, _NEW_WITH_KEYWORDS):
+        return {}
+    if len(arguments) == 1 and not _new_takes_nothing(cls):  # its `__new__` is told nothing
+        return added
+    return {name: value for name, value in added.items() if name in set_by_init}
+
+
+@mentions.once_per_class
+def _new_takes_nothing(cls: type) -> bool:
+    at = _defined_at(cls, _NEW_ARGUMENTS) or 0
+    return not any(map(mentions.reads_arguments, mentions.methods(cls.__mro__[:at], ["__new__"])))
+
+
+def _ways(
+    obj: Any, way: Way, hooks: _Hooks, added: dict[str, Any], whole: bool, context: Context
+) -> list[Way] | None:
+    """The calls to try in turn at the load, or None if pickle's `way` gives the right object.
+
+    `whole` says that `added` has all that a skipped constructor would have set.
+    """
+    cls = type(obj)
+    make, *arguments = way
+    if make in (_NEW, _NEW_WITH_KEYWORDS) and arguments[0] is cls:
+        given, keywords = (tuple(arguments[1:]), {}) if make is _NEW else arguments[1:]
+        at = hooks.new_arguments_at
+        if not at or not _replaces(cls)["__new__"] < at:
+            return None
+        bases = rebuild.made_by, cls, cls.__mro__[at], given, keywords, False
+        return _choose(obj, way, bases, "__new__", hooks, added, whole)
+    at = hooks.reduce_at
+    if not at:
+        return None
+    owner = cls.__mro__[at]
+    bases = rebuild.made_by, cls, owner, tuple(arguments), {}, True
+    if make is cls:
+        depths = _replaces(cls)
+        changed = next((name for name in _CONSTRUCTORS if depths[name] < at), None)
+        return _choose(obj, way, bases, changed, hooks, added, whole) if changed else None
+    if at in hooks.in_library or _names_class(cls, way) or not context.mark_optional(cls):
+        return None
+    # What a function returns shows only at the load, where `remade` corrects its type.
+    return [bases, way] if make is owner else [way]
+
+
+@mentions.once_per_class
+def _replaces(cls: type) -> dict[str, int]:
+    """For each constructor, the first class of the MRO that defines it."""
+    found = {name: _defined_at(cls, (name,)) for name in _CONSTRUCTORS}
+    return {name: len(cls.__mro__) if at is None else at for name, at in found.items()}
+
+
+def _names_class(cls: type, way: Way) -> bool:
+    make = way[0]
+    parts = [getattr(make, "__self__", None), getattr(make, "func", None), *_parts(way)]
+    return any(part is cls for part in parts)
+
+
+def _choose(
+    obj: Any, way: Way, bases: Way, name: str, hooks: _Hooks, added: dict[str, Any], whole: bool
+) -> list[Way] | None:
+    """Between the subclass's constructor `name` and the base's, which `bases` calls."""
+    _, cls, owner, arguments, keywords, _ = bases
+    ours, theirs = getattr(cls, name), getattr(owner, name)
+    if not _accepts(ours, arguments, keywords):
+        return [bases] if _accepts(theirs, arguments, keywords) else None
+    in_library = cls.__mro__.index(owner) in hooks.in_library
+    if not _accepts(theirs, arguments, keywords):
+        return None
+    if in_library or not _passes_own_attributes(cls, owner, name):
+        return [way, bases] if added else None
+    count = len(arguments)
+    renamed = _parameters(ours)[:count] not in ([], _parameters(theirs)[:count])
+    if renamed and whole:
+        return [bases]
+    # The subclass's constructor may change the arguments once more as it passes them on.
+    for attributes in raw_attributes(obj):
+        added.update({k: v for k, v in attributes.items() if any(v is a for a in arguments)})
+    return [way, bases]
+
+
+def _passes_own_attributes(cls: type, owner: type, constructor: str) -> bool:
+    """Whether the hook reads what its own class's constructor stored, and asks no subclass."""
+    return _hooks_arguments(cls)[cls.__mro__.index(owner), constructor]
+
+
+@mentions.once_per_class
+def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
+    answers = {}
+    for hooks in (_REDUCE, _NEW_ARGUMENTS):
+        at = _defined_at(cls, hooks) or 0
+        below, above = cls.__mro__[:at], cls.__mro__[at:]
+        read = mentions.mentioned(mentions.with_helpers(mentions.methods(above[:1], hooks), cls))
+        constructors = mentions.methods(above, _CONSTRUCTORS)
+        stored = mentions.assigned(constructors) | mentions.quoted(constructors)
+        overridden = {name for base in below for name in vars(base) if not is_dunder(name)}
+        overridden |= mentions.assigned(mentions.methods(below, _CONSTRUCTORS))
+        answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)
+        answers.update({(at, name): answer for name in _CONSTRUCTORS})
+    return answers
+
+
+def _parameters(method: Any) -> list[str]:
+    functions = mentions.functions_in(method)
+    code = functions[-1].__code__ if functions else None
+    return list(code.co_varnames[1 : code.co_argcount]) if code else []
+
+
+def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """Whether a constructor's signature fits. One written in C is taken to."""
+    if type(method) is not FunctionType:
+        return True
+    code = method.__code__
+    if not keywords and not code.co_kwonlyargcount and "__wrapped__" not in vars(method):
+        most = code.co_argcount - 1
+        fewest = most - len(method.__defaults__ or ())
+        starred = code.co_flags & inspect.CO_VARARGS
+        return fewest <= len(arguments) and (len(arguments) <= most or bool(starred))
+    try:
+        inspect.signature(method).bind(None, *arguments, **keywords)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,34 @@
+"""What the errors of lxml and aiohttp hold, and pickle cannot copy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from safepickle.rebuild import exceptions as rebuild
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
+from safepickle.reducers.instances import expect, from_state, with_changes
+
+
+def reduce_error_log(log: Any, context: Context) -> Reduction:
+    """lxml can make neither a log nor its entries from Python, so the copy is a plain record."""
+    return rebuild.ErrorLog, (list(log),)
+
+
+def reduce_log_entry(entry: Any, context: Context) -> Reduction:
+    fields = {name: getattr(entry, name) for name in dir(entry) if not name.startswith("_")}
+    return rebuild.LogEntry, (repr(entry), fields)
+
+
+def reduce_headers(proxy: Any, context: Context) -> Reduction:
+    """A read-only view of a multidict. Nothing else refers to the one that a response has."""
+    return type(proxy), (proxy.copy(),)
+
+
+def reduce_finished_response(response: Any, context: Context) -> Reduction:
+    """An error's `history` has the redirects before it. They keep all but their session."""
+    expect(response, "_session", "_loop", "_cache")
+    if not response.closed:
+        return NotImplemented
+    gone = dict.fromkeys(("_session", "_loop", "_protocol", "_timer", "_stream_writer", "content"))
+    return from_state(response, with_changes(response, ("_resolve_charset",), _traces=[], **gone))

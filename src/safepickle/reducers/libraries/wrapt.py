@@ -1,0 +1,37 @@
+"""wrapt's proxies and decorators. They forward every attribute, and refuse pickle themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import wrapt
+
+from safepickle.rebuild import wrappers as rebuild
+from safepickle.reducers import origins
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
+from safepickle.reducers.instances import expect
+
+_BaseProxy = getattr(wrapt, "BaseObjectProxy", wrapt.ObjectProxy)
+
+
+def reduce_proxy(proxy: Any, context: Context) -> Reduction:
+    if isinstance(proxy, wrapt.BoundFunctionWrapper):
+        expect(proxy, "_self_parent", "_self_owner")
+        parent, instance, owner = proxy._self_parent, proxy._self_instance, proxy._self_owner
+        return rebuild.bound, (parent, None if instance is owner else instance, owner)
+    if issubclass(type(proxy), wrapt.FunctionWrapper):
+        return _reduce_decorated(proxy, context)
+    expect(proxy, "__self_dict__")
+    arguments = type(proxy), _BaseProxy, (proxy.__wrapped__,)
+    return filled(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))
+
+
+def _reduce_decorated(proxy: Any, context: Context) -> Reduction:
+    module, name = getattr(proxy, "__module__", ""), getattr(proxy, "__qualname__", "<")
+    if origins.resolve(module, name) is proxy and context.by_name(proxy):
+        return name
+    expect(proxy, "__self_dict__")
+    parts = proxy.__wrapped__, proxy._self_wrapper, proxy._self_enabled
+    arguments = type(proxy), wrapt.FunctionWrapper, parts
+    return filled(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))

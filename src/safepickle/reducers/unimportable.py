@@ -1,0 +1,41 @@
+"""Modules that this process has, and that an `import` in another would not find."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import ModuleType
+
+from safepickle.reducers import origins
+
+_ORDINARY: dict[str, object] = {}  # the spec of each module of a library, which nearly all are
+
+
+def is_unimportable(name: object) -> bool:
+    """Whether a module was loaded from a path, or made by hand and put into `sys.modules`."""
+    module = sys.modules.get(name) if type(name) is str else None
+    if type(name) is not str or type(module) is not ModuleType:
+        return False
+    spec = module.__spec__
+    if _ORDINARY.get(name, name) is spec or name in ("__main__", "__mp_main__"):
+        return False
+    parent = name.rpartition(".")[0]
+    if parent and (parent not in sys.modules or is_unimportable(parent)):
+        return True
+    file = spec.origin if spec and spec.has_location else vars(module).get("__file__")
+    if file is None and (parent or hasattr(module, "__path__") or origins.is_standard(name)):
+        return False  # its package makes it, or it is a folder, or built in
+    if file is not None and not origins.is_local(name):
+        _ORDINARY[name] = spec
+        return False
+    path = getattr(sys.modules[parent], "__path__", ()) if parent else sys.path
+    return not _is_found(name, tuple(path), os.getcwd() if "" in path else "", id(spec))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_found(name: str, path: tuple[str, ...], folder: str, edition: int) -> bool:
+    """Ask the finders, as `import` does. The last two arguments only date the answer."""
+    search = list(path) if "." in name else None
+    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+    return any(finder.find_spec(name, search) for finder in finders)
