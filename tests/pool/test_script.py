@@ -254,3 +254,62 @@ def test_a_jupyter_kernel(tmp_path):
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_every_change_to_code_is_seen_between_calls(tmp_path, sync):
+    source = f"""
+        from safepickle import Pool
+
+        def make():
+            count = 1
+            def read(): return count
+            def write(value):
+                nonlocal count
+                count = value
+            return read, write
+        read, write = make()
+        class Rates:
+            base = 1
+        def helper(a=1, *, b=1): return a, b, helper.c
+        helper.c, K, TABLE = 1, 1, [1]
+        def task(): return helper(), read(), Rates.base, K, len("a")
+        def first(): return TABLE[0]
+
+        with Pool(1, sync_globals={sync}) as pool:
+            for change in [
+                "helper.__defaults__ = (True,)", "helper.__kwdefaults__['b'] = 2", "helper.c = 3",
+                "write(4)", "Rates.base = 5", "K = 1.0", "len = ord", "del len",
+                "helper.__code__ = (lambda a, *, b: 0).__code__",
+            ]:
+                for _ in "ab":
+                    assert repr(pool.apply(task)) == repr(task()), change
+                exec(change)
+            assert pool.apply(task) == task()
+            seen = [pool.apply(first), pool.apply(first)]
+            TABLE[0] = 2
+            seen.append(pool.apply(first))
+            TABLE = [3]
+            print(*seen, pool.apply(first))
+    """
+    assert run_script(source, tmp_path) == f"1 1 {1 + sync} 3\n"
+
+
+def test_a_global_that_is_slow_to_check_is_named_once(tmp_path):
+    source = """
+        import time
+        from safepickle import Pool
+
+        class Slow:
+            def __reduce__(self):
+                time.sleep(0.4)
+                return int, ()
+        TABLE = Slow()
+        with Pool(1) as pool:
+            pool.apply(abs, (1,))
+            for _ in range(6):
+                pool.apply_async(lambda: TABLE)
+    """
+    write_files(tmp_path, {"script.py": source})
+    warning = "the global 'TABLE' has changed; pass sync_globals=False"
+    assert run_python("script.py", cwd=tmp_path).stderr.count(warning) == 1

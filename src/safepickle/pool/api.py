@@ -32,6 +32,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     `context` is a context of multiprocess or multiprocessing, or a start method's name. Without
     one, workers come from a clean fork server. A task that has run for `stall_warning` seconds has
     its worker's stacks logged, and one that has run for `task_timeout` seconds fails with them.
+    With `sync_globals=False`, a global is sent again only when its name is bound anew.
     """
 
     _state = _stock.INIT
@@ -47,6 +48,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         *,
         stall_warning: float | None = None,
         task_timeout: float | None = None,
+        sync_globals: bool = True,
     ) -> None:
         self._pool: list[Any] = []
         self._processes = core_count() if processes is None else operator.index(processes)
@@ -58,7 +60,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
             raise ValueError("maxtasksperchild must be a positive int or None")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        policy = self._policy.with_limits(
+        policy = self._policy._replace(syncs_data=sync_globals).with_limits(
             self._processes,
             maxtasksperchild,
             stall_warning=stall_warning,

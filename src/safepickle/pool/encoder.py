@@ -6,9 +6,9 @@ import collections
 import contextlib
 import functools
 import marshal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from cloudpickle import list_registry_pickle_by_value
 
@@ -18,6 +18,7 @@ from safepickle.pool import log_forwarding
 from safepickle.pool.handles import Handles, Role
 from safepickle.pool.packer import Packer
 from safepickle.pool.payloads import Payload, is_tiny, pack_plain
+from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import rerooted
 from safepickle.pool.tasks import CALL, ONE, SharedPayload, Task, TaskHeader, name_of
 from safepickle.reducers import origins
@@ -32,20 +33,31 @@ def context_for_globals(destination: ToWorker) -> DumpContext:
     return Packer(destination, Handles("global")).context
 
 
+class _LastCall(NamedTuple):
+    """How a function of the script was last called, and a test that nothing has changed since."""
+
+    func: object
+    reference: object
+    header: TaskHeader
+    is_current: Callable[[], bool]
+
+
 class PoolEncoder:
     """What the jobs of one pool have in common. Workers that are not clean have a `snapshot`."""
 
-    def __init__(self, forked: bool, snapshot: MainSnapshot | None, like_host: bool) -> None:
+    def __init__(self, forked: bool, snapshot: MainSnapshot | None, policy: Policy) -> None:
         self.dropped: collections.deque[int] = collections.deque()
         self.share = share = functools.partial(SharedPayload, self.dropped)
-        self._snapshot, self._like_host = snapshot, like_host
+        self._snapshot, self._like_host = snapshot, policy.pickles_like_host
         self.publisher = Publisher(
             context_for_globals,
             lambda steps: share(Packer(ToWorker(), Handles("global")).pack(steps)),
             forked and snapshot is None,
+            policy.syncs_data,
         )
         self.classes: dict[str, type] = {}  # kept, since workers send back only their keys
         self._bare_header: TaskHeader | None = None
+        self.last_calls: dict[str, _LastCall] = {}  # by the name of the script's function
         self._level_watch = log_forwarding.LevelWatch()
 
     def packer(self, role: Role = "argument") -> Packer:
@@ -64,15 +76,22 @@ class PoolEncoder:
         return header
 
     def pack_plain_call(self, task: Task, func: Any, args: Any, kwargs: Any) -> bool:
-        """A short cut for an importable function with numbers and strings, if that is the call."""
-        if kwargs or type(args) is not tuple or not all(map(is_tiny, args)) or not _is_named(func):
+        """A short cut for numbers and strings, given to a function that needs no look."""
+        if kwargs or type(args) is not tuple or not all(map(is_tiny, args)):
             return False
-        task.payload, task.header = pack_plain((func, args, {})), self.bare_header()
+        header, last = self.bare_header(), self.last_calls.get(name_of(func))
+        if last and last.func is func and last.header.shared[0] is header.shared[0]:
+            if not last.is_current():
+                return False
+            func, header = last.reference, last.header
+        elif not _is_named(func):
+            return False
+        task.payload, task.header = pack_plain((func, args, {})), header
         return True
 
     def close(self) -> None:
         self.publisher.close()
-        self.classes, self._bare_header = {}, None
+        self.classes, self.last_calls, self._bare_header = {}, {}, None
 
 
 class JobEncoder:
@@ -108,9 +127,10 @@ class JobEncoder:
             self._absorb(packer)
 
     def pack_call(self, task: Task, args: Any, kwargs: Any) -> None:
-        packer = self._pool.packer()
+        packer, is_fresh = self._pool.packer(), not self._versions
         try:
-            payload = packer.pack((self._reference(packer), args, kwargs))
+            reference = self._reference(packer)
+            payload = packer.pack((reference, args, kwargs))
         except Exception as error:
             name = name_of(self._func)
             rerooted(error, f"the call of {name}", "", {"[0]": name, "[1]": "args", "[2]": "kwds"})
@@ -118,6 +138,14 @@ class JobEncoder:
         warn_of_copies((self._func, args, kwargs), packer.context)
         self._absorb(packer)
         self._fill(task, payload, packer.handles.proxies)
+        name, pool = name_of(self._func), self._pool
+        pool.last_calls.pop(name, None)
+        # Not after `look_ahead`, whose versions may be older than what is watched.
+        is_plain = type(args) is tuple and not kwargs and all(map(is_tiny, args))
+        if reference is not self._func and is_plain and is_fresh:
+            is_current = pool.publisher.watch(self._versions)
+            if is_current is not None:
+                pool.last_calls[name] = _LastCall(self._func, reference, task.header, is_current)
 
     def pack_items(self, task: Task, items: list[Any]) -> None:
         content = items[0] if self._mode == ONE else items

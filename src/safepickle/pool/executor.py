@@ -69,7 +69,7 @@ class _Mapped(NamedTuple):
 class ProcessPoolExecutor(Executor):
     """As `concurrent.futures.ProcessPoolExecutor`, but a worker's death fails only its own task.
 
-    `mp_context`, `stall_warning` and `task_timeout` are as for `Pool`.
+    `mp_context`, `stall_warning`, `task_timeout` and `sync_globals` are as for `Pool`.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class ProcessPoolExecutor(Executor):
         max_tasks_per_child: int | None = None,
         stall_warning: float | None = None,
         task_timeout: float | None = None,
+        sync_globals: bool = True,
     ) -> None:
         self._max_workers = core_count() if max_workers is None else operator.index(max_workers)
         if self._max_workers < 1:
@@ -90,7 +91,7 @@ class ProcessPoolExecutor(Executor):
             raise ValueError("max_tasks_per_child must be >= 1")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        policy = _POLICY.with_limits(
+        policy = _POLICY._replace(syncs_data=sync_globals).with_limits(
             self._max_workers,
             max_tasks_per_child,
             stall_warning=stall_warning,

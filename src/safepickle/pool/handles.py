@@ -99,7 +99,7 @@ class Handles:
         """With one descriptor, and so one position, nobody writes over another's lines."""
         if not self._is_shared(file):
             return inner(file, context)
-        descriptor = _duplicates.get(file, lambda: None)() or Descriptor(os.dup(file.fileno()))
+        descriptor = _duplicates.get(file, lambda: None)() or _Duplicate(file.fileno())
         _duplicates[file] = weakref.ref(descriptor)
         identity = id(file), os.fstat(descriptor.fd).st_ino  # so that a digest tells files apart
         return _open_shared, (self.attach(descriptor), file.name, file.mode, identity)
@@ -163,6 +163,16 @@ class Handles:
 
         def detach(self) -> int:
             return self.fd
+
+
+class _Duplicate(Descriptor):
+    """Can be found by a weak reference. Its owner closes it, so none is found as it is closed."""
+
+    def __init__(self, fd: int) -> None:
+        self.owner = Descriptor(os.dup(fd))
+        self.fd = self.owner.fd
+
+    def __del__(self) -> None: ...  # type: ignore[override]
 
 
 def _open_shared(fd: int, name: Any, mode: str, identity: object) -> io.FileIO:

@@ -94,7 +94,7 @@ class Launcher:
         is_standard = isinstance(self.context, multiprocessing.context.BaseContext)
         starter = multiprocessing if is_standard and not self._is_own_process else multiprocess
         snapshot = None if is_clean else MainSnapshot(method)
-        self.pool_encoder = PoolEncoder(forked, snapshot, policy.pickles_like_host)
+        self.pool_encoder = PoolEncoder(forked, snapshot, policy)
         settings = worker.Settings(
             policy=policy,
             starter=starter.__name__,

@@ -21,6 +21,7 @@ class Policy(NamedTuple):
     # Workers never run the script. They get its globals and settings from us, and not as a child
     # of multiprocess would, by fork or by importing it again.
     has_clean_workers: bool = True
+    syncs_data: bool = True  # or else a global is sent again only when it is rebound
     pickles_like_host: bool = False  # arrays' flags too, and its pickler takes what we refuse
     forwards_logs_under_fork: bool = True
     tunes_libraries: bool = True  # caps their threads, and seeds their generators apart

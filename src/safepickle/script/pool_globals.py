@@ -4,13 +4,19 @@ At each call the parent pickles the globals that the task's code can reach, and 
 Those that changed form a new edition, with any that hold them or that they hold, so that they still
 share their parts. A worker takes a global only from an edition other than the one that it has, and
 so keeps its own changes. It never takes one that its initializer set or changed.
+
+Code that holds no mutable data is not pickled again: a `CodeWatch` tells that it is the same.
 """
 
 from __future__ import annotations
 
+import collections
 import hashlib
+import logging
+import operator
 import pickle
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -22,11 +28,13 @@ from safepickle.errors import raised_by_signal_handler
 from safepickle.rebuild.constants import is_constant
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Variables
+from safepickle.script.code_watch import CodeWatch
 from safepickle.script.namespace import assigned_globals, closure, is_definition, main_variables
 from safepickle.script.pool_worker import ToWorker
 
 # A forked worker keeps its own copy of a larger global: not copying it is why users ask for fork.
 _LARGEST_RESENT = 8 << 20
+_NOTABLE_SECONDS = 1.0
 _DELETED: Any = object()
 
 # Each edition's serial number, with the names to take from it. A name has a digest if a forked
@@ -61,14 +69,33 @@ class Version(NamedTuple):
     is_inherited: bool
 
 
+class _Unchanged(NamedTuple):
+    """What pickling a global found, which holds for as long as its watch sees no change."""
+
+    state: _State
+    watch: CodeWatch
+    seen: ToWorker
+
+
 class Publisher:
-    """The parent's side. `issue` makes an edition of a list of calls."""
+    """The parent's side. `issue` makes an edition of a list of calls.
+
+    Without `syncs_data`, a change in place to data is not looked for.
+    """
 
     def __init__(
-        self, new_context: ContextFactory, issue: Callable[[object], Edition], forked: bool
+        self,
+        new_context: ContextFactory,
+        issue: Callable[[object], Edition],
+        forked: bool,
+        syncs_data: bool,
     ) -> None:
         self._new_context, self._issue = new_context, issue
-        self._forked = forked
+        self._forked, self._syncs_data = forked, syncs_data
+        self._unchanged: dict[str, _Unchanged] = {}
+        self._seconds: dict[str, float] | None = collections.defaultdict(float)
+        self._first_look = 0.0
+        self._edition_count = 0
         self._lock = threading.RLock()
         self._versions: dict[str, Version] = {}
         self._inherited = main_variables().copy() if forked else {}
@@ -92,16 +119,22 @@ class Publisher:
         def visit(name: str) -> Iterable[str]:
             if name in known:
                 return ()
-            seen = ToWorker()
+            kept = self._unchanged.get(name)
+            is_same = kept and kept.state.value is homes[name].get(name, _DELETED)
+            seen = kept.seen if kept and is_same and kept.watch.is_unchanged() else ToWorker()
             try:
-                states[name] = self._look(name, homes[name], seen)
+                is_kept = kept is not None and seen is kept.seen
+                states[name] = (
+                    kept.state if kept and is_kept else self._look(name, homes[name], seen)
+                )
             except Exception as error:
                 if raised_by_signal_handler(error):
                     raise
                 failures[name] = error
             task.functions += seen.functions
             task.classes.update(seen.classes)
-            homes.update(seen.needs | homes)
+            for needed, variables in seen.needs.items():
+                homes.setdefault(needed, variables)
             return seen.needs
 
         with self._lock:
@@ -115,19 +148,42 @@ class Publisher:
             self._send(self._news(found))
             return {name: self._versions[name] if name in found else None for name in names}
 
+    def watch(self, versions: Mapping[str, Version | None]) -> Callable[[], bool] | None:
+        """A quick test that these versions are still the script's globals, if there can be one."""
+        variables, names = main_variables(), list(versions)
+        states, watches = [], []
+        with self._lock:
+            for name, version in versions.items():
+                states.append(version.state.value if version else _DELETED)
+                kept = self._unchanged.get(name)
+                if kept and version and kept.state is version.state and kept.watch.is_unchanged():
+                    watches.append(kept.watch)
+                elif states[-1] is not _DELETED or name in variables:
+                    return None
+            if any(self._versions.get(name) is not version for name, version in versions.items()):
+                return None
+            watch, count = CodeWatch.of_all(watches), self._edition_count
+        absent = [_DELETED] * len(names)
+        return lambda: (
+            count == self._edition_count
+            and all(map(operator.is_, map(variables.get, names, absent), states))
+            and watch.is_unchanged()
+        )
+
     def _look(self, name: str, variables: Variables, seen: ToWorker) -> _State | None:
         """None for a global that is not to be sent."""
+        self._unchanged.pop(name, None)
         value = variables.get(name, _DELETED)
         version = self._versions.get(name)
         if value is _DELETED:
             return version and _State(value, b"")
-        if version is not None and version.state.value is value and is_constant(value):
-            return version.state
         inherited = version is None and self._inherited.get(name, _DELETED) is value
         if inherited and name in self._never_sent:
             return None
+        started, context = time.perf_counter(), self._new_context(seen)
+        watch = CodeWatch.of(value, context, not self._syncs_data)  # first, so it misses nothing
         try:
-            digest, size = measure(value, self._new_context(seen))
+            digest, size = measure(value, context)
         except Exception as error:
             if not inherited or raised_by_signal_handler(error):
                 raise
@@ -141,7 +197,26 @@ class Publisher:
         elif not is_constant(value):
             state = state._replace(parts=self._parts(value, variables))
         seen.needs.update(dict.fromkeys(sorted(state.parts), variables))
+        if watch is not None:
+            self._unchanged[name] = _Unchanged(state, watch, seen)
+        elif version is not None and state is version.state:
+            self._note_wasted(name, started)
         return state
+
+    def _note_wasted(self, name: str, started: float) -> None:
+        """Say once if most of the time goes into finding that globals have not changed."""
+        seconds, now = self._seconds, time.perf_counter()
+        if seconds is None:
+            return
+        self._first_look = self._first_look or started
+        seconds[name] += now - started
+        if sum(seconds.values()) > max(_NOTABLE_SECONDS, (now - self._first_look) / 2):
+            self._seconds = None
+            logging.getLogger("safepickle.pool").warning(
+                "most of this pool's time goes into checking whether the global %r has changed; "
+                "pass sync_globals=False to send it only when it is rebound, or use map",
+                max(seconds, key=seconds.__getitem__),
+            )
 
     def _parts(self, value: object, variables: Variables) -> frozenset[str]:
         """The names of the mutable globals that a value's pickle holds, its own among them."""
@@ -178,6 +253,7 @@ class Publisher:
             for name, state in states.items()
         ]
         edition: Any = steps and self._issue(steps)
+        self._edition_count += bool(steps)
         for name, state in states.items():
             is_original = self._inherited.get(name, _DELETED) is state.value
             self._versions[name] = Version(
@@ -185,7 +261,7 @@ class Publisher:
             )
 
     def close(self) -> None:
-        self._versions, self._inherited = {}, {}
+        self._versions, self._inherited, self._unchanged = {}, {}, {}
 
 
 def _differ(old: _State, new: _State) -> bool:

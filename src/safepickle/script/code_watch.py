@@ -1,0 +1,119 @@
+"""Telling that code has not changed, from the identities of its parts, without pickling it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Iterable, Mapping
+from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.definition import is_dunder
+from safepickle.reducers.context import Context
+from safepickle.script.namespace import FUNCTION_TYPES, is_definition
+
+_FUNCTION_PARTS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
+_WRAPPED = {
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    functools.cached_property: ("func",),
+}
+_flat = itertools.chain.from_iterable
+
+
+class CodeWatch:
+    """Holds every part of some functions and classes that can be replaced."""
+
+    def __init__(self) -> None:
+        self._functions: list[FunctionType] = []
+        self._tables: list[Mapping[Any, object]] = []
+        self._cells: list[CellType] = []
+        self._parts: list[object] = []
+        self._module_count = len(sys.modules)  # code may reach a submodule that is imported later
+
+    @classmethod
+    def of(cls, value: object, context: Context, ignores_data: bool) -> CodeWatch | None:
+        """None if the value holds data that could change in place, unless it `ignores_data`."""
+        watch, seen, waiting = cls(), set(), [value]
+        for part in waiting:  # it grows
+            if id(part) not in seen and not _is_fixed(part, context):
+                seen.add(id(part))
+                inner = watch._add(part)
+                if inner is None and not ignores_data:
+                    return None
+                waiting += inner or ()
+        watch._parts = watch._read()
+        return watch
+
+    @classmethod
+    def of_all(cls, watches: Iterable[CodeWatch]) -> CodeWatch:
+        whole = cls()
+        for watch in watches:
+            whole._functions += watch._functions
+            whole._tables += watch._tables
+            whole._cells += watch._cells
+        whole._parts = whole._read()
+        return whole
+
+    def is_unchanged(self) -> bool:
+        parts = self._read()
+        if self._functions and len(sys.modules) != self._module_count:
+            return False
+        return len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+
+    def _add(self, code: Any) -> list[object] | None:
+        """Watch one function or class, and return what it holds. None if it is neither."""
+        kind = type(code)
+        if kind in _WRAPPED:
+            return [getattr(code, name) for name in _WRAPPED[kind]]
+        if not is_definition(code):
+            return None
+        self._tables.append(vars(code))
+        # What Python and libraries keep under special names changes only by being replaced.
+        inner = [v for k, v in vars(code).items() if not _is_bookkeeping(k, v)]
+        if kind is FunctionType:
+            self._functions.append(code)
+            self._tables += [code.__kwdefaults__] if code.__kwdefaults__ else []
+            self._cells += code.__closure__ or ()
+            inner += [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()]
+            inner += map(_contents, code.__closure__ or ())
+        elif kind not in FUNCTION_TYPES:
+            inner += [kind, *code.__bases__]
+        return inner
+
+    def _read(self) -> list[object]:
+        tables = list(filter(None, self._tables))
+        return [
+            *_flat(map(_FUNCTION_PARTS, self._functions)),
+            *_flat(tables),
+            *_flat(map(operator.methodcaller("values"), tables)),
+            *map(_contents, self._cells),
+        ]
+
+
+def _is_fixed(value: Any, context: Context) -> bool:
+    """Whether a value's pickle depends on nothing but which object it is."""
+    kind = type(value)
+    if kind is ModuleType:
+        return not context.module_by_value(value.__name__)
+    if kind is BuiltinFunctionType:
+        return isinstance(value.__self__, ModuleType)
+    if is_definition(value):
+        return hasattr(value, "__qualname__") and context.by_name(value)
+    return is_constant(value) or kind is MemberDescriptorType
+
+
+def _is_bookkeeping(name: object, value: object) -> bool:
+    is_code = is_definition(value) or type(value) in _WRAPPED
+    return not is_code and (is_dunder(name) or name == "_abc_impl")
+
+
+def _contents(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # it is empty
+        return None
