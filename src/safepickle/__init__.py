@@ -27,6 +27,7 @@ from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
 if TYPE_CHECKING:
     from safepickle.diagnose import explain as explain
     from safepickle.diagnose import scan as scan
+    from safepickle.diagnose import verify as verify
     from safepickle.dumping.copying import copy as copy
     from safepickle.dumping.copying import pickles as pickles
     from safepickle.dumping.dill_pickler import DillPickler as DillPickler
@@ -79,6 +80,7 @@ _MODULE_BY_LAZY_NAME = {
     "DillPickler": "dumping.dill_pickler",
     "explain": "diagnose",
     "scan": "diagnose",
+    "verify": "diagnose",
     "fingerprint": "hashing",
     "fingerprint_diff": "hashing",
     "patch": "hosts",

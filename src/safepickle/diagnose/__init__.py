@@ -3,5 +3,6 @@
 from safepickle.diagnose.explaining import explain
 from safepickle.diagnose.explanation import Explanation, Part
 from safepickle.diagnose.scanning import Scan, scan
+from safepickle.diagnose.verifying import Verification, verify
 
-__all__ = ["Explanation", "Part", "Scan", "explain", "scan"]
+__all__ = ["Explanation", "Part", "Scan", "Verification", "explain", "scan", "verify"]
