@@ -14,6 +14,7 @@ import tempfile
 
 import numpy as np
 from growth import Row, chain, grows_linearly, peak_bytes, records
+from hard_objects import hashed_tree, key_cycle, nested_lists
 
 import safepickle
 
@@ -23,6 +24,9 @@ WORK = {
     "10,000 numpy scalars": (lambda n: list(np.arange(float(n))), 10_000),
     "200 closures": (lambda n: [(lambda k: lambda: k)(i) for i in range(n)], 200),
     "a chain of 2,000": (chain, 2_000),
+    "lists nested 1,000 deep": (nested_lists, 1_000),
+    "a tree of 500 hashed nodes": (hashed_tree, 500),
+    "2,000 records and a cycle": (lambda n: [records(n), key_cycle()], 2_000),
 }
 FAILURES = {
     "one culprit, 2,000 records": (lambda n: [records(n), (x for x in ())], 2_000),

@@ -25,7 +25,7 @@ class Key:
         self.peers, self.name = set(), name
 
     def __hash__(self):
-        return hash(self.name)
+        return hash(self.name[0])
 
 
 class Link:
@@ -40,6 +40,12 @@ def chain(length, end=None):
 
 
 def key_cycle():
+    key = Key(["a"])  # a name that is no constant, so it takes the walker
+    key.peers.add(key)
+    return key
+
+
+def simple_key_cycle():
     key = Key("a")
     key.peers.add(key)
     return key
@@ -58,9 +64,16 @@ def error_that_loses_its_context():
     return error
 
 
-TROUBLES = [int, key_cycle, lambda: chain(DEEP), nested_lists, error_that_loses_its_context]
+TROUBLES = [
+    int,
+    key_cycle,
+    simple_key_cycle,
+    lambda: chain(DEEP),
+    nested_lists,
+    error_that_loses_its_context,
+]
 beside_trouble = pytest.mark.parametrize(
-    "trouble", TROUBLES, ids=["none", "cycle", "chain", "nested", "optional"]
+    "trouble", TROUBLES, ids=["none", "cycle", "simple-cycle", "chain", "nested", "optional"]
 )
 
 
@@ -347,16 +360,20 @@ def test_the_advice_fits_the_object():
 class Vertex:
     """Its hash reads an attribute of any shape, which may stand after those that lead to keys."""
 
-    def __init__(self, number, rng):
-        shapes = [number, (number,), [[number]], Link(value=[number]), frozenset({Key(number)})]
-        attributes = [("label", rng.choice(shapes)), ("near", None), ("far", None)]
+    def __init__(self, number, rng, simple):
+        shapes = [number, (number,), [[number]], Link(value=[number]), frozenset({Key([number])})]
+        attributes = [
+            ("label", rng.choice(shapes[: 2 if simple else None])),
+            ("near", None),
+            ("far", None),
+        ]
         vars(self).update(rng.sample(attributes, 3))
 
     def __hash__(self):
         label = self.label
         while type(label) is not int:
             kind = type(label)
-            label = label.value if kind is Link else label.name if kind is Key else min(label)
+            label = label.value if kind is Link else label.name[0] if kind is Key else min(label)
         return label
 
     def __eq__(self, other):
@@ -374,7 +391,7 @@ def test_random_cycles_through_keys(protocol):
     kinds += [lambda keys: {(key, 1) for key in keys}, lambda keys: {frozenset(keys)}]
     for seed in range(150):
         rng = random.Random(seed)
-        graph = [Vertex(number, rng) for number in range(rng.randint(1, 6))]
+        graph = [Vertex(number, rng, seed % 3 == 0) for number in range(rng.randint(1, 6))]
         for vertex, name in itertools.product(graph, ("near", "far")):
             setattr(vertex, name, rng.choice(kinds)(rng.choices(graph, k=rng.randint(0, 3))))
         got = safepickle.copy(graph, protocol)

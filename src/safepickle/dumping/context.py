@@ -6,7 +6,7 @@ import copyreg
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, final
 
 import cloudpickle
 
@@ -33,6 +33,7 @@ _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
 _UNKNOWN: Any = object()
 
 
+@final
 class DumpContext:
     """What every built-in reducer is given. It varies only by its destination and its wrappers.
 

@@ -38,18 +38,22 @@ class Lender:
         later: list[tuple[int, int, dict[str, Any]]] = []
         for index, owner in enumerate(owners):
             variables, slots = raw_attributes(owner)
-            settled = {}
-            for name, value in {**variables, **slots}.items():
+            attributes, settled = {**variables, **slots}, {}
+            # A hash that names none of them reads them some other way, as through a format.
+            reads_any = ANY_NAME in self._hashed or self._hashed.isdisjoint(attributes)
+            for name, value in attributes.items():
                 if is_settled(value, written):
                     settled[name] = value
-                elif turn := self._turn(name, value, type(owner), written):
+                elif turn := self._turn(name, value, type(owner), written, reads_any):
                     later.append((turn, index, {name: value}))
             if settled:
                 yield index, settled
         later.sort(key=lambda loan: loan[0])
         yield from (loan[1:] for loan in later)
 
-    def _turn(self, name: str, value: object, owner: type, written: Container[int]) -> int:
+    def _turn(
+        self, name: str, value: object, owner: type, written: Container[int], reads_any: bool
+    ) -> int:
         """When an attribute is lent, or 0 for never."""
         if name in self._hashed:
             return 1
@@ -57,9 +61,7 @@ class Lender:
             return 2
         if owner not in self._hashed_types or hooks_of(owner):  # a hook may leave it out, rightly
             return 0
-        return (
-            3 if not {name, ANY_NAME}.isdisjoint(self._compared) or ANY_NAME in self._hashed else 0
-        )
+        return 3 if reads_any or name in self._compared or ANY_NAME in self._compared else 0
 
 
 def is_settled(value: Any, written: Container[int]) -> bool:

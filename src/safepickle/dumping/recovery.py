@@ -3,7 +3,8 @@
 1. After a failure, a survey finds the culprits. If each can be done without or has a place in a
    module, the C pickler starts again.
 2. What is too deep for it is written flat, if it is made of plain instances.
-3. The walker writes the rest, and hands wide containers back to the C pickler.
+3. So that they can be hashed in a cycle, simple keys get their constants early.
+4. The walker writes the rest, and hands wide containers back to the C pickler.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from safepickle.dumping.buffers import BufferLog
 from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, ran_out_of_stack, try_dump
 from safepickle.dumping.flat import FlatWriter
 from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.simple_keys import SimpleKeys
 from safepickle.dumping.walker import CONTAINERS, Walker
 
 
@@ -52,6 +54,7 @@ class Recovery:
         walker, optional = self._walker, self._reductions.context.optional
         # Optional parts are often to blame, and are small beside the rest.
         suspects = tuple(optional.values())
+        is_deep = False
         while error is not None:
             walker.errors_to_meet.append(error)
             is_deep = ran_out_of_stack(error)
@@ -62,7 +65,9 @@ class Recovery:
             suspects = ()
             if not self._suits_c_pickler(is_deep):
                 break
-            written, error = self._write_flat() if is_deep else self._write_fast()
+            written, error = (
+                self._write_flat() if is_deep else self._write_fast(self._reductions.replayer())
+            )
             if error is None and not self._reductions.may_hash_in_a_cycle():
                 self._raise_any([])
                 return written
@@ -70,6 +75,13 @@ class Recovery:
             if is_deep and error is not None:
                 walker.errors_to_meet.append(error)
                 break
+        if error is None and not is_deep and self._suits_c_pickler(flat=False):
+            written, error = self._write_fast(SimpleKeys(self._reductions).reduce)
+            if error is None:
+                self._raise_any([])
+                return written
+            del written
+            walker.errors_to_meet.append(error)
         return self.walk()
 
     def walk(self) -> Written:
@@ -93,9 +105,9 @@ class Recovery:
         self._reductions.borrowed.watch(chunks)
         return pickler
 
-    def _write_fast(self) -> tuple[Written, Exception | None]:
+    def _write_fast(self, reduce: Callable[[object], Any]) -> tuple[Written, Exception | None]:
         chunks = Chunks()
-        pickler = self._pickler(chunks, self._reductions.replayer())
+        pickler = self._pickler(chunks, reduce)
         return Written(chunks, pickler), try_dump(pickler, self._root)
 
     def _write_flat(self) -> tuple[Written, Exception | None]:

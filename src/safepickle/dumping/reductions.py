@@ -6,6 +6,7 @@ Our own reducers and those written in C change nothing, and are simply asked aga
 from __future__ import annotations
 
 import copyreg
+import functools
 from collections.abc import Callable, Container
 from types import BuiltinFunctionType, MethodDescriptorType, NoneType, WrapperDescriptorType
 from typing import Any, NamedTuple
@@ -33,6 +34,17 @@ class _Raised(NamedTuple):
     """The answer of a hook that raised."""
 
     error: Exception
+
+
+class _Traits(NamedTuple):
+    """What a dump must know of a class, beside its reducer."""
+
+    has_hooks: bool
+    may_write: bool  # to a buffer that the payload has borrowed
+    hash_reads_state: bool
+
+
+_NATIVE_TRAITS = _Traits(False, False, False)
 
 
 class Reductions:
@@ -82,31 +94,32 @@ class Reductions:
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
         context = self.context
         reducer: BuiltinReducer | None
+        traits = _NATIVE_TRAITS if cls.__flags__ & IMMUTABLE_TYPE or cls is Call else _traits(cls)
         if (override := self._override) is not None:
-            reducer = self._recording(cls, lambda obj, _: override(obj), may_write=True)
+            reducer = self._recording(cls, lambda obj, _: override(obj), traits.has_hooks, True)
         else:
             reducer = context.reducers.get(cls, _UNKNOWN)
             if reducer is _UNKNOWN:
                 reducer = context.reducer_for(cls)
-            hooks = hooks_of(cls)
             if (registered := context.registered_reducer(cls)) is not None:
-                hooks.append(registered)
-            if hooks:
-                reducer = self._recording(cls, reducer, not all(map(_only_reads, hooks)))
-        if not cls.__flags__ & IMMUTABLE_TYPE and hash_cycles.hash_reads_state(cls):
+                may_write = traits.may_write or not _only_reads(registered)
+                reducer = self._recording(cls, reducer, traits.has_hooks, may_write)
+            elif traits.has_hooks:
+                reducer = self._recording(cls, reducer, True, traits.may_write)
+        if traits.hash_reads_state:
             self.hashed_types.add(cls)
             reducer = _noting(self.hashed, reducer)
         self.reducers[cls] = reducer
         return reducer
 
     def _recording(
-        self, cls: type, inner: BuiltinReducer | None, may_write: bool
+        self, cls: type, inner: BuiltinReducer | None, has_hooks: bool, may_write: bool
     ) -> BuiltinReducer:
         # The function holds no `self`: that cycle would keep the dumped objects alive.
         answers, askers, borrowed = self._answers, self._askers, self.borrowed
         unchecked, asked = self._unchecked, self.context.asked
         default = copyreg.dispatch_table.get(cls)
-        calls_hook = default is not None or bool(hooks_of(cls))
+        calls_hook = has_hooks or default is not None
 
         def reduce(obj: Any, context: Any) -> Reduction:
             if may_write:
@@ -191,15 +204,31 @@ class Reductions:
         )
 
 
+def _traits(cls: type) -> _Traits:
+    """The user's classes may change between dumps. Those of the known packages are read once."""
+    return _known_traits(cls) if _only_reads(cls) else _read_traits(cls)
+
+
+def _read_traits(cls: type) -> _Traits:
+    hooks = hooks_of(cls)
+    may_write = not all(map(_only_reads, hooks))
+    return _Traits(bool(hooks), may_write, hash_cycles.hash_reads_state(cls))
+
+
+_known_traits = functools.lru_cache(maxsize=512)(_read_traits)
+
+
 def hooks_of(cls: type) -> list[object]:
     """The pickling hooks of a class that are not written in C."""
     if cls.__flags__ & IMMUTABLE_TYPE or cls is Call or issubclass(cls, type):
         return []
+    if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_HOOKS):  # most classes
+        return []
     return [hook for name in _HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
 
 
-def _only_reads(hook: object) -> bool:
-    return str(getattr(hook, "__module__", "")).partition(".")[0] in _READ_ONLY_HOOKS
+def _only_reads(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _READ_ONLY_HOOKS
 
 
 def _with_items(answer: tuple[Any, ...], convert: Callable[[Any], object]) -> Reduction:

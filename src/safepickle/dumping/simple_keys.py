@@ -1,0 +1,72 @@
+"""Cycles through keys whose hash reads only their own constants, such as a name or a number.
+
+The C pickler can write those: each key is lent its constants before the rest of its state.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from safepickle.dumping.fast import Declined
+from safepickle.dumping.reductions import Reductions, hooks_of
+from safepickle.errors import raised_by_signal_handler
+from safepickle.rebuild import cycles
+from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.instances import slots_of
+from safepickle.reducers.calls import Call, Reduction, after
+
+
+class SimpleKeys:
+    """The `reducer_override` of one attempt, which ends with `Declined` at any other key."""
+
+    def __init__(self, reductions: Reductions) -> None:
+        self._replay = reductions.replayer()
+        self._hashed_types = reductions.hashed_types
+        self._protocol = reductions.context.protocol
+        self._plain: set[type] = set()
+        self._hashes: set[int] = set()
+
+    def reduce(self, obj: Any) -> Reduction:
+        cls = type(obj)
+        if cls is Call:
+            return NotImplemented
+        reduction = self._replay(obj)
+        if cls not in self._hashed_types:
+            return reduction
+        if reduction is not NotImplemented or not (cls in self._plain or _is_plain(cls)):
+            raise Declined
+        self._plain.add(cls)
+        make, arguments, state = (*obj.__reduce_ex__(self._protocol), None)[:3]
+        constants = {name: value for name, value in vars(obj).items() if is_constant(value)}
+        self._check(obj, constants)
+        if len(constants) == len(vars(obj)):  # it leads nowhere
+            return make, arguments, state
+        steps: list[Any] = [Call(cycles.lend, obj, constants)]
+        if list(state)[: len(constants)] != list(constants):  # the attributes keep their order
+            steps += state, Call(cycles.take_back, obj, steps[0])
+        return make, arguments, after(steps, state)
+
+    def _check(self, obj: object, constants: dict[str, object]) -> None:
+        """Try the hash on an instance that has only the constants."""
+        twin = object.__new__(type(obj))
+        vars(twin).update(constants)
+        try:
+            value = hash(twin)
+            is_same = value == hash(obj)
+        except Exception as error:  # the very fault that the load would meet
+            if raised_by_signal_handler(error):
+                raise
+            raise Declined from None
+        # Equal hashes would make the loader call `__eq__`, which may read anything.
+        if not is_same or (value in self._hashes and type(obj).__eq__ is not object.__eq__):
+            raise Declined
+        self._hashes.add(value)
+
+
+def _is_plain(cls: Any) -> bool:
+    return (
+        cls.__new__ is object.__new__
+        and bool(cls.__dictoffset__)
+        and not (hooks_of(cls) or slots_of(cls))
+        and not any(hasattr(cls, name) for name in ("__setstate__", "__del__"))
+    )
