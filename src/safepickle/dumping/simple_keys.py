@@ -42,7 +42,7 @@ class SimpleKeys:
         if len(constants) == len(vars(obj)):  # it leads nowhere
             return make, arguments, state
         steps: list[Any] = [Call(cycles.lend, obj, constants)]
-        if list(state)[: len(constants)] != list(constants):  # the attributes keep their order
+        if list(vars(obj))[: len(constants)] != list(constants):  # the attributes keep their order
             steps += state, Call(cycles.take_back, obj, steps[0])
         return make, arguments, after(steps, state)
 
