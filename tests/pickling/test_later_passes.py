@@ -11,6 +11,7 @@ import signal
 import sys
 import types
 import weakref
+import zlib
 
 import pytest
 
@@ -348,11 +349,11 @@ def test_a_batch_may_end_anywhere_in_a_frame():
 
 
 def test_the_advice_fits_the_object():
-    import mmap
-    import zlib
+    class Handle(Unwilling):
+        def close(self): ...
 
-    with mmap.mmap(-1, 1) as handle, pytest.raises(safepickle.UnpicklableError) as caught:
-        safepickle.dumps([zlib.compressobj(), handle])
+    with pytest.raises(safepickle.UnpicklableError) as caught:
+        safepickle.dumps([zlib.compressobj(), Handle()])
     data, opened = (culprit.reason for culprit in caught.value.culprits)
     assert "send the data" in data and "open it where it is used" in opened
 

@@ -202,6 +202,7 @@ def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") ->
     message = f"cannot {action} {root}:\n{tabulate(culprits)}"
     for _, error in failures:
         if not is_refusal(error):
+            _drop_pickles_notes(error)
             add_note(error, message)
             return error
     refusal = UnpicklableError(message, culprits)
@@ -209,6 +210,12 @@ def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") ->
     if type(first) is not UnpicklableError and type(first) is not RecursionError:
         refusal.__cause__ = first
     return refusal
+
+
+def _drop_pickles_notes(error: Exception) -> None:
+    """Since 3.14, each pass of the C pickler notes every step of its way. Our path says it once."""
+    if type(notes := vars(error).get("__notes__")) is list:
+        notes[:] = [note for note in notes if not str(note).startswith("when serializing ")]
 
 
 def is_refusal(error: Exception) -> bool:
