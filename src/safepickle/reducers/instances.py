@@ -96,7 +96,9 @@ def expect(obj: Any, *attributes: str) -> None:
 def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
     """What pickle's default gets wrong for a class that no reducer serves."""
     if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
-        return reduce_value if _is_namespace_with_state_hooks(cls) else None
+        # pickle never asks the `__reduce__` of a bytearray's subclass.
+        unasked = cls.__reduce_ex__ is bytearray.__reduce_ex__ and cls is not bytearray
+        return reduce_value if unasked or _is_namespace_with_state_hooks(cls) else None
     simple = len(cls.__mro__) == 2 and cls.__new__ is object.__new__
     if simple and _HOOKS.isdisjoint(vars(cls)):  # most classes, for which the rest is too slow
         if getattr(cls, "__slots__", None):
@@ -279,6 +281,7 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
     cls = type(obj)
     hooks = ("__reduce__", "__reduce_ex__")
     base: Any = next(c for c in cls.__mro__ if any(hook in vars(c) for hook in hooks))
+    base = bytearray if isinstance(obj, bytearray) else base
     variables, slots = raw_attributes(obj)
     added = variables or (slots and _overrides(cls, base, tuple(slots)))
     if not added and not _overrides(cls, base, _CONSTRUCTORS):
