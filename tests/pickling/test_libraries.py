@@ -74,3 +74,10 @@ for obj in objects:
 
 def test_a_python_that_lays_objects_out_otherwise_gets_a_refusal(tmp_path):
     run_python("-c", OTHER_ORDER, cwd=tmp_path)
+
+
+def test_a_fingerprint_sees_the_settings_of_a_service():
+    matplotlib = pytest.importorskip("matplotlib")
+    before = safepickle.fingerprint(matplotlib.rcParams)
+    with matplotlib.rc_context({"lines.linewidth": 9}):
+        assert safepickle.fingerprint(matplotlib.rcParams) != before

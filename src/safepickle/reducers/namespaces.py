@@ -220,8 +220,8 @@ def imported() -> Imported:
     return last
 
 
-def addresses_in(modules: Iterable[Module]) -> set[int]:
-    return set(map(id, itertools.chain.from_iterable(map(Module.values, modules))))
+def addresses_in(modules: Iterable[Module], in_classes: bool) -> set[int]:
+    return set(map(id, itertools.chain.from_iterable(m.values(in_classes) for m in modules)))
 
 
 def places_in(modules: Iterable[Module], obj: object) -> Iterator[Place]:

@@ -43,12 +43,12 @@ def likely_places(obj: object, context: Context, any_library: bool = False) -> I
 
 
 def _places_now(
-    obj: object, context: Context, group: str, modules: list[Module]
+    obj: object, context: Context, group: str, modules: list[Module], in_classes: bool = True
 ) -> Iterator[Place]:
     """A group of modules is read once in a dump, however many objects are looked for in it."""
     read = _read_in_this_dump(context)
     if group not in read:
-        read[group] = addresses_in(modules)
+        read[group] = addresses_in(modules, in_classes)
     if id(obj) in read[group]:
         yield from _importable(places_in(modules, obj), context)
 
@@ -81,7 +81,8 @@ def _all_places(obj: object, context: Context) -> Iterator[Place]:
     package = package_of(cls)  # type: ignore[arg-type]
     yield from _places_now(obj, context, f"in {package}", modules.library(package))
     yield from _places_now(obj, context, "users", modules.users())
-    yield from _places_now(obj, context, "libraries", modules.libraries())
+    yield from _places_now(obj, context, "libraries", modules.libraries(), in_classes=False)
+    yield from likely_places(obj, context, any_library=True)
 
 
 def first_made_on_import(places: Iterable[Place]) -> Place | None:

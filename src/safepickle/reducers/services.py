@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _thread
 import contextvars
-import enum
 import gc
 import types
 import weakref
@@ -20,7 +19,14 @@ from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.namespaces import imported
 
-_PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__")
+_MARKS_OF_DATA = (
+    "__reduce__",
+    "__reduce_ex__",
+    "__getstate__",
+    "__dataclass_fields__",
+    "__attrs_attrs__",
+)
+_BASIC_MODULES = ("builtins", "collections")  # their hooks know nothing of a subclass's purpose
 # What ties an object to the running program. State without any of it is plain data.
 _WIRING = (
     type,
@@ -43,11 +49,13 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
     if module == "__main__" or type(module) is not str or _is_value(cls):
         return inner
     kept = imported().instances(cls, "package globals")
-    if not kept or _pickles_itself(cls):
+    if not kept or _is_marked_as_data(cls):
         return inner
 
     def reduce(obj: object, context: Context) -> Reduction:
-        if id(obj) in kept and (_takes_settings(cls) or _holds_wiring(obj)):
+        # With no root nothing is sent: a fingerprint is reading it, and settings affect results.
+        is_sent = id(obj) in kept and context.root is not None
+        if is_sent and (_takes_settings(cls) or _holds_wiring(obj)):
             place = places.first_made_on_import(
                 p for p in kept[id(obj)] if p.holds(obj) and not context.module_by_value(p.module)
             )
@@ -86,11 +94,11 @@ def _own_names(cls: type) -> Iterator[str]:
             yield from (name for name in vars(base) if type(name) is str)
 
 
-def _pickles_itself(cls: type) -> bool:
+def _is_marked_as_data(cls: type) -> bool:
     """The hooks of a proxy that lies about its class describe its target, and so do not count."""
-    names = set(_own_names(cls))
-    is_record = "__dataclass_fields__" in names or "__attrs_attrs__" in names
-    return "__class__" not in names and (is_record or not names.isdisjoint(_PICKLING_HOOKS))
+    bodies = [vars(base) for base in cls.__mro__ if base.__module__ not in _BASIC_MODULES]
+    has_hook = any(name in body for body in bodies for name in _MARKS_OF_DATA)
+    return has_hook and not any("__class__" in body for body in bodies)
 
 
 def _takes_settings(cls: type) -> bool:
@@ -105,10 +113,11 @@ def _holds_wiring(obj: object) -> bool:
     while waiting:
         owner = waiting.pop()
         for part in gc.get_referents(owner):
-            if part is type(owner) or id(part) in seen or issubclass(type(part), enum.Enum):
+            if part is type(owner) or id(part) in seen:
                 continue
             if issubclass(type(part), _WIRING):
                 return True
             seen[id(part)] = part
-            waiting.append(part)
+            if not _is_marked_as_data(type(part)):  # the lock in a random generator ties nothing
+                waiting.append(part)
     return False

@@ -14,6 +14,7 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild.libraries import lxml_nodes
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
+from safepickle.reducers.referents import parts_of
 
 _NOT_FAITHFUL = "parsing its text does not give it back; send etree.tostring() of it"
 
@@ -28,6 +29,16 @@ def reduce_element(element: Any, context: Context) -> Reduction:
 
 def reduce_tree(tree: Any, context: Context) -> Reduction:
     return etree.ElementTree, (tree.getroot(),)
+
+
+def reduce_attributes(attributes: Any, context: Context) -> Reduction:
+    """An element's `.attrib` is a view, which holds nothing but the element."""
+    (element,) = parts_of(attributes)
+    return getattr, (element, "attrib")
+
+
+def reduce_name(name: Any, context: Context) -> Reduction:
+    return etree.QName, (name.text,)
 
 
 def _document(top: Any) -> tuple[Call, dict[Any, int]]:
