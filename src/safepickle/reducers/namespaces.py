@@ -221,7 +221,11 @@ def imported() -> Imported:
 
 
 def addresses_in(modules: Iterable[Module], in_classes: bool) -> set[int]:
-    return set(map(id, itertools.chain.from_iterable(m.values(in_classes) for m in modules)))
+    values: list[object] = []
+    for module in modules:
+        for namespace in module.namespaces(in_classes).values():
+            values += namespace.values()
+    return set(map(id, values))
 
 
 def places_in(modules: Iterable[Module], obj: object) -> Iterator[Place]:

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import instances, origins, places
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
@@ -47,6 +48,8 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
     """`inner`, behind a check for services if the class's own library keeps an instance of it."""
     module = getattr(cls, "__module__", None)
     if module == "__main__" or type(module) is not str or _is_value(cls):
+        return inner
+    if cls.__flags__ & IMMUTABLE_TYPE:  # its reducer is chosen once, and would miss later imports
         return inner
     kept = imported().instances(cls, "package globals")
     if not kept or _is_marked_as_data(cls):
