@@ -7,6 +7,7 @@ import pickle
 import socket
 import threading
 import warnings
+import weakref
 import zipfile
 import zlib
 
@@ -90,6 +91,24 @@ def test_buffers_keep_their_places_when_the_dump_takes_a_second_pass(path, array
     assert last[0, 0] == 1
 
 
+class Copier:
+    """Copies its state, as a fitted tree does, and notes how many earlier states are alive."""
+
+    states = weakref.WeakValueDictionary()  # noqa: RUF012
+
+    def __getstate__(self):
+        return {"nodes": np.zeros(100_000)}
+
+    def __setstate__(self, state):
+        self.earlier = len(self.states)
+        self.states[id(self)] = state["nodes"]
+
+
+def test_a_buffer_that_its_owner_copies_is_freed_during_the_load(path):
+    save([Copier() for _ in range(3)], path)
+    assert [copier.earlier for copier in load(path)] == [0, 0, 0]
+
+
 def test_open_files_and_pipes(path, arrays):
     file = io.BytesIO()
     safepickle.dump("header", file)
@@ -112,6 +131,18 @@ def test_a_second_archive_in_a_file_is_not_taken_for_the_first():
     save("second", file)
     with pytest.raises(UnpicklingError, match="only one archive"):
         load(io.BytesIO(file.getvalue()))
+
+
+def test_an_array_that_changes_during_the_save_still_loads():
+    weights = np.zeros(50_000)
+
+    class Training(io.BytesIO):
+        def write(self, data):
+            weights[:] += 1
+            return super().write(data)
+
+    save(weights, file := Training())
+    assert load(io.BytesIO(file.getvalue())).shape == weights.shape
 
 
 def test_a_failed_save_keeps_the_old_file(path):

@@ -12,7 +12,7 @@ from safepickle import dumps, rebuild
 
 WITHOUT_US = """
 import pickle, sys
-for name in "safepickle cloudpickle dill multiprocess tblib threadpoolctl wrapt".split():
+for name in "safepickle cloudpickle dill multiprocess threadpoolctl wrapt".split():
     sys.modules[name] = None
 """
 SCRIPT = """

@@ -34,6 +34,22 @@ def test_tensors_keep_their_values_views_and_gradients(tmp_path, tensors, mode):
     assert tensors["base"].untyped_storage().resizable()
 
 
+@pytest.mark.parametrize("size", [3, 70_000])
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint16])
+def test_newer_dtypes(tmp_path, dtype, size):
+    whole = torch.ones(size, dtype=dtype)
+    safepickle.save([whole, whole[1:]], tmp_path / "t")
+    loaded, view = safepickle.load(tmp_path / "t")
+    assert loaded.dtype == dtype and loaded.float().sum() == size
+    assert view.data_ptr() == loaded.data_ptr() + dtype.itemsize
+
+
+def test_allow_needs_only_torchs_own_names(tmp_path):
+    safepickle.save(torch.ones(70_000), tmp_path / "t")
+    allow = ["torch._utils._rebuild_tensor_v2", "collections.OrderedDict"]
+    assert safepickle.load(tmp_path / "t", allow=allow).sum() == 70_000
+
+
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_dump_writes_the_bytes_of_dumps(protocol):
     large, deep = torch.arange(50_000.0), []

@@ -14,6 +14,7 @@ PICKLE = "payload.pkl"
 ALIGNMENT = 64
 HEADER_SIZE = 30  # of a member's header in a zip, up to its name
 ZIP_MAGIC = b"PK\x03\x04"
+_FIRST_NAME = bytes([len(MANIFEST), 0, 0, 0]) + MANIFEST.encode()  # after two lengths
 SIGNATURE_LABEL = b"safepickle-hmac-sha256:"
 SIGNATURE_SIZE = len(SIGNATURE_LABEL) + 64
 
@@ -27,8 +28,7 @@ def buffer_name(index: int) -> str:
 
 def starts_like_zip(head: bytes) -> bool:
     """The first member's name counts too, so that damage to the first bytes is reported as such."""
-    is_named = head[HEADER_SIZE:].startswith(MANIFEST.encode())
-    return head.startswith(ZIP_MAGIC) or (is_named and head[26:30] == b"\x0d\0\0\0")
+    return head.startswith(ZIP_MAGIC) or head.startswith(_FIRST_NAME, HEADER_SIZE - 4)
 
 
 def new_hmac(key: Key) -> hmac.HMAC:

@@ -7,6 +7,7 @@ import importlib
 import io
 import json
 import pickle
+import pickletools
 import struct
 import sys
 import zipfile
@@ -24,6 +25,7 @@ LARGE_BUFFER = 1 << 14  # a smaller one costs less inside the pickle than as a m
 _PIECE = 1 << 20  # summed, then written while it is still in the processor's cache
 _PADDING_FIELD = 0xD935  # the extra field with which Android's zipalign pads
 _ZIP64_FIELD_SIZE = 20
+_BYTES_FOR_EACH_PARSED = 300  # about as many are written while Python parses one byte of a pickle
 
 
 @dataclasses.dataclass
@@ -51,6 +53,8 @@ class Contents:
         """A context's wrapper, which notes the modules and makes buffers of large tensors."""
         if not issubclass(cls, (type, FunctionType, BuiltinFunctionType, ModuleType)):
             self._note(cls.__module__)
+            if cls is getattr(sys.modules.get("torch"), "UntypedStorage", None):
+                return inner or tensors.reduce_untyped
             return tensors.for_large_storages(cls, inner, _reduce_storage)
 
         def reduce(obj: Any, context: Context) -> Reduction:
@@ -65,6 +69,16 @@ class Contents:
         file, memo = io.BytesIO(b"".join(map(streams.bytes_of, self.chunks))), dict[int, Any]()
         while file.tell() < file.getbuffer().nbytes:
             self.modules.update(name.module for name in opcodes.survey(file, memo=memo).names)
+
+    def forget_unused(self) -> None:
+        """Take out of the one pickle's memo what it never reads again, if that costs little.
+
+        The memo would keep each buffer until the load's end, beside the copy that an object such
+        as a fitted tree makes of it.
+        """
+        pickled = sum(len(streams.bytes_of(chunk)) for chunk in self.chunks)
+        if pickled * _BYTES_FOR_EACH_PARSED < sum(len(buffer.raw()) for buffer in self.buffers):
+            self.chunks = [pickletools.optimize(b"".join(map(streams.bytes_of, self.chunks)))]
 
     def _note(self, module: object) -> None:
         if type(module) is str:
@@ -137,8 +151,9 @@ def _aligned(name: str, offset: int, is_huge: bool) -> zipfile.ZipInfo:
     return entry
 
 
-def _in_pieces(views: Sequence[memoryview]) -> Iterable[memoryview]:
-    return (view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE))
+def _in_pieces(views: Sequence[memoryview]) -> Iterable[bytes]:
+    """Copies, so that the sum is that of what is written while another thread changes an array."""
+    return (bytes(view[at : at + _PIECE]) for view in views for at in range(0, len(view), _PIECE))
 
 
 class _Sink:

@@ -32,6 +32,7 @@ BZ2 = Codec("bz2", (".bz2",), b"BZh", 12, range(1, 10), 9)
 XZ = Codec("lzma", (".xz",), b"\xfd7zXZ\0", 14, range(10), 6)
 ZSTD = Codec(_ZSTD_PACKAGE, (".zst", ".zstd"), b"\x28\xb5\x2f\xfd", 93, range(-7, 23), 3)
 CODECS = GZIP, BZ2, XZ, ZSTD
+_BY_FIRST_BYTE = {codec.magic[:1]: codec for codec in CODECS}
 _BY_NAME = dict(deflate=GZIP, gzip=GZIP, zlib=GZIP, bz2=BZ2, bzip2=BZ2, xz=XZ, lzma=XZ, zstd=ZSTD)  # noqa: C408
 
 
@@ -74,7 +75,8 @@ def by_suffix(path: str) -> Codec | None:
 
 
 def by_content(head: bytes) -> Codec | None:
-    return next((codec for codec in CODECS if head.startswith(codec.magic)), None)
+    codec = _BY_FIRST_BYTE.get(head[:1])
+    return codec if codec and head.startswith(codec.magic) else None
 
 
 def compressing(file: IO[bytes], codec: Codec) -> IO[bytes]:

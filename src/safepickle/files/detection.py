@@ -14,6 +14,7 @@ _HEAD = 64
 # zlib at each level, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.
 JOBLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0", b"\x04\x22\x4d\x18", b"ZF0x"
 _MAGICS = ZIP_MAGIC, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
+_UNDECIDED = frozenset(magic[:size] for magic in _MAGICS for size in range(len(magic)))
 # What torch.save wrote before it wrote zips starts with a pickle of this number.
 OLD_TORCH = pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.PROTO
 
@@ -41,7 +42,7 @@ def _head_of(file: Any) -> tuple[bytes, IO[bytes]]:
         except NotImplementedError:  # as pickle allows
             pass
         else:
-            if not head or not _may_grow_into_magic(head):
+            if not head or head not in _UNDECIDED:
                 return head, file
     if streams.can_seek(file):
         start = file.tell()
@@ -49,11 +50,7 @@ def _head_of(file: Any) -> tuple[bytes, IO[bytes]]:
         file.seek(start)
         return (b"" if isinstance(head, str) else bytes(head)), file
     head = b""
-    while _may_grow_into_magic(head) and (byte := file.read(1)):
+    while head in _UNDECIDED and (byte := file.read(1)):
         head += byte
     rejoined: Any = streams.Rejoined(head, file)
     return head, rejoined
-
-
-def _may_grow_into_magic(head: bytes) -> bool:
-    return any(len(head) < len(magic) and magic.startswith(head) for magic in _MAGICS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, add_note
@@ -92,8 +91,10 @@ class _Loader:
             return self._joblib(file)
         start = file.tell() if streams.can_seek(file) else None
         codec = compression.by_content(head)
-        with contextlib.suppress(_IsJoblibs):
+        try:
             return self._compressed(file, codec, is_whole_file) if codec else self._pickle(file)
+        except _IsJoblibs:
+            pass
         if start is None:
             raise LoadError("this stream was written by joblib.dump, and cannot be read again")
         file.seek(start)
@@ -109,7 +110,10 @@ class _Loader:
             ) as archive,
             versions.compared(archive.manifest),
         ):
-            return Unpickler(archive.pickle, buffers=archive.buffers, **self.for_unpickler).load()
+            waiting = archive.buffers
+            waiting.reverse()  # each is let go as it is used, since its owner may copy it
+            buffers = (waiting.pop() for _ in range(len(waiting)))
+            return Unpickler(archive.pickle, buffers=buffers, **self.for_unpickler).load()
 
     def _pickle(self, file: IO[bytes]) -> Any:
         loaded = _FileUnpickler(file, **self.for_unpickler).load()

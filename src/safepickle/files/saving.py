@@ -52,6 +52,7 @@ def save(
     contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
     if not _suits_a_context(options):
         contents.find_modules()
+    contents.forget_unused()
     archive_writer.write_archive(
         contents,
         file,
@@ -82,13 +83,14 @@ def dump(
     if not (is_path or hasattr(file, "write")):
         raise TypeError("file must have a 'write' attribute")
     chunks, write = _plain_chunks(obj, protocol, buffer_callback, options)
-    target: Any = file
+    if not is_path:
+        for chunk in chunks:
+            write(file, chunk)
+        return
     with contextlib.ExitStack() as stack:
-        if is_path:
-            target = stack.enter_context(streams.opened(file, "wb", storage_options))
-            if codec := compression.by_suffix(streams.name_of(file)):
-                compressed = stack.enter_context(compression.compressing(target, codec))
-                target = streams.InPieces(compressed)
+        target: Any = stack.enter_context(streams.opened(file, "wb", storage_options))
+        if codec := compression.by_suffix(streams.name_of(file)):
+            target = streams.InPieces(stack.enter_context(compression.compressing(target, codec)))
         for chunk in chunks:
             write(target, chunk)
 

@@ -26,7 +26,7 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 def is_path(file: object, method: str) -> bool:
     """An open file may be path-like too, as fsspec's are."""
-    return isinstance(file, (str, os.PathLike)) and not hasattr(file, method)
+    return not hasattr(file, method) and isinstance(file, (str, os.PathLike))
 
 
 @contextlib.contextmanager

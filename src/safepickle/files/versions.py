@@ -32,8 +32,10 @@ def compared(manifest: Manifest) -> Iterator[None]:
     """Surrounds a load: warns of versions that differ, and shows them all if it fails."""
     rows: list[_Row] = [("Python", manifest["python"], platform.python_version())]
     rows += [(name, saved, _version(name)) for name, saved in manifest["distributions"].items()]
-    same_python = rows[0][1].split(".")[:2] == list(platform.python_version_tuple()[:2])
-    if changed := [row for row in rows[same_python:] if row[2] not in (None, row[1])]:
+    changed = [row for row in rows[1:] if row[2] not in (None, row[1])]
+    if manifest["python"].split(".")[:2] != platform.python_version().split(".")[:2]:
+        changed.insert(0, rows[0])
+    if changed:
         warn_of_load(f"this file was saved with other versions: {_listed(changed)}")
     try:
         yield

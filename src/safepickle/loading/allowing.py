@@ -47,7 +47,7 @@ REVIEWED = (
     | _in_rebuild(
         "names.module names.placed names.sentinel names.script_sentinel names.interpreter_type "
         "cycles.check_hashes exceptions.stand_in exceptions.traceback "
-        "standard.dict_view standard.memory_view threads.lock"
+        "standard.dict_view standard.memory_view threads.lock libraries.tensor_storage"
     )
 )
 # Where these take a base class. They call its methods, which on an instance would change that.
