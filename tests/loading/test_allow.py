@@ -26,7 +26,7 @@ from support import run_script
 
 import safepickle
 from safepickle import NUMPY_NAMES, STDLIB_NAMES, Unpickler, UnpicklingError, loads, rebuild, scan
-from safepickle.loading import allowing
+from safepickle.loading import allowing, reviewed
 from safepickle.rebuild import instances, names
 from safepickle.reducers.calls import Call
 
@@ -265,12 +265,12 @@ def test_only_reviewed_functions_of_rebuild_are_admitted(either_guard):
     found = set()
     for module in pkgutil.iter_modules(rebuild.__path__, "safepickle.rebuild."):
         if module.name.endswith("arrays") and not importlib.util.find_spec("numpy"):
-            found |= {name for name in allowing.REVIEWED if name.startswith(module.name)}
+            found |= {name for name in reviewed.REVIEWED if name.startswith(module.name)}
             continue
         for attribute in vars(importlib.import_module(module.name)):
             full_name = f"{module.name}.{attribute}"
             found.add(full_name)
-            if full_name not in allowing.REVIEWED:
+            if full_name not in reviewed.REVIEWED:
                 with pytest.raises(UnpicklingError, match="never admits"):
                     loads(f"c{module.name}\n{attribute}\n.".encode(), allow=[full_name])
-    assert found >= allowing.REVIEWED
+    assert found >= reviewed.REVIEWED

@@ -9,6 +9,7 @@ import types
 
 import pytest
 
+import safepickle
 from safepickle import NUMPY_NAMES, STDLIB_NAMES, Unpickler, UnpicklingError, loads, scan
 from safepickle.loading.limits import DEEPEST
 from safepickle.rebuild import cycles, instances
@@ -71,6 +72,19 @@ class Bag:
         self.items.append(item)
 
 
+class Account:
+    def __init__(self, name):
+        self.name, self.limit, self.owner = name, 0, self
+
+    def __reduce__(self):
+        return Account, (self.name,)
+
+
+class Savings(Account):
+    def __new__(cls, name="", rate=0):
+        return object.__new__(cls)
+
+
 def new_tree():
     tree = Tree()
     REGISTRY.remove(tree)
@@ -107,6 +121,9 @@ CHANGES = {
     ),
     "wrapper": Reduced(collections.ChainMap, ("CONFIG",), None, None, iter(SET_DEBUG)),
     "rehash": Call(cycles.rehash, Call(collections.ChainMap, "CONFIG"), SET_DEBUG),
+    "a way's base": Call(instances.remade, Bag, [(instances.made_by, list, "ROWS", (), {}, 1)], []),
+    "a way's notes": Call(instances.remade, Bag, [(Bag,)], "ROWS"),
+    "found object": Call(instances.fill_remade, Call(Single), (None, None, {"a": 1}, [1, 1])),
     "instance as a base": Call(instances.derived, list, "ROWS", ()),
 }
 LISTED = [STDLIB_NAMES, logging.getLogger, Single, Borg, Adopter, Bag, config]
@@ -145,6 +162,20 @@ def test_new_objects_are_filled_whoever_else_refers_to_them():
     data = pickle.dumps([*made, Reduced(Bag, (), None, iter("ab")), Unit("m")])
     first, second, bag, unit = loads(data, allow=[Tree, new_tree, Bag, Unit])
     assert (first.size, second.size, bag.items, unit) == (3, 3, ["a", "b"], Unit("m"))
+
+
+def test_subclasses_that_inherit_a_hook_need_only_their_classes_listed():
+    savings = Savings("a")
+    savings.rate = 2
+    copy = loads(safepickle.dumps(savings), allow=[Account, Savings])
+    assert (type(copy), copy.name, copy.rate) == (Savings, "a", 2)
+
+
+def test_tensors_need_only_the_names_of_torchs_own_pickle():
+    torch = pytest.importorskip("torch")
+    tensor = torch.ones(100_000)
+    listed = scan(pickle.dumps(tensor)).names
+    assert loads(safepickle.dumps(tensor), allow=listed).equal(tensor)
 
 
 def test_getattr_gives_a_librarys_method_only_by_its_name(tmp_path):

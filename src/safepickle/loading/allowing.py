@@ -6,7 +6,7 @@ import inspect
 import marshal
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from safepickle.errors import LoadError, printable, type_name
@@ -15,48 +15,11 @@ from safepickle.loading.finder import Finder, name_of
 from safepickle.loading.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
 from safepickle.loading.ownership import Ownership
 from safepickle.loading.ready_lists import STDLIB_NAMES
+from safepickle.loading.reviewed import GUARDED, REVIEWED, Guarded
 from safepickle.rebuild import names
 from safepickle.rebuild.definition import is_dunder
 from safepickle.reducers.origins import is_local
 
-
-def _in_rebuild(text: str) -> frozenset[str]:
-    return frozenset(f"safepickle.rebuild.{name}" for name in text.split())
-
-
-# The functions of rebuild/ that need no listing. None runs code from the payload, opens a file or
-# reads an attribute that the payload chooses. Any other is refused even if listed, so a new one
-# must be reviewed and added here. Those that import are held to the list by `Finder`.
-_FILLERS = _in_rebuild(  # these change their first argument
-    "instances.fill instances.fill_raw arrays.fill_array cycles.lend cycles.take_back "
-    "exceptions.fill_exception exceptions.link_exception "
-    "arrays.record"  # it only reads an item, but that would add a key to a defaultdict
-)
-_PLAIN_FILLERS = _in_rebuild("instances.fill instances.fill_raw")  # these do as BUILD does
-_ITEM_FILLERS = _in_rebuild(  # these also put items into it
-    "instances.fill_container instances.refill_container cycles.rehash"
-)
-_MAKERS = _in_rebuild(  # these make an instance of their first argument, which had to be listed
-    "instances.blank instances.derived instances.constructed enums.member "
-    "arrays.array arrays.blank_array arrays.scalar arrays.text"
-)
-REVIEWED = (
-    _FILLERS
-    | _ITEM_FILLERS
-    | _MAKERS
-    | _in_rebuild(
-        "names.module names.placed names.sentinel names.script_sentinel names.interpreter_type "
-        "cycles.check_hashes exceptions.stand_in exceptions.traceback "
-        "standard.dict_view standard.memory_view threads.lock libraries.tensor_storage"
-    )
-)
-# Where these take a base class. They call its methods, which on an instance would change that.
-_BASES: dict[str, Callable[[Any], object]] = {
-    "copyreg._reconstructor": lambda arguments: arguments[1],
-    "safepickle.rebuild.instances.derived": lambda arguments: arguments[1],
-    "safepickle.rebuild.instances.fill_container": lambda arguments: arguments[1][0],
-    "safepickle.rebuild.instances.refill_container": lambda arguments: arguments[1][0],
-}
 # These build code, or reach other names in ways of their own.
 _BARRED_PACKAGES = ("safepickle.rebuild.", "cloudpickle.", "dill.")
 _BARRED_NAMES = frozenset(
@@ -126,8 +89,8 @@ class GuardedFinder(Finder):
             return self._interpreter_type
         if str(name) in IMPORTERS:
             return lambda *arguments: self._note(found(*arguments), name)
-        if str(name) in REVIEWED or str(name) in _BASES:
-            return self._guarded(found, str(name))
+        if str(name) in GUARDED:
+            return Guarded(found, str(name), self.ownership, self.budget)
         return self._note(found, name)
 
     def _is_listed(self, name: Name) -> bool:
@@ -156,24 +119,6 @@ class GuardedFinder(Finder):
         self._found[id(found)] = found, name
         self.ownership.note_shared(found)
         return found
-
-    def _guarded(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
-        def guarded(*arguments: Any) -> Any:
-            self.budget.spend_on(arguments)
-            first, rest = arguments[0] if arguments else None, arguments[1:]
-            if name in _MAKERS and not isinstance(first, type):
-                raise LoadError(f"the pickle is damaged: it gives {name} no class")
-            if name in _BASES and not isinstance(_BASES[name](arguments), type):
-                raise LoadError(f"the pickle is damaged: it gives {name} no base class")
-            if name in _ITEM_FILLERS:
-                self.ownership.check_items(first)
-            if name in _ITEM_FILLERS or name in _FILLERS:
-                if name in _PLAIN_FILLERS and self.ownership.is_needless(first, *rest):
-                    return None
-                self.ownership.check_state(first, rest)
-            return function(*arguments)
-
-        return guarded
 
     def _interpreter_type(self, key: str) -> Any:
         found = names.interpreter_type(key)
