@@ -9,8 +9,9 @@ from types import FunctionType
 from typing import Any
 
 from safepickle.diagnose import library_state
-from safepickle.diagnose.state import ANYTHING, UNREADABLE
+from safepickle.diagnose.state import ANYTHING, REBUILT, UNREADABLE
 from safepickle.dumping.culprits import key_text
+from safepickle.errors import type_name
 from safepickle.hashing.differences import Difference
 from safepickle.hashing.digests import digest_of, encode
 from safepickle.hashing.nodes import Form, Node, Route
@@ -79,7 +80,8 @@ class Comparison:
             if type(ours) is Node and (not _counts(ours) or self._is_shared(ours, theirs)):
                 continue
             if type(ours) is not Node or type(theirs) is not Node or ours.kind != theirs.kind:
-                yield route, f"was {_text(ours)}, and is {_text(theirs)} in the copy"
+                if not _is_stand_in(ours, theirs):
+                    yield route, f"was {_text(ours)}, and is {_text(theirs)} in the copy"
                 continue
             if route.care is _Care.NONE and library_state.is_users_data(ours.obj):
                 route.care = _Care.FULL
@@ -151,11 +153,17 @@ class Comparison:
         self._waiting.append((ours, theirs, _Step(route, owner, index)))
 
 
-def _is_incidental(cls: type, name: str, value: object) -> bool:
+def _is_incidental(cls: type, name: str, part: Any) -> bool:
     """The hash of a string differs between processes, so a kept hash is right to be made anew."""
-    if type(value) is int and "hash" in name:
+    if "hash" in name and issubclass(type(part.obj if type(part) is Node else part), int):
         return type(library_state.class_attribute(cls, "__hash__")) is FunctionType
     return library_state.is_derived(cls, name)
+
+
+def _is_stand_in(ours: Any, theirs: Any) -> bool:
+    """Whether a built-in reducer put a class of ours in the place of one that it cannot make."""
+    kinds = getattr(ours, "kind", ""), getattr(theirs, "kind", "")
+    return kinds[0] == REBUILT and kinds[1].startswith("safepickle.rebuild.")
 
 
 def _counts(part: Any) -> bool:
@@ -185,4 +193,8 @@ def _text(part: Any) -> str:
         return key_text(part)
     if type(part.obj) is tuple and is_constant(part.obj):
         return key_text(part.obj)
+    if (
+        part.kind == REBUILT and type(part.obj) is not object
+    ):  # the original's, which has its object
+        return f"<{type_name(type(part.obj))}>"
     return f"<{part.kind.removeprefix(UNREADABLE)}>"

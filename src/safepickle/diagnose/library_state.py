@@ -27,12 +27,13 @@ _READ_BY_VALUE = frozenset(
     | {"numba.np.ufunc.dufunc.DUFunc", "numba.np.ufunc.gufunc.GUFunc"}
 )
 _CACHE = re.compile(r"^_.*(cache|memo(?!ry)|hash)", re.IGNORECASE)
-# Attributes that a library's hook leaves out because it works them out again.
+# Attributes that a library's hook leaves out because they are derived, or are a spent connection.
 _DERIVED = {
     "fsspec.spec.AbstractFileSystem": "_fs_token_ _pid",
     "httpx.Request": "stream",
-    "httpx.Response": "stream",
+    "httpx.Response": "stream extensions",
     "matplotlib.artist.Artist": "stale_callback",
+    "requests.models.Response": "connection raw",
     "sympy.core.basic.Basic": "_assumptions",
     "torch.nn.modules.module.Module": "_compiled_call_impl",
     # A scheduler wraps `step`, only to warn of calls in the wrong order.
@@ -96,7 +97,7 @@ def has_users_hook(cls: type) -> bool:
 
 
 def is_derived(cls: type, name: str) -> bool:
-    """Whether an attribute only saves work, so that a library's hook is right to leave it out."""
+    """Whether a library's hook is right to leave an attribute out."""
     return is_pickled_by_a_library(cls) and (name in _derived(cls) or bool(_CACHE.search(name)))
 
 

@@ -44,6 +44,7 @@ from safepickle.registry import Registry
 
 # The kinds of node that have no counterpart in a fingerprint.
 ANYTHING = "anything"  # a part that a dump leaves behind on purpose
+REBUILT = "rebuilt object"  # one that a built-in reducer makes afresh
 UNREADABLE = "unreadable "  # a type's name follows
 
 Parts = dict[str, Any]
@@ -55,8 +56,8 @@ _MAPPINGS = (collections.OrderedDict, dict)
 _BUILT_IN = (*_MAPPINGS, *_PLAIN, *_VALUES, collections.deque)
 _FILES = (io.IOBase, tempfile._TemporaryFileWrapper)
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
-# enum uses these only while it makes the members.
-_SCAFFOLDING = ("._new_member_", "._use_args_")
+# enum uses the first two only while it makes the members. protobuf's classes get no module here.
+_SCAFFOLDING = ("._new_member_", "._use_args_", ".__module__")
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 
 
@@ -74,10 +75,17 @@ class StateGraph(Graph):
         return Node(f"{module}.{qualname}" if qualname else module, [])
 
     def class_of(self, obj: object) -> object:
-        """A library may make a class for each instance, as mock does, and another for the copy."""
-        cls = type(obj)
+        cls = self._known_class(type(obj))
         is_named = library_state.is_librarys(cls)
         return self.named(cls.__module__, cls.__qualname__) if is_named else cls
+
+    def _known_class(self, cls: type) -> type:
+        """A class that a library makes on the fly, as mock and botocore do, counts as its base."""
+        return next(
+            base
+            for base in cls.__mro__
+            if _is_native(base) or not library_state.is_librarys(base) or self.context.by_name(base)
+        )
 
     def addresses(self) -> set[int]:
         """The ids of the objects that have been read."""
@@ -144,7 +152,8 @@ class StateGraph(Graph):
             label: part
             for label, part in zip(node.labels, node.parts, strict=True)
             # A fingerprint follows what annotations name in the script, which no copy has.
-            if ".__annotations__" not in label and label not in _SCAFFOLDING
+            if not label.startswith((".__annotations__", ".<globals>"))
+            and label not in _SCAFFOLDING
         }
         return record(node.kind, parts)
 
@@ -187,7 +196,7 @@ class StateGraph(Graph):
         parts = self._reduced(obj)
         if library_state.has_users_hook(type(obj)):
             parts.update(objects.own_attributes(obj))
-        return record("rebuilt object", parts)
+        return record(REBUILT, parts)
 
     def _reduced(self, obj: object) -> Parts:
         node = objects.describe_reduced(obj, self)
@@ -205,8 +214,7 @@ class StateGraph(Graph):
 
     def _instance(self, obj: Any) -> Node:
         cls = type(obj)
-        is_native = cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE
-        base = cls if is_native else native_base(cls)
+        base = cls if _is_native(cls) else native_base(cls)
         if issubclass(cls, _BUILT_IN):
             parts = _built_in_value(obj)
         elif base is object:
@@ -222,7 +230,11 @@ class StateGraph(Graph):
         cls = type(obj)
         parts = {**parts, **objects.own_attributes(obj), ".__class__": self.class_of(obj)}
         parts = {label: parts[label] for label in sorted(parts)}
-        return record(type_name(cls), parts, _has_identity(cls))
+        return record(type_name(self._known_class(cls)), parts, _has_identity(cls))
+
+
+def _is_native(cls: type) -> bool:
+    return bool(cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE)
 
 
 def _is_rebuilt(cls: type) -> bool:
