@@ -1,7 +1,8 @@
 """The careful pickler, for when the fast one fails or may be wrong.
 
 It keeps its own stack, so depth is no limit. It goes on past a failure to find the others, and it
-knows when a set or dict is filled in the middle of a cycle.
+knows when a set or dict is filled in the middle of a cycle. It is slow, so `bulk` leaves what it
+can to the C pickler.
 """
 
 from __future__ import annotations
@@ -140,9 +141,8 @@ class Walker:
     def _start_shortcuts(self) -> None:
         self._bulk: BulkWriter | None = None
         self._next_bulk = 0
-        self._bulk_bounds: list[
-            int
-        ] = []  # where each run of its entries in the memo starts and ends
+        # Where each run of the C pickler's entries in the memo starts and ends.
+        self._bulk_bounds: list[int] = []
         if self.persistent_id:  # it would be asked about the batches
             return
         if self._surveying:
