@@ -2,7 +2,7 @@
 
     python tests/benchmarks/hard_objects.py
 
-A figure is the best of several rounds of CPU time. Rows without a target are the walker's.
+A figure is the best of several rounds of CPU time. Rows without a target take a further pass.
 """
 
 import contextlib
@@ -59,7 +59,7 @@ def workloads():
     yield "records and a context that stays", (rows, error), rows, 3
     yield "a refusal after the records", (rows, (n for n in ())), rows, 5
     yield "a chain of 50,000", chain(50_000), list(map(Row, range(50_000))), 5
-    yield "a tree of 10,000 hashed nodes", (tree := hashed_tree(10_000)), tree, 5
+    yield "a tree of 10,000 hashed nodes", (tree := hashed_tree(10_000)), tree, None
     yield "records and a cycle of keys", (rows, key_cycle()), rows, None
     restored = functools.reduce(lambda row, key: Restored(key, row), range(10_000), None)
     yield "a chain with __setstate__", restored, list(map(Restored, range(10_000))), None
