@@ -168,6 +168,12 @@ def test_a_skipped_variable_leaves_no_buffer_behind():
     assert (copy.good.sum(), copy.other.sum()) == (10_000, 20_000)
 
 
+def test_a_variable_of_many_parts_is_written_after_the_others():
+    module = module_with("many = [[n] for n in range(20_000)]\nfew = [many[0]]\nlast = [1]")
+    copy = load_module(saved(module))
+    assert list(vars(copy))[-3:] == ["few", "last", "many"] and copy.few[0] is copy.many[0]
+
+
 def test_each_save_warns_again():
     module = module_with("rows = (row for row in 'ab')")
     with warnings.catch_warnings(record=True) as caught:

@@ -1,15 +1,16 @@
 """Writing a module's variables as one pickle, without those that cannot be carried.
 
 One pickler dumps them in turn, so that what they share stays shared, and a variable that fails
-costs only its own time. Each dump's STOP becomes a POP, which joins them all.
+leaves the others as they were written. Each dump's STOP becomes a POP, which joins them all.
 """
 
 from __future__ import annotations
 
+import gc
 import pickle
 import re
 from collections.abc import Iterable
-from types import ModuleType
+from types import FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from safepickle import hashing
@@ -32,6 +33,8 @@ from safepickle.script.saved_module import SavedModule
 
 _PROTOCOL = 5
 _CULPRITS_ROW = re.compile(r"^ {4}(\S.*?) {3,}(\S+) {3,}(.*)$", re.MULTILINE)
+_MANY = 10_000
+_NOT_ENTERED = (type, ModuleType, FunctionType, GeneratorType, FrameType)
 _HOOKS = ("__setstate__", "__hash__", "__reduce__", "__reduce_ex__", "__new__")
 
 
@@ -166,4 +169,18 @@ def _in_load_order(variables: Variables) -> list[str]:
     classes = (name for name in ranked if rank(name) == 2)
     hooked = [name for name in classes if not vars(variables[name]).keys().isdisjoint(_HOOKS)]
     code = [name for name in ranked if rank(name) < 3]
-    return list(dict.fromkeys([*code, *namespace.closure(hooked, needs), *ranked]))
+    # Undoing a failed dump takes time for each object before it, and most that fail are small.
+    data = sorted(ranked[len(code) :], key=lambda name: _has_many_parts(variables[name]))
+    return list(dict.fromkeys([*code, *namespace.closure(hooked, needs), *data]))
+
+
+def _has_many_parts(value: object) -> bool:
+    """A quick estimate, which runs none of the object's code."""
+    seen, level = {id(value)}, [value]
+    while level:
+        parts = gc.get_referents(*(obj for obj in level if not issubclass(type(obj), _NOT_ENTERED)))
+        if len(seen) + len(parts) > _MANY:
+            return True
+        level = list({id(part): part for part in parts if id(part) not in seen}.values())
+        seen.update(map(id, level))
+    return False
