@@ -89,6 +89,7 @@ _add(
 _add(_library("numba", "describe_dispatcher"), "numba.core.dispatcher.Dispatcher")
 _add(_library("numba", "describe_ufunc"), "numba.np.ufunc.dufunc.DUFunc")
 _add(_library("numba", "describe_ufunc"), "numba.np.ufunc.gufunc.GUFunc")
+_add(_library("joblib", "describe_cached"), "joblib.memory.MemorizedFunc")
 _add(_library("tqdm", "describe_bar"), "tqdm.std.tqdm")
 _add(_library("torch", "describe_compiled"), f"{functions.TORCH_COMPILER}.OptimizedModule")
 _add(_library("regex", "describe_pattern"), "_regex.Pattern")

@@ -42,9 +42,11 @@ def patch(*hosts: str, fingerprints: bool = False) -> Patch:
     """Make the named libraries, or all of `HOSTS`, pickle with safepickle's reducers.
 
     It imports none of them, works before or after their import, and reaches child processes.
-    With `fingerprints`, datasets keys its cache by `safepickle.fingerprint`.
+    With `fingerprints`, datasets and joblib key their caches by `safepickle.fingerprint`.
     """
     names = [*_checked(hosts), *(("datasets", "fingerprints") if fingerprints else ())]
+    if fingerprints and "joblib" in names:
+        names.append("joblib_memory")
     activation.turn_on("children")
     return Patch([name for name in names if activation.turn_on(name)])
 
@@ -57,6 +59,8 @@ def unpatch(*hosts: str) -> None:
 def _remove(names: list[str]) -> None:
     if "datasets" in names:
         activation.turn_off("fingerprints")
+    if "joblib" in names:
+        activation.turn_off("joblib_memory")
     for name in reversed(names):
         activation.turn_off(name)
     if not any(map(activation.is_on, HOSTS)):
