@@ -5,19 +5,21 @@ from __future__ import annotations
 import collections
 import enum
 from collections.abc import Collection, Iterator, Mapping
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from safepickle.diagnose import library_state
+from safepickle.diagnose.set_matching import SetMatcher
 from safepickle.diagnose.state import ANYTHING, REBUILT, UNREADABLE
 from safepickle.dumping.culprits import key_text
 from safepickle.errors import type_name
 from safepickle.hashing.differences import Difference
-from safepickle.hashing.digests import digest_of, encode
+from safepickle.hashing.digests import encode
 from safepickle.hashing.nodes import Form, Node, Route
 from safepickle.rebuild.constants import is_constant
 from safepickle.reducers.origins import resolve
 
+_CODE = (FunctionType, type, ModuleType, enum.Enum)
 Place = tuple[str, str]  # a module, and a name in it
 
 
@@ -25,7 +27,8 @@ class _Care(enum.Enum):
     """How closely a part of the graph is compared."""
 
     FULL = enum.auto()
-    # What lies under a class's `__dunder__` names is partly made anew along with the class.
+    # What lies under a class's `__dunder__` names is partly made anew along with the class,
+    # and equal items of a set cannot be told apart.
     NO_IDENTITY = enum.auto()
     # A library's hook answers for its private attributes. They are only searched for users' data.
     NONE = enum.auto()
@@ -39,7 +42,11 @@ class _Step(Route):
     def __init__(self, parent: _Step | None, owner: Node | None, index: int) -> None:
         super().__init__(None, parent, owner, index)
         self.care: _Care = parent.care if parent else _Care.FULL
-        if owner is not None and owner.form is Form.RECORD and self.care is not _Care.NONE:
+        if owner is None or self.care is _Care.NONE:
+            return
+        if owner.form is Form.SET:
+            self.care = _Care.NO_IDENTITY
+        elif owner.form is Form.RECORD:
             label = owner.labels[index]
             if owner.kind == "class" and label.startswith(".__"):
                 self.care = _Care.NO_IDENTITY
@@ -60,6 +67,7 @@ class Comparison:
         self._root, self._addresses, self._places = root, addresses, places
         self._waiting: collections.deque[tuple[Any, Any, _Step]] = collections.deque()
         self._compared: set[tuple[Node, Node, bool]] = set()
+        self._sets = SetMatcher()
         self._first_met: dict[Node, _Step] = {}
 
     def run(self, original: Node, copy: Node) -> Iterator[Difference]:
@@ -72,8 +80,6 @@ class Comparison:
         return self._root + route.path()
 
     def _walk(self, original: Node, copy: Node) -> Iterator[Finding]:
-        for root in original, copy:
-            digest_of(root)  # which puts the items of each set in one order
         self._waiting.append((original, copy, _Step(None, None, 0)))
         while self._waiting:
             ours, theirs, route = self._waiting.popleft()
@@ -123,6 +129,8 @@ class Comparison:
             yield from self._keyed_parts(ours, theirs, route)
 
     def _keyed_parts(self, ours: Node, theirs: Node, route: _Step) -> Iterator[Finding]:
+        if ours.form is Form.SET:
+            self._sets.align(ours, theirs)
         our_keys, their_keys = _keys(ours), _keys(theirs)
         cls = type(ours.obj) if ours.form is Form.RECORD and ours.obj is not None else object
         for key, index in our_keys.items():
@@ -161,9 +169,16 @@ def _is_incidental(cls: type, name: str, part: Any) -> bool:
 
 
 def _is_stand_in(ours: Any, theirs: Any) -> bool:
-    """Whether a built-in reducer put a class of ours in the place of one that it cannot make."""
-    kinds = getattr(ours, "kind", ""), getattr(theirs, "kind", "")
-    return kinds[0] == REBUILT and kinds[1].startswith("safepickle.rebuild.")
+    """Whether the dump itself chose to send the object in another form."""
+    if type(ours) is not Node or type(theirs) is not Node:
+        return False
+    if ours.kind == REBUILT:  # a class of ours takes the place of one that cannot be made
+        return theirs.kind.startswith("safepickle.rebuild.")
+    # Code that has a name here goes by value if no import would find its module.
+    is_named_code = not ours.parts and issubclass(type(ours.obj), _CODE)
+    is_sent_code = theirs.kind.partition(" ")[0] in ("function", "class", "enum", "module")
+    name = dict(zip(theirs.labels, theirs.parts, strict=False)).get(".__name__")
+    return is_named_code and is_sent_code and (name is None or name == ours.obj.__name__)
 
 
 def _counts(part: Any) -> bool:

@@ -26,6 +26,8 @@ _READ_BY_VALUE = frozenset(
     | {"pandas.api.extensions.ExtensionArray", "numba.core.dispatcher.Dispatcher"}
     | {"numba.np.ufunc.dufunc.DUFunc", "numba.np.ufunc.gufunc.GUFunc"}
 )
+# A library makes these on first use, and they hold nothing.
+PLACEHOLDERS = frozenset({"sqlalchemy.event.attr._EmptyListener"})
 _CACHE = re.compile(r"^_.*(cache|memo(?!ry)|hash)", re.IGNORECASE)
 # Attributes that a library's hook leaves out because they are derived, or are a spent connection.
 _DERIVED = {
@@ -33,7 +35,9 @@ _DERIVED = {
     "httpx.Request": "stream",
     "httpx.Response": "stream extensions",
     "matplotlib.artist.Artist": "stale_callback",
+    "pydantic_core._pydantic_core.ValidationError": "args",
     "requests.models.Response": "connection raw",
+    "sqlalchemy.sql.elements.quoted_name": "lower upper",
     "sympy.core.basic.Basic": "_assumptions",
     "torch.nn.modules.module.Module": "_compiled_call_impl",
     # A scheduler wraps `step`, only to warn of calls in the wrong order.

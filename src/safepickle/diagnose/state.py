@@ -56,8 +56,8 @@ _MAPPINGS = (collections.OrderedDict, dict)
 _BUILT_IN = (*_MAPPINGS, *_PLAIN, *_VALUES, collections.deque)
 _FILES = (io.IOBase, tempfile._TemporaryFileWrapper)
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
-# enum uses the first two only while it makes the members. protobuf's classes get no module here.
-_SCAFFOLDING = ("._new_member_", "._use_args_", ".__module__")
+# What enum, dataclasses and protobuf leave on a class as they make it, and a copy may lack.
+_SCAFFOLDING = ("._new_member_", "._use_args_", ".__module__", ".__weakref__", ".__dict__")
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 
 
@@ -117,6 +117,8 @@ class StateGraph(Graph):
             return self._proxy
         if cls is weakref.ref:
             return lambda ref: record("weak reference", {"()": ref()})
+        if type_name(cls) in library_state.PLACEHOLDERS:
+            return lambda _: Node(ANYTHING, [])
         if cls is memoryview:
             return _view
         describer = library_state.describer_for(cls)
