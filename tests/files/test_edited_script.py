@@ -109,6 +109,12 @@ for name in sys.argv[1:]:
     assert type(model) is Network and model.steps == [7] and not hasattr(model, "forward")
     model, mode, *_ = safepickle.load(name, rename={"__main__": "moved"})
     assert type(model).__module__ == "moved" and mode.value == "old"
+
+class Model:
+    pass
+
+for target in Model, "__main__.Model":
+    assert type(safepickle.load("pickle", rename={"__main__.Model": target})[0]) is Model
 """
     (folder / "moved.py").write_text("class Model: pass")
     run_script(check, folder, *FILES)

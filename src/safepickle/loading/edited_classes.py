@@ -59,11 +59,12 @@ class ClassChooser:
             fill(cls, *arguments)
 
     def _renamed(self, name: Name) -> type | None:
-        if self._finder is None or (new := self._finder.renamed(name)) == name:
+        if self._finder is None:
             return None
-        if self._finder.renames_exactly(name):
+        new = self._finder.renamed(name)
+        if self._finder.renames_exactly(name):  # perhaps to the loader's class of the same name
             return self._finder.look_up(new)  # type: ignore[no-any-return]
-        return _own_class(new, may_import=True, finder=self._finder)
+        return None if new == name else _own_class(new, may_import=True, finder=self._finder)
 
     def warn(self) -> None:
         """After a load, when its classes are whole."""
