@@ -77,8 +77,9 @@ def best_times(obj, path):
         for name, (save, load) in WAYS.items():
             kept = []  # so that freeing the copy is not timed
             times[name][0].append(seconds(lambda: save(obj, path)))  # noqa: B023
-            times[name][1].append(seconds(lambda: kept.append(load(path))))  # noqa: B023
-            kept.clear()
+            for _ in range(2):  # a virtual machine's memory is slow until it has been used
+                times[name][1].append(seconds(lambda: kept.append(load(path))))  # noqa: B023
+                kept.clear()
             os.unlink(path)
     return {name: tuple(map(min, pair)) for name, pair in times.items()}
 
