@@ -43,6 +43,7 @@ _LAYOUT = (GetSetDescriptorType, MemberDescriptorType)
 _BOOKKEEPING = frozenset(
     {"__module__", "__dict__", "__weakref__", "_abc_impl", "__annotations__", "__match_args__"}
     | {"__annotate__", "__annotate_func__", "__dataclass_fields__", "__dataclass_params__"}
+    | {"__doc__"}  # since 3.15 a dataclass has a descriptor there, until it is first read
 )
 _FIELD_OPTIONS = operator.attrgetter("name", "init", "repr", "hash", "compare", "kw_only")
 _DATACLASS_OPTIONS = operator.attrgetter("init", "repr", "eq", "order", "unsafe_hash", "frozen")
