@@ -22,6 +22,7 @@ _METHODS = (FunctionType, classmethod, staticmethod, property)
 _INCIDENTAL = frozenset(
     {"_abc_impl", "__firstlineno__", "__static_attributes__", "__slotnames__", "__module__"}
     | {"__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"}
+    | {"__classdictcell__"}
     | {"__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"}
     | {"__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__pydantic_complete__"}
     | {"_member_map_", "_member_names_", "_value2member_map_", "_hashable_values_"}
@@ -76,7 +77,8 @@ def _body(cls: type) -> dict[str, Any]:
 
 def _is_derived(cls: type, name: str, value: Any) -> bool:
     if type(value) in (GetSetDescriptorType, MemberDescriptorType):
-        return value.__objclass__ is cls
+        # A dataclass with slots may keep these two from the class that it replaced.
+        return value.__objclass__ is cls or name in ("__dict__", "__weakref__")
     if name == "__doc__" and "__dataclass_fields__" in vars(cls):
         # The one that dataclasses writes has the defaults' reprs, addresses and all.
         return type(value) is not str or value.startswith(f"{cls.__name__}(")

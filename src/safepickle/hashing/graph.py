@@ -58,10 +58,8 @@ class Graph:
         progress = None
         while True:
             lookups = Lookups(self, self._nodes.values(), sources)
-            before, progress = (
-                progress,
-                (lookups.code_count, sum(len(n.parts) for n in found.values())),
-            )
+            before = progress
+            progress = lookups.code_count, sum(len(more.parts) for more in found.values())
             if progress == before:
                 break
             for func in self.own_functions.copy():
