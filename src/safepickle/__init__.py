@@ -1,5 +1,13 @@
 """Pickling that is right, or refused with the path to the culprit.
 
+    import safepickle
+
+    safepickle.patch()  # dill, cloudpickle, multiprocess, multiprocessing, joblib, datasets, dask
+
+    double = safepickle.loads(safepickle.dumps(lambda x: 2 * x))  # or use it as you would pickle
+    with safepickle.Pool(2) as pool:
+        assert pool.map(double, [1, 2]) == [2, 4]
+
 "Safe" means reliable. Loading a pickle runs code: load only what you trust.
 """
 
@@ -130,7 +138,7 @@ def load_ipython_extension(shell: Any) -> None:
     lazy_module("hosts.ipython").register_magics(shell)
 
 
-def __getattr__(name: str) -> Any:
+def _lazy_name(name: str) -> Any:
     if name in _MODULE_BY_LAZY_NAME:
         value = globals()[name] = getattr(lazy_module(_MODULE_BY_LAZY_NAME[name]), name)
         return value
@@ -139,6 +147,10 @@ def __getattr__(name: str) -> Any:
     if name in pickle.__all__:  # the opcodes
         return getattr(pickle, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a checker would accept any misspelt name
+    __getattr__ = _lazy_name
 
 
 def __dir__() -> list[str]:

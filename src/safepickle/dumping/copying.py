@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from safepickle.dumping.pickler import dumps
 from safepickle.loading.unpickler import loads
 
+T = TypeVar("T")
 
-def copy(obj: Any, *args: Any, ignore: bool | None = None, **options: Any) -> Any:
+
+def copy(obj: T, *args: Any, ignore: bool | None = None, **options: Any) -> T:
     """Copy an object through `dumps` and `loads`."""
-    return loads(dumps(obj, *args, **options))
+    twin: T = loads(dumps(obj, *args, **options))
+    return twin
 
 
 def pickles(obj: Any, exact: bool = False, safe: bool = False, **options: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any
+from typing import Any, TypeVar
 
 from safepickle.pool import tasks
 from safepickle.pool.engine import Engine
@@ -22,7 +22,8 @@ from safepickle.pool.results import (
 from safepickle.pool.worker_setup import core_count
 
 _stock: Any = multiprocess.pool
-Function = Callable[..., Any]
+T = TypeVar("T")
+P = TypeVar("P", bound="Pool")
 Callback = Callable[[Any], object] | None
 
 
@@ -41,7 +42,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     def __init__(
         self,
         processes: int | None = None,
-        initializer: Function | None = None,
+        initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
         maxtasksperchild: int | None = None,
         context: Any = None,
@@ -79,76 +80,95 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         ]
         self._state = _stock.RUN
 
-    def apply(self, func: Function, args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}) -> Any:
+    def apply(
+        self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
+    ) -> T:
         return _wait(self.apply_async(func, args, kwds))
 
     def apply_async(
         self,
-        func: Function,
+        func: Callable[..., T],
         args: Iterable[Any] = (),
         kwds: Mapping[str, Any] = {},
         callback: Callback = None,
         error_callback: Callback = None,
-    ) -> ApplyResult:
+    ) -> ApplyResult[T]:
         self._check_running()
-        result = ApplyResult(self, func, callback, error_callback)
+        result: ApplyResult[T] = ApplyResult(self, func, callback, error_callback)
         self._engine.call(result, func, args, kwds or {})
         return result
 
     def map(
         self,
-        func: Function,
+        func: Callable[..., T],
         iterable: Iterable[Any],
         chunksize: int | None = None,
         *,
         progress: bool = False,
-    ) -> list[Any]:
-        return _wait(self._map(tasks.MAP, func, iterable, chunksize, None, None, progress))  # type: ignore[no-any-return]
+    ) -> list[T]:
+        return _wait(self._map(tasks.MAP, func, iterable, chunksize, None, None, progress))
 
     def starmap(
         self,
-        func: Function,
+        func: Callable[..., T],
         iterable: Iterable[Iterable[Any]],
         chunksize: int | None = None,
         *,
         progress: bool = False,
-    ) -> list[Any]:
-        return _wait(self._map(tasks.STARMAP, func, iterable, chunksize, None, None, progress))  # type: ignore[no-any-return]
+    ) -> list[T]:
+        return _wait(self._map(tasks.STARMAP, func, iterable, chunksize, None, None, progress))
 
     def map_async(
         self,
-        func: Function,
+        func: Callable[..., T],
         iterable: Iterable[Any],
         chunksize: int | None = None,
         callback: Callback = None,
         error_callback: Callback = None,
         *,
         progress: bool = False,
-    ) -> MapResult:
+    ) -> MapResult[T]:
         return self._map(tasks.MAP, func, iterable, chunksize, callback, error_callback, progress)
 
     def starmap_async(
         self,
-        func: Function,
+        func: Callable[..., T],
         iterable: Iterable[Iterable[Any]],
         chunksize: int | None = None,
         callback: Callback = None,
         error_callback: Callback = None,
         *,
         progress: bool = False,
-    ) -> MapResult:
+    ) -> MapResult[T]:
         mode = tasks.STARMAP
         return self._map(mode, func, iterable, chunksize, callback, error_callback, progress)
 
     def imap(
-        self, func: Function, iterable: Iterable[Any], chunksize: int = 1, *, progress: bool = False
-    ) -> IMapIterator:
+        self,
+        func: Callable[..., T],
+        iterable: Iterable[Any],
+        chunksize: int = 1,
+        *,
+        progress: bool = False,
+    ) -> IMapIterator[T]:
         return self._imap(IMapIterator, func, iterable, chunksize, progress)
 
     def imap_unordered(
-        self, func: Function, iterable: Iterable[Any], chunksize: int = 1, *, progress: bool = False
-    ) -> IMapIterator:
+        self,
+        func: Callable[..., T],
+        iterable: Iterable[Any],
+        chunksize: int = 1,
+        *,
+        progress: bool = False,
+    ) -> IMapIterator[T]:
         return self._imap(IMapUnorderedIterator, func, iterable, chunksize, progress)
+
+    def __enter__(self: P) -> P:
+        self._check_running()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.terminate()
 
     def close(self) -> None:
         if self._state == _stock.RUN:
@@ -178,17 +198,17 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     def _map(
         self,
         mode: int,
-        func: Function,
+        func: Callable[..., T],
         iterable: Iterable[Any],
         chunksize: int | None,
         callback: Callback,
         error_callback: Callback,
         progress: bool,
-    ) -> MapResult:
+    ) -> MapResult[T]:
         self._check_running()
         items: Any = iterable if isinstance(iterable, Sized) else list(iterable)
         if not len(items):
-            result = MapResult(self, func, None, None)
+            result: MapResult[T] = MapResult(self, func, None, None)
             result.end_input(0, None)
             return result
         if chunksize is None:
@@ -201,8 +221,13 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         return result
 
     def _imap(
-        self, kind: type[IMapIterator], func: Function, items: Any, chunksize: int, progress: bool
-    ) -> IMapIterator:
+        self,
+        kind: type[IMapIterator[T]],
+        func: Callable[..., T],
+        items: Any,
+        chunksize: int,
+        progress: bool,
+    ) -> IMapIterator[T]:
         self._check_running()
         size = _checked_chunksize(chunksize)
         window = max(self._policy.read_ahead, 4 * size * self._processes)
@@ -218,7 +243,7 @@ class HostPool(Pool):
     _policy = PATCHED
 
 
-def _wait(result: ApplyResult) -> Any:
+def _wait(result: ApplyResult[T]) -> T:
     try:
         result.wait()
     except KeyboardInterrupt:

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from safepickle.pool.encoder import JobEncoder
 from safepickle.pool.engine import Engine
@@ -21,6 +21,7 @@ from safepickle.pool.policy import Policy
 from safepickle.pool.tasks import STARMAP, Task, name_of
 from safepickle.pool.worker_setup import core_count
 
+T = TypeVar("T")
 _POLICY = Policy(traceback_class=futures_process._RemoteTraceback, is_executor=True)
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
@@ -108,7 +109,7 @@ class ProcessPoolExecutor(Executor):
         """Private in the standard library too, but the usual way to find the workers."""
         return {process.pid: process for process in self._engine.supervisor.workers.processes}
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         engine, target = self._engine, fn  # type: Engine, Any
         self._check_running()
         if type(target) is _Mapped:
@@ -121,12 +122,12 @@ class ProcessPoolExecutor(Executor):
 
     def map(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., T],
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
         **options: Any,
-    ) -> Iterator[Any]:
+    ) -> Iterator[T]:
         """`options` are those that this Python's `Executor.map` has added, such as `buffersize`."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")

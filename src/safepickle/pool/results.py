@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import queue
 import threading
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from safepickle.pool.engine import Engine
 from safepickle.pool.errors import WaitTimeoutError
@@ -15,6 +15,7 @@ from safepickle.pool.remote_errors import RemoteError, catchable
 from safepickle.pool.tasks import Task, name_of
 
 _stock: Any = multiprocess.pool
+T = TypeVar("T")
 Outcome = tuple[bool, Any]
 
 
@@ -90,7 +91,7 @@ class _Job:
                 logger.exception("the progress bar failed")
 
 
-class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
+class ApplyResult(_Job, _stock.ApplyResult, Generic[T]):  # type: ignore[misc]
     """The outcome of one call."""
 
     def __init__(self, pool: Any, func: Any, callback: Any, error_callback: Any) -> None:
@@ -107,12 +108,12 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
         if self._event.wait(timeout):
             self._engine.logs.catch_up()
 
-    def get(self, timeout: float | None = None) -> Any:
+    def get(self, timeout: float | None = None) -> T:
         self.wait(timeout)
         if not self._event.is_set():
             raise WaitTimeoutError
         if self._success:
-            return self._value
+            return self._value  # type: ignore[no-any-return]
         raise self._value
 
     def settle(self, task: Task, succeeded: bool, value: Any) -> None:
@@ -146,7 +147,7 @@ class ApplyResult(_Job, _stock.ApplyResult):  # type: ignore[misc]
             self._pool = None
 
 
-class MapResult(ApplyResult, _stock.MapResult):  # type: ignore[misc]
+class MapResult(ApplyResult[list[T]], _stock.MapResult):  # type: ignore[misc]
     """Waits for every chunk even after an error, as multiprocess's does."""
 
     def __init__(
@@ -189,7 +190,7 @@ class MapResult(ApplyResult, _stock.MapResult):  # type: ignore[misc]
                 self._finish(True, [v for index in sorted(chunks) for v in chunks[index]])
 
 
-class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
+class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
     """Gives one outcome for each item, and carries on after one that has raised."""
 
     def __init__(self, pool: Any, func: Any, is_chunked: bool, window: float, bar: Any) -> None:
@@ -206,7 +207,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
         self._resume = threading.Event()
         _stock.IMapIterator.__init__(self, pool)
 
-    def next(self, timeout: float | None = None) -> Any:
+    def next(self, timeout: float | None = None) -> T:
         try:
             outcome = self._outcomes.get(True, timeout and max(timeout, 0))
         except queue.Empty:
@@ -220,10 +221,13 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
             self._resume_at = math.inf
             self._resume.set()
         if outcome[0]:
-            return outcome[1]
+            return outcome[1]  # type: ignore[no-any-return]
         raise outcome[1]
 
     __next__ = next
+
+    def __iter__(self) -> IMapIterator[T]:
+        return self
 
     def may_read(self, count: int) -> bool:
         while count - self._taken >= self._window and self.begin():
@@ -286,7 +290,7 @@ class IMapIterator(_Job, _stock.IMapIterator):  # type: ignore[misc]
             self._pool = None
 
 
-class IMapUnorderedIterator(IMapIterator, _stock.IMapUnorderedIterator):  # type: ignore[misc]
+class IMapUnorderedIterator(IMapIterator[T], _stock.IMapUnorderedIterator):  # type: ignore[misc]
     """Gives the outcomes as they come."""
 
     def _accept(self, index: int, outcomes: list[Outcome]) -> None:
