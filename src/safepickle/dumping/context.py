@@ -57,6 +57,7 @@ class DumpContext:
         self.registry = default_registry if registry is None else registry
         self.portable = portable
         self.destination = destination
+        self.goes_anywhere = destination is ANYWHERE  # and not to a pool, or as a host would
         self.table = table  # the pickler's own dispatch_table, which comes before all else
         self._wrappers = wrappers if destination is ANYWHERE else (destination.wrap, *wrappers)
         self._chosen = origins.Choice(by_value) if by_value is not None else None

@@ -70,11 +70,6 @@ def _is_hidden(func: FunctionType, context: Context) -> bool:
     return not (is_a_wrapper or context.module_by_value(module) or lacks_module(module, context))
 
 
-def _goes_anywhere(context: Any) -> bool:
-    """Whether the destination is the plain one. Those derived from it follow a pool or a host."""
-    return type(context.destination).__bases__ == (object,)
-
-
 def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     code = func.__code__
     if code is _DISPATCHER_CODE:
@@ -82,7 +77,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     facts = facts_of(code)
     namespace, variables, steps = context.globals_of(func)
     needs = list(steps)
-    if _is_hidden(func, context) and _goes_anywhere(context):
+    if _is_hidden(func, context) and context.goes_anywhere:
         # It shares its module's globals. The copies serve where there is no such module.
         home = functools.partial(Call, rebuild.home, func.__module__, namespace)
         namespace = context.shared(("home of", id(func.__globals__)), func.__globals__, home)
