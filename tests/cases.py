@@ -1,6 +1,6 @@
-"""Objects dumped in one interpreter, then loaded and checked in a fresh one.
+"""Objects made in one interpreter, then loaded and checked in another.
 
-A case is a table in one of the TOML files in corpus/:
+A case is a table in any of the TOML files in corpus/:
 
     name, kind   its name, and the family of faults that it belongs to
     needs        libraries without which it is skipped
@@ -10,62 +10,58 @@ A case is a table in one of the TOML files in corpus/:
     make         run as __main__; binds `obj`
     setup        run in the loading process before the load
     check        run there afterwards, with `obj` bound
+    warm_up      code that makes a library quick, run once in the interpreter that cases share
+
+It travels in every one of `WAYS`. What we refuse and a patched host accepts must arrive as it does
+without the patch. Any other difference on purpose is a table `[[case.differs]]` after the case:
+
+    ways         names from `WAYS` or `GROUPS`
+    reason       why it is right that they differ
+    check        what holds instead. Or:
+    expect       "refuse", or "as-host": the check fails, just as it does without the patch
+
+A case, or a whole file in its first lines, can stay out of ways that need a worker process:
+
+    skip.processes = "the reason"     or any other name for some of those ways, such as `fork`
+    costly = "the reason"             only the default way, where a smaller twin takes the others
 
 The cases are model-written variations on public bug reports, chosen where other picklers fail.
 """
 
 import importlib.util
 import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT, run_python, write_files
+from support import ROOT, read_toml, run_python, write_files
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+_DUMPS = ["default", "protocol-2", "backend-dill", "own-stack"]
+_PICKLERS = ["dill", "cloudpickle"]
+_POOL = ["pool-argument", "pool-result", "pool-global"]
+_FORK = ["multiprocessing-fork", "multiprocess-fork"]
+_SPAWN = ["multiprocessing-spawn", "multiprocess-spawn"]
+WAYS = [*_DUMPS, *_PICKLERS, *_POOL, *_FORK, *_SPAWN, "loky"]
+GROUPS = {
+    "pool": _POOL,
+    "fork": _FORK,  # the worker is forked after `make`, and has all that it made
+    "spawn": _SPAWN,  # the worker cannot import the script, as in a notebook
+    "processes": [*_POOL, *_FORK, *_SPAWN, "loky"],
+    "patched": [*_PICKLERS, *_FORK, *_SPAWN, "loky"],
+}
+# Runs a step of corpus/ways.py, and leaves no name in __main__, where the case's own live.
+RUNNER = "__import__('corpus.ways').ways.main(*__import__('sys').argv[1:])"
 
-CASES = [
-    case
-    for path in sorted((ROOT / "tests" / "corpus").glob("*.toml"))
-    for case in tomllib.loads(path.read_text(encoding="utf-8"))["case"]
-]
-# The runner keeps its names out of __main__, where the case's own live.
-RUNNER = """
-def run(step, ways):
-    import os, pathlib, pickle, sys, safepickle
-    del globals()["run"]
-    def script(name):
-        path = pathlib.Path(name + "_script.py")
-        exec(compile(path.read_text(encoding="utf-8"), str(path), "exec"), globals())
-    def walked(obj):
-        from safepickle.dumping.driver import dump_carefully
-        from safepickle.dumping.context import DumpContext
-        return b"".join(dump_carefully(obj, DumpContext()).chunks)
-    dumps = {
-        "default": safepickle.dumps,
-        "protocol-2": lambda obj: safepickle.dumps(obj, 2),
-        "dill": lambda obj: safepickle.dumps(obj, backend="dill"),
-        "walker": walked,
-        "portable": lambda obj: safepickle.dumps(obj, portable=True),
-        "by-value": lambda obj: safepickle.dumps(obj, by_value="local"),
-    }
-    if step == "load":
-        script("setup")
-        globals()["obj"] = pickle.loads(pathlib.Path(ways[0]).read_bytes())
-        script("check")
-    else:
-        script("make")
-        for way in ways:
-            try:
-                pathlib.Path(way).write_bytes(dumps[way](globals()["obj"]))
-            except safepickle.UnpicklableError as error:
-                assert step == "refuse" and error.culprits, error
-            else:
-                assert step == "dump", "dumped what cannot be restored"
-    os._exit(0)  # a case may leave threads running
-run(__import__("sys").argv[1], __import__("sys").argv[2:])
-"""
+
+def _read_cases(path):
+    file = read_toml(path)
+    return [{**c, "skip": {**file.get("skip", {}), **c.get("skip", {})}} for c in file["case"]]
+
+
+CASES = [case for path in sorted(ROOT.glob("tests/corpus/*.toml")) for case in _read_cases(path)]
+
+
+def ways_named(*names):
+    return [way for name in names for way in GROUPS.get(name, [name])]
 
 
 def prepare(case, folder):
@@ -80,10 +76,16 @@ def prepare(case, folder):
 
 def dump(case, way, folder):
     """Write the payload to a file named after the way, or check that it is refused."""
-    step = "refuse" if case.get("expect") == "refuse" else "dump"
-    run_python("-c", RUNNER, step, way, cwd=folder, env={"PYTHONHASHSEED": "1"})
+    wanted = "refused" if case.get("expect") == "refuse" else "dumped"
+    _expect(wanted, "dump", way, folder, hash_seed=1)
 
 
 def load_and_check(payload, folder):
-    (folder / "make_script.py").unlink()
-    run_python("-c", RUNNER, "load", payload, cwd=folder, env={"PYTHONHASHSEED": "2"})
+    _expect("passed", "load", payload, folder, hash_seed=2)
+
+
+def _expect(wanted, step, argument, folder, hash_seed):
+    runner = f"__import__('sys').path.append({str(ROOT / 'tests')!r}); {RUNNER}"
+    env = {"PYTHONHASHSEED": str(hash_seed)}
+    done = run_python("-c", runner, step, argument, cwd=folder, env=env)
+    assert Path(folder, "outcome").read_text() == wanted, done.stderr

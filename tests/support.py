@@ -9,7 +9,16 @@ from pathlib import Path
 
 import pytest
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
 ROOT = Path(__file__).parent.parent
+
+
+def read_toml(path):
+    return tomllib.loads(Path(path).read_text(encoding="utf-8"))
 
 
 def write_files(folder, files):
