@@ -9,7 +9,11 @@ import threading
 import time
 from pathlib import Path
 
-CONTEXTS = [None, "fork", "forkserver", "spawn"]
+IS_POSIX = os.name == "posix"
+CONTEXTS = [None, "fork", "forkserver", "spawn"] if IS_POSIX else [None]
+FORK = "fork" if IS_POSIX else "spawn"  # where a test wants only a quick start
+KILL = signal.SIGKILL if IS_POSIX else signal.SIGTERM
+KILLED = "SIGKILL" if IS_POSIX else "status 15"
 kept = []
 
 
@@ -38,7 +42,7 @@ def invert(x):
     return 1 / x
 
 
-def die(signum=signal.SIGKILL):
+def die(signum=KILL):
     os.kill(os.getpid(), signum)
     time.sleep(60)
 
@@ -60,6 +64,8 @@ def stick_in_c(marker=None):
     time.sleep(0.02)
     if marker:
         Path(marker).write_text(str(os.getpid()))
+    if not IS_POSIX:
+        ctypes.PyDLL("kernel32").Sleep(-1)  # for ever
     mutex = ctypes.create_string_buffer(128)
     lock = ctypes.PyDLL(None).pthread_mutex_lock
     lock(mutex)

@@ -108,7 +108,7 @@ def test_an_exception_keeps_its_own_cause(any_pool):
 
 def test_manager_proxies_work_in_tasks(any_pool):
     for library in (multiprocess, multiprocessing):
-        with library.get_context("fork").Manager() as manager:
+        with library.get_context(chores.FORK).Manager() as manager:
             shared = manager.list()
             any_pool.map(shared.append, range(4))
             assert sorted(shared) == [0, 1, 2, 3]
@@ -126,7 +126,7 @@ def test_connections_work_in_tasks_and_in_a_maps_function(any_pool, library):
 
 def test_pools_nest(any_pool):
     def total(count):
-        with Pool(1, context="fork") as inner:
+        with Pool(1, context=chores.FORK) as inner:
             return sum(inner.map(square, range(count)))
 
     assert any_pool.map(total, [3, 4]) == [5, 14]
@@ -248,7 +248,7 @@ def test_a_queue_or_event_for_threads_warns_that_it_is_a_copy(pool, kind):
     with pytest.warns(RuntimeWarning, match="is a copy"):
         pool.starmap(id, [(kind(),)])
     with pytest.warns(RuntimeWarning, match="is a copy"):
-        Pool(1, id, (kind(),), context="fork").terminate()
+        Pool(1, id, (kind(),), context=chores.FORK).terminate()
 
 
 @pytest.mark.parametrize(

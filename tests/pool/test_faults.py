@@ -21,6 +21,7 @@ from pool.chores import Reduces, Refuses, echo, fail, square, still_works, wait_
 from safepickle import Pool, TaskTimeoutError, UnpicklableError, WorkerDiedError
 from safepickle.pool.libraries import multiprocess
 
+posix_only = pytest.mark.skipif(not chores.IS_POSIX, reason="needs fork, or a POSIX signal")
 MISSING = importlib.import_module, "not_installed_anywhere"
 
 
@@ -35,19 +36,24 @@ def fails_alone(pool, error, text, func, *args):
 
 
 def test_a_death_names_the_signal_and_the_task(any_pool):
-    error = fails_alone(any_pool, WorkerDiedError, r"SIGKILL.* die\(\)", chores.die)
-    assert error.exitcode == -signal.SIGKILL
+    error = fails_alone(any_pool, WorkerDiedError, rf"{chores.KILLED}.* die\(\)", chores.die)
+    assert error.exitcode == (-chores.KILL if chores.IS_POSIX else chores.KILL)
     assert len(any_pool._pool) == 2
 
 
 @pytest.mark.parametrize(
     ("error", "text", "call"),
     [
-        (WorkerDiedError, "SIGSEGV", [chores.segfault]),
+        pytest.param(WorkerDiedError, "SIGSEGV", [chores.segfault], marks=posix_only),
         (WorkerDiedError, "status 0", [os._exit, 0]),
         (WorkerDiedError, "status 3", [repr, Reduces(os._exit, 3)]),
         (WorkerDiedError, "status 4", [Refuses, os._exit, 4]),
-        (WorkerDiedError, "during the task closerange", [os.closerange, 3, 4096]),
+        pytest.param(
+            WorkerDiedError,
+            "during the task closerange",
+            [os.closerange, 3, 4096],
+            marks=posix_only,
+        ),
         (RuntimeError, r"SystemExit: 2", [sys.exit, 2]),
         (RuntimeError, "KeyboardInterrupt", [fail, KeyboardInterrupt]),
         (RuntimeError, "SystemExit", [repr, Refuses(sys.exit)]),
@@ -137,6 +143,7 @@ def test_a_callback_that_raises_is_logged(pool, caplog):
     assert "SystemExit: 4" in caplog.text
 
 
+@posix_only
 def test_a_task_sent_to_a_worker_that_dies_idle_goes_elsewhere(tmp_path):
     with Pool(1) as pool:
         pid = pool.apply(os.getpid)
@@ -151,15 +158,16 @@ def test_a_task_sent_to_a_worker_that_dies_idle_goes_elsewhere(tmp_path):
 def test_a_death_in_the_middle_of_a_reply(pool):
     def send_half():
         def send(self, data, flags):
-            os.write(self.fileno(), bytes(data)[: len(data) // 2])
+            self.send(bytes(data)[: len(data) // 2])
             chores.die()
 
         socket.socket.sendall = send
         return "x" * 1000
 
-    fails_alone(pool, WorkerDiedError, "SIGKILL", send_half)
+    fails_alone(pool, WorkerDiedError, chores.KILLED, send_half)
 
 
+@posix_only
 def test_a_death_is_seen_though_a_descendant_holds_the_channel(any_pool, tmp_path):
     def leave_descendant():
         if chores.ctypes.PyDLL(None).fork() == 0:  # unseen by Python's hooks
@@ -174,11 +182,13 @@ def test_a_death_is_seen_though_a_descendant_holds_the_channel(any_pool, tmp_pat
         (tmp_path / "done").touch()
 
 
+@posix_only
 def test_a_task_that_forks_answers_once(pool):
     assert 0 not in [pool.apply(os.fork) for _ in range(4)]
     still_works(pool)
 
 
+@posix_only
 def test_the_fork_server_may_be_killed(pool):
     server = pool.apply(os.getppid)
     running = pool.apply_async(square, (3, 0.3))
@@ -188,6 +198,7 @@ def test_the_fork_server_may_be_killed(pool):
     still_works(pool)
 
 
+@posix_only
 def test_a_pool_refuses_work_in_a_forked_child(pool):
     def use(results):
         try:
@@ -203,7 +214,7 @@ def test_a_pool_refuses_work_in_a_forked_child(pool):
     still_works(pool)
 
 
-@pytest.mark.parametrize("context", [None, "fork"])
+@pytest.mark.parametrize("context", chores.CONTEXTS[:2])
 @pytest.mark.parametrize(
     ("call", "text"),
     [((fail, OSError("no database")), "no database"), ((os._exit, 7), "status 7")],
@@ -274,7 +285,7 @@ def test_a_thread_left_running_does_not_hold_up_join(monkeypatch):
 def test_a_timeout_gives_the_stacks_of_a_worker_stuck_in_c():
     with Pool(2, task_timeout=0.5) as pool:
         error = fails_alone(pool, TaskTimeoutError, "stick_in_c", chores.stick_in_c)
-        assert "lock(mutex)  # for ever" in str(error)
+        assert ")  # for ever" in str(error)
         assert "in wait_in_thread" in str(error)
         still_works(pool)
 
@@ -284,6 +295,7 @@ def test_time_in_the_queue_or_the_initializer_does_not_count():
         assert pool.map(time.sleep, [0.15] * 8, 1) == [None] * 8
 
 
+@posix_only
 def test_a_timeout_ends_a_worker_that_is_stopped():
     with Pool(1, task_timeout=0.3) as pool:
         with pytest.raises(TaskTimeoutError, match="no stacks"):
@@ -291,7 +303,7 @@ def test_a_timeout_ends_a_worker_that_is_stopped():
         assert pool.apply(square, (3,)) == 9
 
 
-@pytest.mark.parametrize("context", [None, "fork"])
+@pytest.mark.parametrize("context", chores.CONTEXTS[:2])
 def test_a_stall_is_logged_once_and_the_task_goes_on(caplog, context):
     with Pool(1, context=context, stall_warning=0.2) as pool:
         assert pool.apply(square, (3, 0.8)) == 9
@@ -305,7 +317,7 @@ def test_soak_among_random_kills(tmp_path):
     journal = str(tmp_path / "journal")
 
     def note(number):
-        with open(journal, "a") as file:
+        with open(f"{journal}-{os.getpid()}", "a") as file:
             file.write(f"{number}\n")
         return number
 
@@ -316,8 +328,7 @@ def test_soak_among_random_kills(tmp_path):
         results = pool.imap(note, range(count))
         for number in range(count):
             if dice.random() < 0.005:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(dice.choice(pool._pool).pid, signal.SIGKILL)
+                dice.choice(pool._pool).kill()
             try:
                 assert next(results) == number
             except WorkerDiedError:
@@ -325,7 +336,7 @@ def test_soak_among_random_kills(tmp_path):
             if number % 1000 == 999:
                 memory.append(tracemalloc.get_traced_memory()[0])
         assert list(results) == []
-    runs = collections.Counter(map(int, (tmp_path / "journal").read_text().split()))
+    runs = collections.Counter(int(n) for p in tmp_path.iterdir() for n in p.read_text().split())
     assert set(runs.values()) == {1}
     assert runs.keys() | died == set(range(count))
     assert memory[-1] < memory[0] + 2**20

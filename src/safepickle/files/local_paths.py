@@ -149,8 +149,9 @@ def _download(system: Any, path: str) -> Iterator[str]:
 
 
 def _place_within(folder: str, key: str) -> str:
-    parts = key.split("/")
-    if ".." in parts:
+    parts = key.replace(os.sep, "/").split("/")
+    # On Windows a backslash divides a path too, and a colon names a drive or a file's stream.
+    if ".." in parts or (os.name == "nt" and ":" in key):
         raise ValueError(f"the stored name {key!r} leads out of its folder")
     place = os.path.join(folder, *filter(None, parts))
     os.makedirs(os.path.dirname(place), exist_ok=True)
@@ -198,4 +199,6 @@ def _has_query(system: Any, path: str) -> bool:
 def _base_name(system: Any, path: str) -> str:
     """Writers choose a format by the suffix, so the local copy keeps the name."""
     name = (path.partition("?")[0] if _has_query(system, path) else path).rpartition("/")[2]
+    if os.name == "nt":
+        name = re.sub(r'[\\:*?"<>|]', "_", name)
     return "data" if name in ("", ".", "..") else name

@@ -63,7 +63,7 @@ def _capture(pid: int, path: str) -> str:
     with _one_capture:
         if pid == os.getpid():
             return stacks.capture(pid, _listen(path))
-        with open(path, "rb") as file:
+        with open(path, "a+b") as file:
             return stacks.capture(pid, file.fileno())
 
 

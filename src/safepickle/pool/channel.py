@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import collections
-import os
+import errno
 import socket
 import struct
+import sys
 from typing import Any
 
 from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.payloads import EMPTY, Payload
 
+if sys.platform == "win32":
+    from safepickle.pool import windows_handles
+
 # To a worker.
 FILE, STACK_FILE, SETTINGS, START, SHARE, FORGET, TASK, STOP = range(8)
-# From a worker.
+# From a worker. A task's reply has its serial for a number, and its nanoseconds for the bytes.
 READY, NOT_READY, VALUE, ERROR, LOG = range(8, 13)
 
 Frame = tuple[int, int, bytes, Payload]  # kind, a number, a few bytes, a payload
@@ -25,16 +29,17 @@ _FD = struct.Struct("i")
 _BUFFER_SIZE = 1 << 17
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a program may have made that signal fatal
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
-_PASSES_DESCRIPTORS = os.name == "posix"
+_PASSES_DESCRIPTORS = sys.platform != "win32"
 _FD_SPACE = socket.CMSG_SPACE(_FD.size) if _PASSES_DESCRIPTORS else 0
 _TRUNCATED = int(getattr(socket, "MSG_CTRUNC", 0))
 
 
 class Channel:
-    """Blocks only if its socket does."""
+    """Frames in both directions. It blocks only if its socket does."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
+        self.peer = 0  # on Windows, the handle of the process that is given descriptors
         self._small: list[Any] = []  # joined, so that many frames take one system call
         self._outgoing: collections.deque[tuple[Any, Descriptor | None]] = collections.deque()
         self._buffer = memoryview(bytearray(_BUFFER_SIZE))
@@ -45,7 +50,10 @@ class Channel:
         for file in payload.files:
             self.put(FILE, 0, b"", Payload(b"", segment=file))
         data, layout, segment = payload.data, payload.layout, payload.segment
-        head = _HEADER.pack(kind, segment is not None, number, len(meta), len(layout), len(data))
+        has_segment = segment is not None
+        if sys.platform == "win32" and segment is not None:  # only a file, whose number is free
+            number, segment = windows_handles.give(segment, self.peer), None
+        head = _HEADER.pack(kind, has_segment, number, len(meta), len(layout), len(data))
         if segment is None and len(data) < _BUFFER_SIZE:
             self._small += head, meta, layout, data
             return
@@ -54,16 +62,15 @@ class Channel:
         if data:
             self._outgoing.append((data, None))
 
-    def send(self, kind: int, number: int, payload: Payload) -> None:
+    def send(self, kind: int, number: int, meta: bytes, payload: Payload) -> None:
         """For a socket that blocks."""
         data = payload.data
         if payload.layout or len(data) >= _BUFFER_SIZE:
-            self.put(kind, number, b"", payload)
+            self.put(kind, number, meta, payload)
             self.flush()
         else:
-            self.socket.sendall(
-                _HEADER.pack(kind, False, number, 0, 0, len(data)) + data, _NO_SIGPIPE
-            )
+            head = _HEADER.pack(kind, False, number, len(meta), 0, len(data))
+            self.socket.sendall(head + meta + data, _NO_SIGPIPE)
 
     def _seal(self) -> None:
         if self._small:
@@ -83,6 +90,10 @@ class Channel:
                     rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, _FD.pack(segment.fd)
                     sent = self.socket.sendmsg([data], [rights], _NO_SIGPIPE)
             except BlockingIOError:
+                return False
+            except OSError as error:
+                if error.errno != errno.EMSGSIZE:  # how macOS says that a descriptor must wait
+                    raise
                 return False
             if sent == len(data):
                 outgoing.popleft()
@@ -104,7 +115,7 @@ class Channel:
             stop = data_at + data
             if stop > end:
                 break
-            segment = self._descriptors.popleft() if has_segment else None
+            segment = self._descriptor(number) if has_segment else None
             payload = Payload(
                 view[data_at:stop], bytes(view[layout_at:data_at]) if layout else b"", segment
             )
@@ -115,6 +126,11 @@ class Channel:
         else:
             self._keep(start, end, max(stop - start, _BUFFER_SIZE))
         return frames
+
+    def _descriptor(self, number: int) -> Descriptor:
+        if sys.platform == "win32":
+            return windows_handles.Handle(number)
+        return self._descriptors.popleft()
 
     def _keep(self, start: int, end: int, size: int) -> None:
         """Move the unfinished frame to the front. One that is large gets a buffer of its own."""

@@ -48,6 +48,10 @@ class Descriptor:
         self.fd = fd
         private(self)
 
+    def open_again(self) -> int:
+        """A new file descriptor, which the caller owns."""
+        return os.dup(self.fd)
+
     def detach(self) -> int:
         fd, self.fd = self.fd, -1
         return fd
@@ -61,6 +65,9 @@ class Descriptor:
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
     one, other = socket.socketpair()
+    if one.family in (socket.AF_INET, socket.AF_INET6):  # as on Windows
+        for end in (one, other):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return private(one), private(other)
 
 
@@ -76,7 +83,8 @@ def make_room(count: int) -> bool:
     if is_scarce(wanted):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         soft = 2 * wanted if hard < 0 else min(2 * wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        with contextlib.suppress(ValueError):  # macOS allows less than its hard limit says
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return not is_scarce(wanted)
 
 

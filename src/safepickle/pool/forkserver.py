@@ -6,7 +6,6 @@ multiprocess's own is one per program, imports `__main__`, and fixes its preload
 from __future__ import annotations
 
 import atexit
-import builtins
 import contextlib
 import gc
 import importlib
@@ -16,10 +15,9 @@ import signal
 import socket
 import sys
 import traceback
-from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from safepickle.pool import worker, worker_setup
+from safepickle.pool import clean_process, worker_setup
 from safepickle.pool.descriptors import private
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.sockets import Ends
@@ -121,13 +119,5 @@ def be_worker(status_fd: int, *fds: int) -> None:
 def _live(request: Request, status: Any, fds: list[int], thread_pools: Any) -> int:
     # The worker holds its status connection too, so it does not look dead if only the server is.
     os.set_inheritable(private(status).fileno(), False)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
-    vars(sys.modules["__main__"])["__builtins__"] = builtins
     ends = Ends(*(socket.socket(fileno=fd) for fd in fds))
-    inheritance = worker.Inheritance(thread_pools=thread_pools)
-    process = multiprocess.Process(target=worker.run, args=(ends, inheritance))
-    vars(process).update(request.identity)
-    code: int = process._bootstrap(parent_sentinel=ends.lifeline.fileno())
-    multiprocess.util._exit_function()
-    return code
+    return clean_process.live(request.identity, ends, ends.lifeline.fileno(), thread_pools)

@@ -13,6 +13,7 @@ import threading
 import weakref
 from typing import Any
 
+from safepickle.pool.clean_process import identity, import_path
 from safepickle.pool.descriptors import private, socket_pair
 from safepickle.pool.forkserver import Request
 from safepickle.pool.libraries import multiprocess
@@ -33,13 +34,9 @@ _BOOT = (
 )
 
 
-def _import_path() -> list[str]:
-    return [entry for entry in sys.path if type(entry) is str]
-
-
 def _spawn(entry: str, fds: list[int]) -> int:
     executable = multiprocess.spawn.get_executable()
-    boot = _BOOT.format(path=_import_path(), entry=entry, fds=fds)
+    boot = _BOOT.format(path=import_path(), entry=entry, fds=fds)
     command = [executable, *multiprocess.util._args_from_interpreter_flags(), "-c", boot]
     return int(multiprocess.util.spawnv_passfds(executable, command, fds))
 
@@ -101,10 +98,9 @@ class _Popen(importlib.import_module("multiprocess.popen_fork").Popen):  # type:
         """Returns the child's end."""
         self._status, far = map(private, multiprocess.connection.Pipe())
         self.sentinel, self.finalizer = self._status.fileno(), self._status.close
-        names = "_name", "_identity", "_parent_pid", "_parent_name"
-        identity = {name: getattr(process, name) for name in names}
         preload = [name for name in _PRELOADED if name in sys.modules]
-        self._status.send_bytes(marshal.dumps(tuple(Request(identity, preload, _import_path()))))
+        request = Request(identity(process), preload, import_path())
+        self._status.send_bytes(marshal.dumps(tuple(request)))
         return far
 
 

@@ -6,7 +6,9 @@ import contextlib
 import functools
 import io
 import os
+import socket
 import stat
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -18,6 +20,9 @@ from safepickle.pool.libraries import LIBRARIES, multiprocess
 from safepickle.pool.payloads import attached_file
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
+
+if sys.platform == "win32":
+    from safepickle.pool import windows_handles
 
 # What a payload holds. A global or an initializer's argument lasts as long as its worker.
 Role = Literal["argument", "global", "start", "other"]
@@ -36,8 +41,12 @@ _INHERITED_ONLY = frozenset(
 )
 _PROXIES = frozenset(f"{library}.managers.BaseProxy" for library in _NAMES)
 _FORK = "pass context='fork' to the pool (mp_context to an executor)"
+_ONLY_FORK_SHARES = "it views shared memory, which a copy would not; " + (
+    _FORK if hasattr(os, "fork") else "Windows cannot fork, so pass its RawArray or SharedMemory"
+)
 _NOT_IN_TASKS = "processes share it only from their start; pass it in initargs, or use a Manager"
 _NOT_A_GLOBAL = "a connection or shared memory is no global; pass it in initargs or as an argument"
+_NO_SOCKET_AT_START = "Windows hands a socket to one process only; pass it as a task's argument"
 # One duplicate of a file's descriptor serves all the payloads that wait with it.
 _duplicates: weakref.WeakKeyDictionary[io.FileIO, weakref.ref[Descriptor]]
 _duplicates = weakref.WeakKeyDictionary()
@@ -68,7 +77,7 @@ class Handles:
             return self._note_proxy
         if "numpy.ndarray" in names and self._role in ("global", "start"):
             return self._reduce_array
-        if self._role == "other" or os.name != "posix":
+        if self._role == "other":
             return None
         if issubclass(cls, io.TextIOWrapper):
             return self._reduce_text
@@ -81,7 +90,7 @@ class Handles:
     def _reduce_inherited(self, inner: BuiltinReducer, obj: Any, context: Context) -> Reduction:
         if multiprocess.context.get_spawning_popen() is None:
             raise UnpicklableError(_NOT_IN_TASKS)
-        if hasattr(obj, "_semlock") and obj._semlock.name is None:
+        if hasattr(os, "fork") and hasattr(obj, "_semlock") and obj._semlock.name is None:
             self.needs_fork = True
             raise UnpicklableError(f"it was made for fork; {_FORK}, or use get_context('spawn')")
         return NotImplemented
@@ -92,7 +101,7 @@ class Handles:
             return inner(array, context)
         if (reduction := shared_arrays.reduce_mapped(array, owner)) is None:
             self.needs_fork = True
-            raise UnpicklableError(f"it views shared memory, which a copy would not; {_FORK}")
+            raise UnpicklableError(_ONLY_FORK_SHARES)
         return reduction
 
     def _reduce_file(self, inner: BuiltinReducer, file: io.FileIO, context: Context) -> Reduction:
@@ -132,6 +141,13 @@ class Handles:
             return inner(obj, context)
         if self._role == "global":
             raise UnpicklableError(_NOT_A_GLOBAL)
+        if sys.platform == "win32" and self._role == "start":
+            # The libraries hand these over once there, and every worker loads this payload.
+            if type(obj).__name__ == "PipeConnection":
+                handle = self.duplicate_for_child(obj.fileno())
+                return type(obj), (handle, obj.readable, obj.writable)
+            if isinstance(obj, socket.socket) or type(obj).__name__ == "Connection":
+                raise UnpicklableError(_NO_SOCKET_AT_START)
         self.is_single_use = True
         return reducer(obj)
 
@@ -153,6 +169,9 @@ class Handles:
                 library.context.set_spawning_popen(None)
 
     def duplicate_for_child(self, fd: int) -> Call:
+        if sys.platform == "win32":  # where it is a handle
+            self.files.append(windows_handles.hold(fd))
+            return Call(windows_handles.attached_handle, len(self.files) - 1)
         return self.attach(Descriptor(os.dup(fd)))
 
     class DupFd:

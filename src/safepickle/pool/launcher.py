@@ -38,9 +38,13 @@ if TYPE_CHECKING:
     from safepickle.pool import forkserver_client
 else:
     forkserver_client = lazy_module("pool.forkserver_client")
+if sys.platform == "win32":
+    from safepickle.pool import windows_process
 
+# Windows cannot fork. On macOS the system's frameworks, which numpy loads, do not survive it.
+_FORKS_SAFELY = sys.platform not in ("win32", "darwin")
 _START_PATHS = {".initializer": "initializer", ".initargs": "initargs"}
-_DESCRIPTORS_PER_WORKER = 8
+_DESCRIPTORS_PER_WORKER = 9
 
 
 class _NeedsFork(Exception):
@@ -74,7 +78,7 @@ class Launcher:
         self._server: forkserver_client.Server | None = None
         if context is not None or not policy.has_clean_workers:
             self._prepare(self.context.get_start_method(), may_fork=False)
-        elif not hasattr(os, "fork"):
+        elif not _FORKS_SAFELY:
             self._prepare("spawn", may_fork=False)
         else:
             try:
@@ -86,8 +90,9 @@ class Launcher:
     def _prepare(self, method: str, may_fork: bool) -> None:
         self._method, policy = method, self._policy
         forked, is_clean = method == "fork", policy.has_clean_workers
-        self._is_own_process = is_clean and not forked and os.name == "posix"
-        if self._is_own_process and method != "spawn":
+        is_frozen = hasattr(sys, "frozen") and method == "spawn"  # only multiprocess can start it
+        self._is_own_process = is_clean and not forked and not is_frozen
+        if self._is_own_process and method != "spawn" and _FORKS_SAFELY:
             self._server = forkserver_client.current_server()
             if may_fork and not os.access(sys.executable, os.X_OK, effective_ids=True):
                 raise _NeedsFork  # the script has become a user who cannot start this Python
@@ -145,7 +150,8 @@ class Launcher:
         except BaseException:
             sockets.close()
             raise
-        sockets.close_far_ends()
+        sockets.ends.lifeline.close()
+        sockets.channel.peer = process.sentinel
         put = sockets.channel.put
         if stack_file is not None:
             put(kinds.STACK_FILE, 0, b"", Payload(b"", segment=stack_file))
@@ -157,6 +163,8 @@ class Launcher:
 
     def _process(self, sockets: WorkerSockets) -> Any:
         if self._is_own_process:
+            if sys.platform == "win32":
+                return windows_process.SpawnProcess(sockets.ends)
             return forkserver_client.CleanProcess(self._server, sockets.ends)
         inheritance = self._inheritance
         if self._method == "fork" and self._policy.tunes_libraries:

@@ -47,7 +47,9 @@ class ParentEnvironment:
         if self.cores is not None:
             os.sched_setaffinity(0, self.cores)
         for limit, (soft, hard) in zip(LIMITS, self.limits, strict=True):
-            if resource.getrlimit(limit)[1] == hard:  # or the parent has lowered it since
+            own_soft, own_hard = resource.getrlimit(limit)
+            # The parent may have lowered the hard one since. macOS refuses to set some at all.
+            if own_hard == hard and own_soft != soft:
                 resource.setrlimit(limit, (soft, hard))
         importlib.invalidate_caches()
 

@@ -19,7 +19,7 @@ from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.pool.descriptors import Descriptor, is_scarce
 
-SHARED_MEMORY = "/dev/shm"
+SHARED_MEMORY = "/dev/shm" if os.name == "posix" else os.devnull  # macOS has none either
 _SHARED_SIZE = 1 << 20  # below this the pipe is as quick
 _OUT_OF_BAND_SIZE = 1 << 16
 _HUGE_SIZE = 4 << 20
@@ -92,7 +92,11 @@ EMPTY = Payload(b"")
 
 def attached_file(index: int) -> int:
     """A new descriptor for a file that came beside the payload that is being loaded."""
-    return os.dup(_loading.files[index].fd)
+    return attached(index).open_again()
+
+
+def attached(index: int) -> Descriptor:
+    return _loading.files[index]  # type: ignore[no-any-return]
 
 
 class _Block(mmap.mmap):

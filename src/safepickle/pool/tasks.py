@@ -61,12 +61,16 @@ class Job(Protocol):
 class Task:
     """One call, or one chunk of a map."""
 
-    __slots__ = ("count", "header", "index", "job", "keep", "lost_workers", "payload", "sent_at")
+    __slots__ = (
+        *("count", "header", "index", "job", "keep", "lost_workers"),
+        *("payload", "sent_at", "serial"),
+    )
 
     header: TaskHeader
     payload: Payload
     keep: Any  # what must stay alive until the worker has loaded the payload
     sent_at: float
+    serial: int  # what its worker calls it
 
     def __init__(self, job: Job, index: int = 0, count: int = 1) -> None:
         self.job = job

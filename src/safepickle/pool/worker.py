@@ -93,7 +93,7 @@ class _Worker:
         self._inheritance = inheritance
         self._channel = Channel(ends.channel)
         self._tickets = Tickets(ends.tickets)
-        self._unsent: collections.deque[tuple[int, int, Payload]] = collections.deque()
+        self._unsent: collections.deque[tuple[int, int, bytes, Payload]] = collections.deque()
         self._send_lock = threading.RLock()
         self._is_sending = False
         self._shared: dict[int, Payload] = {}
@@ -115,14 +115,14 @@ class _Worker:
         for kind, number, meta, payload in self._frames():
             if kind == kinds.TASK:
                 if self._tickets.claim(number):
-                    self._run_task(meta, payload)
+                    self._run_task(number, meta, payload)
             elif kind == kinds.SHARE:
                 self._shared[number] = payload
             elif kind == kinds.FORGET:
                 del self._shared[number]
                 self._functions.pop(number, None)
             elif kind == kinds.STACK_FILE and payload.segment:
-                stacks.listen(payload.segment.detach())
+                stacks.listen(payload.segment.open_again())
             elif kind == kinds.SETTINGS:
                 self._settings_payload = payload
             elif kind == kinds.STOP or not self._start(meta, payload):
@@ -157,9 +157,9 @@ class _Worker:
             self._apply_header(meta)
             self._initialize(self._inheritance.start or payload.load(may_map=True))
         except BaseException as error:
-            self._send(kinds.NOT_READY, 0, self._pack_error(error))
+            self._send(kinds.NOT_READY, self._pack_error(error))
             return False
-        self._send(kinds.READY, 0, EMPTY)
+        self._send(kinds.READY, EMPTY)
         return True
 
     def _adopt(self, settings: Settings) -> None:
@@ -208,7 +208,7 @@ class _Worker:
         self._globals.update(editions, lambda serial: self._shared[serial].load(may_map=True))
         self._meta = meta
 
-    def _run_task(self, meta: bytes, payload: Payload) -> None:
+    def _run_task(self, serial: int, meta: bytes, payload: Payload) -> None:
         started = time.perf_counter_ns()
         try:
             if meta != self._meta:
@@ -216,7 +216,7 @@ class _Worker:
             kind, reply = kinds.VALUE, self._pack_value(self._compute(payload.load(may_map=True)))
         except BaseException as error:
             kind, reply = kinds.ERROR, self._pack_error(error)
-        self._send(kind, time.perf_counter_ns() - started, reply)
+        self._send(kind, reply, serial, (time.perf_counter_ns() - started).to_bytes(8, "little"))
 
     def _compute(self, content: Any) -> Any:
         mode = self._mode
@@ -260,13 +260,13 @@ class _Worker:
         return pack_plain(self._remote(error))
 
     def _send_record(self, payload: bytes) -> None:
-        self._send(kinds.LOG, 0, Payload(payload))
+        self._send(kinds.LOG, Payload(payload))
 
-    def _send(self, kind: int, number: int, payload: Payload) -> None:
+    def _send(self, kind: int, payload: Payload, serial: int = 0, meta: bytes = b"") -> None:
         """From any thread. A finalizer or signal handler that logs may even interrupt it."""
         if os.getpid() != self._pid:  # a task forked, and its child has come back here
             os._exit(0)
-        self._unsent.append((kind, number, payload))
+        self._unsent.append((kind, serial, meta, payload))
         with self._send_lock:
             if self._is_sending:
                 return

@@ -12,11 +12,11 @@ from safepickle.pool import channel as kinds
 from safepickle.pool import stacks
 from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.launcher import Launcher
+from safepickle.pool.sockets import WINDOW
 from safepickle.pool.tasks import Task, TaskHeader
 
 # Tasks queue up in a worker only while they are quick: about this much work, in nanoseconds.
 _QUEUED_WORK = 8_000_000
-_LONGEST_QUEUE = 128
 _LARGEST_QUEUED = 1 << 18
 
 
@@ -28,7 +28,7 @@ class WorkerHandle:
     ) -> None:
         self._stack_file = None
         if has_stacks:
-            with tempfile.TemporaryFile() as file:
+            with tempfile.TemporaryFile("a+b") as file:
                 self._stack_file = Descriptor(os.dup(file.fileno()))
         self.process, self.sockets, self._shared = launcher.launch(self._stack_file)
         self.tasks: collections.deque[Task] = collections.deque()
@@ -36,18 +36,22 @@ class WorkerHandle:
         self.is_ready = False
         self.is_connected = True
         self.was_stopped = False
-        self._longest_queue = _LONGEST_QUEUE if may_queue else 1
+        self._longest_queue = WINDOW if may_queue else 1
         self.is_writing = False
         self.busy_since = time.monotonic()
         self.has_stalled = False
         self.kill_at = math.inf
         self.depth = 1
+        self._answered = 0  # the serial of the latest reply
         self._header: bytes | None = None
 
     def takes(self, task: Task) -> bool:
         held = len(self.tasks)
         return not held or (
-            held < self.depth and held < self.tasks_left and task.payload.size < _LARGEST_QUEUED
+            held < self.depth
+            and held < self.tasks_left
+            and task.payload.size < _LARGEST_QUEUED
+            and self.sockets.serial - self._answered < WINDOW
         )
 
     def assign(self, task: Task, now: float) -> None:
@@ -56,9 +60,9 @@ class WorkerHandle:
             self._share(header)
         if not self.tasks:
             self.busy_since = now
-        task.sent_at = now
+        task.sent_at, task.serial = now, self.sockets.next_ticket()
         self.tasks.append(task)
-        self.sockets.channel.put(kinds.TASK, self.sockets.next_ticket(), header.meta, task.payload)
+        self.sockets.channel.put(kinds.TASK, task.serial, header.meta, task.payload)
 
     def _share(self, header: TaskHeader) -> None:
         for shared in header.shared:
@@ -72,16 +76,23 @@ class WorkerHandle:
             self._shared.remove(serial)
             self.sockets.channel.put(kinds.FORGET, serial)
 
-    def complete(self, nanoseconds: int, now: float) -> Task:
+    def complete(self, serial: int, nanoseconds: int, now: float) -> Task:
+        """The task that a reply names. Any but the oldest would be a fault in the protocol."""
+        if serial != self.tasks[0].serial:
+            raise RuntimeError(f"a worker answered task {serial}, not {self.tasks[0].serial}")
+        self._answered = serial
         self.depth = min(self._longest_queue, 1 + _QUEUED_WORK // (nanoseconds + 1))
         self.tasks_left -= 1
         self.busy_since, self.has_stalled = now, False
         return self.tasks.popleft()
 
     def withdraw(self) -> list[Task]:
-        """The tasks that it has not started, the latest first."""
+        """Tasks that it will now never start, the latest first. All such, once it has ended."""
         self.depth = 1
-        return [self.tasks.pop() for _ in range(self.sockets.withdraw())]
+        serials = self.sockets.withdraw() if self.is_connected else self.sockets.withdraw_all()
+        withdrawn = [task for task in reversed(self.tasks) if task.serial in serials]
+        self.tasks = collections.deque(task for task in self.tasks if task.serial not in serials)
+        return withdrawn
 
     def stacks(self) -> str:
         assert self._stack_file is not None

@@ -23,6 +23,7 @@ from safepickle.pool.launcher import Launcher
 from safepickle.pool.payloads import Payload
 from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import RemoteError
+from safepickle.pool.sockets import attempts
 from safepickle.pool.tasks import Task
 from safepickle.pool.worker_handle import WorkerHandle
 
@@ -86,11 +87,13 @@ class WorkerSet:
         for key, events in ready:
             if key.data is None:
                 self._woken.recv(4096)
-                continue
-            if events & selectors.EVENT_WRITE:
-                self.flush(key.data)
-            if events & selectors.EVENT_READ:
-                self._read(key.data)
+            elif key.fileobj is key.data.sockets.lifeline:
+                self._drain(key.data)
+            elif key.data.is_connected:
+                if events & selectors.EVENT_WRITE:
+                    self.flush(key.data)
+                if events & selectors.EVENT_READ:
+                    self._read(key.data)
         if self.leaving:
             self._reap()
 
@@ -116,7 +119,7 @@ class WorkerSet:
             self._disconnect(worker)
             return False
         now = time.monotonic()
-        for kind, number, _, payload in frames:
+        for kind, serial, meta, payload in frames:
             if kind == kinds.LOG:
                 self._owner.logs.put(log_forwarding.receive, payload.data)
             elif kind == kinds.READY:
@@ -124,20 +127,26 @@ class WorkerSet:
             elif kind == kinds.NOT_READY:
                 self._on_initializer_error(worker, RemoteError(*payload.load()))
             elif worker.tasks:  # not if it was evicted
-                self._owner.on_reply(worker.complete(number, now), kind, payload)
+                task = worker.complete(serial, int.from_bytes(meta, "little"), now)
+                self._owner.on_reply(task, kind, payload)
         if not worker.tasks_left and worker in self.active:
             self.stop_worker(worker, self._policy.exit_grace)
             self._refill()
         return True
 
     def poll(self) -> None:
-        """Find the workers whose death did not end their channel, as a descendant holds it."""
+        """Find the workers whose death did not end their lifeline, as a descendant holds it."""
         for worker in [worker for worker in self.active if worker.process.exitcode is not None]:
             self._drain(worker)
 
     def _drain(self, worker: WorkerHandle) -> None:
-        while worker.is_connected and self._read(worker):
-            pass
+        """Read the last replies of a worker that has ended."""
+        worker.sockets.end_replies()
+        for _ in attempts():
+            while worker.is_connected and self._read(worker):
+                pass
+            if not worker.is_connected:
+                return
         self._disconnect(worker)
 
     def start_worker(self) -> None:
@@ -146,7 +155,8 @@ class WorkerSet:
         worker = WorkerHandle(self._launcher, policy.task_limit, has_stacks, not policy.is_executor)
         self.active.append(worker)
         self.processes[:] = [worker.process for worker in self.active]
-        self._selector.register(worker.sockets.channel.socket, selectors.EVENT_READ, worker)
+        for sock in (worker.sockets.channel.socket, worker.sockets.lifeline):
+            self._selector.register(sock, selectors.EVENT_READ, worker)
         self.flush(worker)
 
     def start_all(self) -> None:
@@ -201,12 +211,13 @@ class WorkerSet:
         worker.kill_at = time.monotonic() + grace
 
     def kill_task(self, worker: WorkerHandle) -> bool:
-        """End a worker because of its first task. False if it has just finished that one."""
+        """End a worker because of its first task. False if it may have begun another."""
         first = worker.tasks[0]
         unstarted = worker.withdraw()
-        self._owner.backlog.put_back([task for task in unstarted if task is not first])
-        if len(worker.tasks) > 1:
+        if any(task is not first for task in worker.tasks):
+            self._owner.backlog.put_back(unstarted)
             return False
+        self._owner.backlog.put_back([task for task in unstarted if task is not first])
         worker.tasks.clear()
         worker.process.terminate()
         self.stop_worker(worker, GRACE)
@@ -217,6 +228,7 @@ class WorkerSet:
         if worker.is_connected:
             worker.is_connected = False
             self._selector.unregister(worker.sockets.channel.socket)
+            self._selector.unregister(worker.sockets.lifeline)
         if worker in self.active:
             self._mark_leaving(worker, GRACE)
             self._rescue_tasks(worker)
