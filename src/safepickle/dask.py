@@ -14,8 +14,8 @@ from distributed.protocol import register_serialization_family
 from distributed.protocol.serialize import pickle_loads
 
 from safepickle.dumping.context import ByValue
+from safepickle.hosts import activation, patch
 from safepickle.hosts import dask as host
-from safepickle.hosts import patch
 from safepickle.hosts.dask_stalls import TOPIC, Board, Watch
 from safepickle.reducers.origins import Choice
 
@@ -25,7 +25,7 @@ _NAME = "safepickle"
 _PYTHON = "{}.{}".format(*sys.version_info)
 # Source for `eval`, which needs neither safepickle nor our bytecode.
 _ASK_PYTHON = "'{}.{}'.format(*__import__('sys').version_info)"
-_ASK_SAFEPICKLE = "__import__('safepickle.dask').__version__"
+_ASK_SAFEPICKLE = "getattr(__import__('safepickle.dask').dask, '_try_patch', str)()"
 _watches: dict[str, Watch] = {}
 
 
@@ -48,9 +48,20 @@ def dask_setup(server: Any) -> None:
     patch("dask")
 
 
+def _try_patch() -> str:
+    """Patch dask in this process. Returns why that failed, or nothing."""
+    patch("dask")
+    return activation.why_dropped("dask") or ""
+
+
+def _patch() -> None:
+    if reason := _try_patch():
+        raise RuntimeError(f"cannot install safepickle: {reason}")
+
+
 async def _install(client: Any, stall_warning: float | None, by_value: ByValue) -> None:
     await _check_cluster(client)
-    patch("dask")
+    _patch()
     host.by_value = by_value
     if stall_warning is not None:
         client.subscribe_topic(TOPIC, _log_stall)
@@ -60,7 +71,7 @@ async def _install(client: Any, stall_warning: float | None, by_value: ByValue) 
 
 
 async def _check_cluster(client: Any) -> None:
-    pythons, versions = await _ask(client, _ASK_PYTHON), await _ask(client, _ASK_SAFEPICKLE)
+    pythons, answers = await _ask(client, _ASK_PYTHON), await _ask(client, _ASK_SAFEPICKLE)
     faults = [
         f"{process} runs Python {python}, and this client {_PYTHON}"
         for process, python in pythons.items()
@@ -68,8 +79,13 @@ async def _check_cluster(client: Any) -> None:
     ]
     faults += [
         f"{process} cannot import safepickle ({answer})"
-        for process, answer in versions.items()
+        for process, answer in answers.items()
         if isinstance(answer, ImportError)
+    ]
+    faults += [
+        f"{process} cannot be patched: {answer}"
+        for process, answer in answers.items()
+        if answer and isinstance(answer, str)
     ]
     if faults:
         raise RuntimeError("\n    ".join(["cannot install safepickle on this cluster:", *faults]))
@@ -107,7 +123,7 @@ class _OnProcess:
     def begin(self, server: Any, watches: bool) -> None:
         if self.python != _PYTHON:  # it has joined since `install`
             raise RuntimeError(f"this process runs Python {_PYTHON}, and the client {self.python}")
-        patch("dask")
+        _patch()
         self.teardown(server)  # a nanny replaces a plugin without tearing the old one down
         if watches and self.stall_warning is not None:
             _watches[server.id] = Watch(server, self.stall_warning)

@@ -1,7 +1,6 @@
 """dask and distributed, on real clusters."""
 
-# ruff: noqa: F811
-
+import importlib.util
 import json
 import re
 import shutil
@@ -15,14 +14,19 @@ pytest.importorskip("distributed")
 
 HERE = Path(__file__).parent
 CHECKS = re.findall(r"^def (check_\w+)", (HERE / "dask_checks.py").read_text(), re.MULTILINE)
+NEEDS = {
+    "check_a_shuffled_frame_is_written_to_the_store": ["moto"],
+    "check_xgboost": ["xgboost", "sklearn"],
+    "check_lightgbm": ["lightgbm", "sklearn"],
+}
 
 
 @pytest.fixture(scope="module", params=["local", "commands"])
-def outcomes(request, tmp_path_factory, s3):
-    for library in ("xgboost", "lightgbm", "sklearn", "pyarrow"):
-        pytest.importorskip(library)
+def outcomes(request, tmp_path_factory):
+    pytest.importorskip("pyarrow")
+    store = request.getfixturevalue("s3") if importlib.util.find_spec("moto") else {}
     folder = tmp_path_factory.mktemp(request.param)
-    run_python(HERE / "dask_checks.py", request.param, json.dumps(s3), cwd=folder, timeout=280)
+    run_python(HERE / "dask_checks.py", request.param, json.dumps(store), cwd=folder, timeout=280)
     return json.loads((folder / "outcomes.json").read_text())
 
 
@@ -30,6 +34,8 @@ def outcomes(request, tmp_path_factory, s3):
 @pytest.mark.xdist_group("dask")
 @pytest.mark.parametrize("check", CHECKS)
 def test_on_a_cluster(outcomes, check):
+    for library in NEEDS.get(check, ()):
+        pytest.importorskip(library)
     assert outcomes[check] is None, outcomes[check]
 
 
@@ -117,7 +123,7 @@ def test_the_processes_scheduler_and_tokens(tmp_path):
     script = """
     import logging, threading
     import dask, safepickle
-    from dask.tokenize import tokenize
+    from dask.base import tokenize
 
     def tokens(values=(lambda n: n, logging.Logger("own"), range(3))):
         return [tokenize(value) for value in values]

@@ -15,16 +15,20 @@ from types import ModuleType
 
 import wrapt
 
-from safepickle.hosts.changes import Changes
+from safepickle.hosts.changes import MOVED, Changes
 
 _changes: dict[str, Changes] = {}  # of the hosts that are on
 _awaited: set[tuple[str, str]] = set()
-_moved: set[str] = set()
+_moved: dict[str, str] = {}  # the hosts that were dropped, and why
 _lock = threading.RLock()
 
 
 def is_on(host: str) -> bool:
     return host in _changes
+
+
+def why_dropped(host: str) -> str | None:
+    return _moved.get(host)
 
 
 def hosts_on() -> list[str]:
@@ -66,16 +70,13 @@ def _apply(host: str, name: str, module: ModuleType) -> None:
         try:
             seam(module, _changes[host])  # type: ignore[operator]
             return
-        except (AttributeError, ImportError, KeyError, TypeError) as error:
+        except MOVED as error:
             turn_off(host)
-            _moved.add(host)
-            reason = str(error)
+            reason = _moved[host] = str(error)
     package = name.partition(".")[0]
-    warnings.warn(
-        f"safepickle leaves {host} unpatched: {package} {_version(package)} has changed ({reason})",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+    _moved[host] = f"{package} {_version(package)} has changed ({reason})"
+    text = f"safepickle leaves {host} unpatched: {_moved[host]}"
+    warnings.warn(text, RuntimeWarning, stacklevel=2)
 
 
 def _version(package: str) -> str:

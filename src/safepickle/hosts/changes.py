@@ -9,6 +9,8 @@ from types import FunctionType
 from typing import Any
 
 _ABSENT: Any = object()
+MOVED = (AttributeError, ImportError, KeyError, TypeError)  # how a seam that is not there shows
+Seam = Callable[[Any, "Changes"], None]
 
 
 class Changes:
@@ -56,6 +58,21 @@ class Changes:
         function.__code__ = _forward.__code__
         self.on_undo(functools.partial(setattr, function, "__kwdefaults__", keywords))
         self.on_undo(functools.partial(setattr, function, "__code__", code))
+
+
+def optional(*seams: Seam) -> Seam:
+    """Seams that only add something. One that is missing is left out whole, and its host stays."""
+
+    def apply(module: Any, changes: Changes) -> None:
+        for seam in seams:
+            own = Changes()
+            changes.on_undo(own.undo)
+            try:
+                seam(module, own)
+            except MOVED:
+                own.undo()
+
+    return apply
 
 
 def _forward(*args: Any, _to: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.dumping.driver import DEFAULT_PROTOCOL, dump_chunks
 from safepickle.dumping.like_host import dump_or_leave
 from safepickle.hosts import dask_errors, dask_headers, dask_tokens
-from safepickle.hosts.changes import Changes, StandIn
+from safepickle.hosts.changes import Changes, StandIn, optional
 from safepickle.hosts.cloudpickle import stock_dumps
 from safepickle.hosts.takeover import host_context
 from safepickle.rebuild.constants import ATOMS
@@ -86,11 +86,6 @@ def _patch_pickle(module: Any, changes: Changes) -> None:
     changes.on_undo(lambda: globals().update(by_value=None))
 
 
-def _patch_worker(worker: Any, changes: Changes) -> None:
-    dask_headers.patch_log_event("Worker", worker, changes)
-    dask_errors.patch_transfers(worker, changes)
-
-
 def _patch_shuffle(module: Any, changes: Changes) -> None:
     changes.replace(module, "pickle", StandIn(pickle, dumps=dumps))
 
@@ -105,14 +100,17 @@ def _dumps_for_processes(obj: Any, **options: Any) -> bytes:
 
 
 SEAMS = {
-    "dask.multiprocessing": _patch_processes,
-    "dask.tokenize": dask_tokens.patch_tokenize,
     "distributed.protocol.pickle": _patch_pickle,
-    "distributed.protocol.core": dask_errors.patch_messages,
-    "distributed.protocol.serialize": dask_headers.patch_serialize,
-    "distributed.shuffle._core": _patch_shuffle,
-    "distributed.shuffle._pickle": _patch_shuffle,
-    "distributed.client": functools.partial(dask_headers.patch_log_event, "Client"),
-    "distributed.nanny": functools.partial(dask_headers.patch_log_event, "Nanny"),
-    "distributed.worker": _patch_worker,
+    "dask.multiprocessing": optional(_patch_processes),
+    "dask.tokenize": optional(dask_tokens.patch_normalize, dask_tokens.patch_expressions),
+    "dask_expr._util": optional(dask_tokens.patch_expressions),  # a package of its own until 2025
+    "distributed.protocol.core": optional(dask_errors.patch_messages),
+    "distributed.protocol.serialize": optional(dask_headers.patch_serialize),
+    "distributed.shuffle._core": optional(_patch_shuffle),
+    "distributed.shuffle._pickle": optional(_patch_shuffle),
+    "distributed.client": optional(functools.partial(dask_headers.patch_log_event, "Client")),
+    "distributed.nanny": optional(functools.partial(dask_headers.patch_log_event, "Nanny")),
+    "distributed.worker": optional(
+        functools.partial(dask_headers.patch_log_event, "Worker"), dask_errors.patch_transfers
+    ),
 }

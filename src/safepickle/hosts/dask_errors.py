@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -12,6 +13,9 @@ from safepickle.errors import add_note
 from safepickle.hosts.changes import Changes, StandIn
 
 _fetching = contextvars.ContextVar("fetching", default=False)
+_TASK_SPEC = "dask._task_spec"
+# A tuple's pickle names no class to know it by. These opcodes push a mark, and pop it again.
+_TUPLE_TASK = b"U\x09dask-task0"
 _NOT_LOADED = (
     "The worker could not load this task. If it lacks a module of yours, "
     "call safepickle.dask.install(client, by_value='local')."
@@ -32,35 +36,41 @@ def _fail(error: Exception) -> NoReturn:
     raise error
 
 
-def _failing_task(error: Exception) -> Any:
-    from dask._task_spec import Task
+def _failing_task(error: Exception, as_tuple: bool = False) -> Any:
+    fail = functools.partial(_fail, error)
+    return (fail, (), {}) if as_tuple else sys.modules[_TASK_SPEC].Task(None, fail)
 
-    return Task(None, functools.partial(_fail, error))
+
+def _is_tuple_task(x: Any) -> bool:
+    """Until late 2024 a task was a function, its arguments and its keywords."""
+    return type(x) is tuple and len(x) == 3 and callable(x[0]) and type(x[2]) is dict
 
 
 def patch_messages(core: Any, changes: Changes) -> None:
     """Tasks go to a worker in batches, and a fault in one would end the worker's stream."""
-    from dask._task_spec import GraphNode
-
     pickle, deserialize = core.pickle, core.merge_and_deserialize
 
     def dumps(x: Any, **options: Any) -> Any:
+        is_tuple = _is_tuple_task(x)
         try:
-            return pickle.dumps(x, **options)
+            payload = pickle.dumps(x, **options)
+            return payload[:2] + _TUPLE_TASK + payload[2:] if is_tuple else payload
         except Exception as error:
-            if not isinstance(x, GraphNode):
+            graph_node = getattr(sys.modules.get(_TASK_SPEC), "GraphNode", ())
+            if not is_tuple and not isinstance(x, graph_node):
                 raise
             add_note(error, "The scheduler could not pass this task on to a worker.")
-            return pickle.dumps(_failing_task(error), **options)
+            return pickle.dumps(_failing_task(error, is_tuple), **options)
 
     def loads(payload: bytes, **options: Any) -> Any:
         try:
             return pickle.loads(payload, **options)
         except Exception as error:
-            if GraphNode.__module__.encode() not in payload[:64]:  # its class is named first
+            is_tuple = payload.startswith(_TUPLE_TASK, 2)
+            if not is_tuple and _TASK_SPEC.encode() not in payload[:64]:  # its class comes first
                 raise
             add_note(error, _NOT_LOADED)
-            return _failing_task(error)
+            return _failing_task(error, is_tuple)
 
     def merge_and_deserialize(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -96,13 +106,24 @@ def patch_transfers(worker: Any, changes: Changes) -> None:
         stock(self, message)
 
     def run(stock: Callable[..., Any], task: Any, data: dict[Any, Any], *args: Any) -> Any:
-        missing = next((value for value in data.values() if type(value) is _Undelivered), None)
-        return stock(task if missing is None else _failing_task(missing.error), data, *args)
+        error = _delivery_error(data)
+        return stock(task if error is None else _failing_task(error), data, *args)
+
+    def pack_data(stock: Callable[..., Any], args: Any, data: Any, **options: Any) -> Any:
+        error = _delivery_error(data)
+        return stock(args, data, **options) if error is None else _fail(error)
 
     changes.wrap(worker.Worker, "gather_dep", gather_dep)
     changes.wrap(worker.Worker, "batched_send", send)
-    changes.wrap(worker, "_run_task_simple", run)
-    changes.wrap(worker, "_run_task_async", run)
+    if hasattr(worker, "_run_task_simple"):
+        changes.wrap(worker, "_run_task_simple", run)
+        changes.wrap(worker, "_run_task_async", run)
+    else:  # tasks are tuples, and this puts their inputs into their arguments
+        changes.wrap(worker, "pack_data", pack_data)
+
+
+def _delivery_error(inputs: dict[Any, Any]) -> Exception | None:
+    return next((value.error for value in inputs.values() if type(value) is _Undelivered), None)
 
 
 def _stand_ins(worker: Any) -> dict[object, asyncio.Task[None]]:

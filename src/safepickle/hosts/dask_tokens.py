@@ -38,8 +38,8 @@ def _token(obj: object) -> tuple[str, list[int]]:
     return digest.hexdigest(), addresses
 
 
-def patch_tokenize(module: Any, changes: Changes) -> None:
-    refusal = module.TokenizationError
+def patch_expressions(module: Any, changes: Changes) -> None:
+    from dask.tokenize import TokenizationError as refusal
 
     def name_expression(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
         try:
@@ -51,6 +51,12 @@ def patch_tokenize(module: Any, changes: Changes) -> None:
         finally:
             _retrying.reset(earlier)
 
+    changes.redirect(module._tokenize_deterministic, name_expression)
+
+
+def patch_normalize(module: Any, changes: Changes) -> None:
+    refusal = module.TokenizationError
+
     def normalize(stock: Callable[[Any], Any], obj: Any) -> Any:
         try:
             return stock(obj)
@@ -59,5 +65,4 @@ def patch_tokenize(module: Any, changes: Changes) -> None:
                 raise
         return _token(obj)
 
-    changes.redirect(module._tokenize_deterministic, name_expression)
     changes.redirect(module._normalize_pickle, normalize)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from safepickle import pool
 from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts import activation
-from safepickle.hosts.changes import Changes, StandIn
+from safepickle.hosts.changes import Changes, StandIn, optional
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
@@ -38,8 +38,16 @@ def _patch_package(name: str, module: Any, changes: Changes) -> None:
     changes.replace(module, name, _with_our_pool(getattr(module, name)))
 
 
-def _patch_builder(builder: Any, changes: Changes) -> None:
-    changes.replace(builder, "Pool", _with_our_pool(importlib.import_module("multiprocess")).Pool)
+def _patch_name(module: Any, changes: Changes) -> None:
+    changes.replace(module, "Pool", _with_our_pool(importlib.import_module("multiprocess")).Pool)
+
+
+# A module has one of these, depending on the release, as it imports the package or the class.
+_patch_pool = optional(
+    functools.partial(_patch_package, "mp"),
+    functools.partial(_patch_package, "multiprocessing"),
+    _patch_name,
+)
 
 
 def _hashed_bytes(stock: Callable[[Any], bytes], value: Any) -> bytes:
@@ -57,18 +65,11 @@ def _patch_hasher(fingerprint: Any, changes: Changes) -> None:
     changes.replace(fingerprint, "dumps", functools.partial(_hashed_bytes, fingerprint.dumps))
 
 
-def _patch_pickler(_dill: Any, changes: Changes) -> None:
-    """A patched dill would give a logger a payload, which is not stable enough to hash."""
-    if "reducer_override" not in vars(_dill.Pickler):
-        changes.add(_dill.Pickler, "reducer_override", lambda self, obj: NotImplemented)
-
-
 SEAMS = {
-    "datasets.arrow_dataset": functools.partial(_patch_package, "mp"),
-    "datasets.builder": _patch_builder,
+    "datasets.arrow_dataset": _patch_pool,
+    "datasets.builder": _patch_pool,
     "datasets.fingerprint": _patch_hasher,
-    "datasets.io.csv": functools.partial(_patch_package, "multiprocessing"),
-    "datasets.io.json": functools.partial(_patch_package, "multiprocessing"),
-    "datasets.io.sql": functools.partial(_patch_package, "multiprocessing"),
-    "datasets.utils._dill": _patch_pickler,
+    "datasets.io.csv": _patch_pool,
+    "datasets.io.json": _patch_pool,
+    "datasets.io.sql": _patch_pool,
 }

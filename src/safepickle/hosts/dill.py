@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.pickler import dumps
+from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.takeover import take_over
 from safepickle.imports import lazy_module
@@ -28,6 +29,10 @@ def _our_pickler(host: Any, file: Any, protocol: int | None = None, **options: A
 
 def _rescue(pickler: Any, obj: Any) -> Reduction:
     """For sessions and subclasses, which keep their output: only what would raise is changed."""
+    if type(pickler).__module__.startswith("datasets.") and (
+        activation.is_on("datasets") or activation.why_dropped("datasets")
+    ):
+        return NotImplemented  # it hashes the output, and a logger's is not stable enough for that
     if type(obj) is ModuleType and obj.__name__.partition(".")[0] == "safepickle":
         return names.module, (obj.__name__,)  # dill would copy an editable install's insides
     reduce = getattr(type(obj), "__reduce__", None)

@@ -6,6 +6,7 @@ import copyreg
 import functools
 import io
 import pickle
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import stock_dumps
 from safepickle.hosts.takeover import host_context, pickler_for_pipes, take_over
 from safepickle.script.class_rules import LikeCloudpickle
+
+_VENDORED = "joblib.externals.cloudpickle"
 
 
 def _patch_loky(reduction: Any, changes: Changes) -> None:
@@ -42,7 +45,9 @@ def _dump_for_loky(lokys: Any, ours: Callable[[Any, Any], None], pickler: Any, o
     """`lokys` is the pickler class that loky had before."""
     registered = pickler.dispatch_table
     table = pickler.dispatch_table = HostTable(registered)
-    pickler.dump_context = host_context(pickler.proto, LikeCloudpickle(), stock_dumps)
+    pickler.dump_context = host_context(
+        pickler.proto, LikeCloudpickle(), stock_dumps, by_value=_vendored_by_value(lokys)
+    )
 
     def dump_as_loky() -> None:
         chunks = Chunks()
@@ -54,6 +59,14 @@ def _dump_for_loky(lokys: Any, ours: Callable[[Any, Any], None], pickler: Any, o
     finally:
         pickler.dispatch_table = registered
     warn_of_copies(obj, pickler.dump_context)
+
+
+def _vendored_by_value(lokys: type) -> set[str] | None:
+    """joblib up to 1.5 has a copy of cloudpickle, with its own list of modules to send by value."""
+    if not lokys.__mro__[1].__module__.startswith(_VENDORED):
+        return None
+    names = sys.modules[f"{_VENDORED}.cloudpickle"].list_registry_pickle_by_value()
+    return sys.modules.keys() & names or None
 
 
 def _our_pickler(

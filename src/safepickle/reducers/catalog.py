@@ -235,6 +235,8 @@ _add("libraries.numpy.reduce_float", "numpy.float64", "numpy.float32", subclasse
 _add("libraries.numpy.reduce_integer", "numpy.int64", "numpy.int32", subclasses=False)
 _add("libraries.numpy.reduce_dtype", "numpy.dtypes.LongLongDType", "numpy.dtypes.ULongLongDType")
 _add("libraries.numpy.reduce_ufunc", "numpy.ufunc")
+_add("libraries.numpy.reduce_bit_generator", "numpy.random.bit_generator.BitGenerator")
+_add("libraries.numpy.reduce_generator", "numpy.random._generator.Generator", subclasses=False)
 _add("libraries.numpy.reduce_random_state", "numpy.random.mtrand.RandomState")
 
 # These are shared wherever they are made. services.py finds a library's other services by itself.

@@ -59,7 +59,7 @@ def _values(column: Any) -> Node:
         return record(
             "encoded", {"": _values(whole.indices), ".dictionary": _values(whole.dictionary)}
         )
-    if _types.is_string_view(kind) or _types.is_binary_view(kind):
+    if str(kind) in ("string_view", "binary_view"):  # by name, as pyarrow 15 has neither
         column = column.cast(pa.large_binary())
     parts: dict[str, Any] = {".<length>": len(column)}
     if column.null_count and not _types.is_null(kind):
@@ -107,7 +107,7 @@ def _texts(array: Any) -> Node:
 def _flat(column: Any) -> Node:
     """Values of one width."""
     array = _whole(column.cast(pa.uint8()) if _types.is_boolean(column.type) else column)
-    width = array.type.byte_width
+    width = array.type.bit_width // 8
     return contents([array.buffers()[1].slice(array.offset * width, len(array) * width)])
 
 

@@ -91,6 +91,21 @@ def reduce_ufunc(ufunc: Any, context: Context) -> Reduction:
     return rebuild.ufunc, (parts[0], ufunc.nin, ufunc.nout, *identity)
 
 
+def _loses_seeds(bits: Any) -> bool:
+    """numpy 1 pickles only the state, so a copy would spawn other streams than the original."""
+    is_numpys = type(bits).__module__.startswith("numpy.")
+    return is_numpys and bits._seed_seq is not None and isinstance(bits.__getstate__(), dict)
+
+
+def reduce_bit_generator(bits: Any, context: Context) -> Reduction:
+    return (type(bits), (bits._seed_seq,), bits.state) if _loses_seeds(bits) else NotImplemented
+
+
+def reduce_generator(generator: Any, context: Context) -> Reduction:
+    bits = generator.bit_generator
+    return (type(generator), (bits,)) if _loses_seeds(bits) else NotImplemented
+
+
 def reduce_random_state(state: Any, context: Context) -> Reduction:
     """`np.random.normal` and its siblings are methods of one state, which `np.random.seed` sets."""
     if state is np.random.mtrand._rand:

@@ -46,6 +46,8 @@ def reduce_engine(engine: Any, context: Context) -> Reduction:
         **_pool_options(pool),
         **_dialect_options(engine.dialect),
     }
+    if type(engine).__module__.startswith("sqlalchemy.future"):  # 1.4's engine with 2.0's ways
+        options["future"] = True
     listeners = [_listeners(target) for target in (engine, pool, engine.dialect)]
     return filled(rebuild.engine, (engine.url, options), rebuild.fill_engine, listeners)
 
@@ -57,7 +59,7 @@ def _pool_options(pool: Any) -> dict[str, Any]:
     options["pool_reset_on_return"] = {"reset_commit": "commit", "reset_none": None}.get(
         pool._reset_on_return.name, "rollback"
     )
-    if isinstance(pool, sqlalchemy.QueuePool):
+    if isinstance(pool, sqlalchemy.pool.QueuePool):
         options.update(pool_size=pool.size(), pool_use_lifo=pool._pool.use_lifo)
     if getattr(pool._creator, "__module__", None) == _FACTORY:
         options["connect_args"] = dict(closure_variables(pool._creator)["cparams"])
@@ -69,7 +71,9 @@ def _pool_options(pool: Any) -> dict[str, Any]:
 def _dialect_options(dialect: Any) -> dict[str, Any]:
     """The constructor's arguments, as far as they left the dialect unlike a default one."""
     ours, default = vars(dialect), vars(type(dialect)(dbapi=dialect.dbapi))
-    options = {"isolation_level": dialect._on_connect_isolation_level}
+    options = {}
+    if hasattr(dialect, "_on_connect_isolation_level"):  # in 1.4 it has the argument's name
+        options["isolation_level"] = dialect._on_connect_isolation_level
     for option in sqlalchemy.util.get_cls_kwargs(type(dialect)) - {"compiler_linting"}:
         for name in (option, f"_{option}"):
             if name in ours and ours[name] != default.get(name):

@@ -1,0 +1,119 @@
+"""Releases of libraries that are older than ours, and those to come, whose private names differ."""
+
+import importlib.util
+
+import pytest
+from support import run_script, write_files
+
+import safepickle
+
+
+def copy_of(obj):
+    return safepickle.loads(safepickle.dumps(obj))
+
+
+def test_dask_keeps_tasks_apart_that_differ_only_in_a_queue(tmp_path):
+    pytest.importorskip("dask")
+    script = """
+    import queue
+    import dask, dask.bag, safepickle
+
+    def writer(sink):
+        return lambda item: sink.put(item)
+
+    safepickle.patch()
+    sinks, bag = [queue.Queue(), queue.Queue()], dask.bag.from_sequence([1, 2, 3], npartitions=1)
+    dask.compute(*(bag.map(writer(sink)) for sink in sinks), scheduler="threads")
+    print([sink.qsize() for sink in sinks])
+    """
+    assert run_script(script, tmp_path) == "[3, 3]\n"
+
+
+def test_dask_needs_only_its_pickler_and_without_that_install_raises(tmp_path):
+    pytest.importorskip("distributed")
+    script = """
+    import asyncio, functools, threading
+    import dask.multiprocessing, distributed.protocol.pickle as protocol, distributed.worker, pytest
+    from distributed import Client, Scheduler
+    import safepickle, safepickle.dask
+
+    del dask.multiprocessing._dumps
+    for name in ("_run_task_async", "pack_data"):
+        vars(distributed.worker).pop(name, None)
+    gather_dep = distributed.worker.Worker.gather_dep
+    with safepickle.patch():
+        assert protocol.dumps(threading.Lock())
+        assert distributed.worker.Worker.gather_dep is gather_dep  # no half of a seam stays
+
+    protocol.dumps = functools.partial(protocol.dumps)
+    with pytest.warns(RuntimeWarning, match="leaves dask unpatched"):
+        safepickle.patch()
+    with pytest.raises(TypeError):  # a patched cloudpickle would let it out, to hang elsewhere
+        protocol.dumps(threading.Lock())
+
+    async def main():
+        here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
+        async with Scheduler(**here) as scheduler:
+            async with Client(scheduler.address, asynchronous=True) as client:
+                with pytest.raises(RuntimeError, match="scheduler at .* cannot be patched"):
+                    await safepickle.dask.install(client)
+
+    asyncio.run(main())
+    """
+    run_script(script, tmp_path)
+
+
+def test_datasets_keeps_its_fingerprints_without_the_pools_that_we_know(tmp_path):
+    pytest.importorskip("datasets")
+    script = """
+    import datasets, safepickle
+    from datasets.fingerprint import Hasher
+
+    for name in ("mp", "Pool"):
+        vars(datasets.arrow_dataset).pop(name, None)
+    before = Hasher.hash([1])
+    safepickle.patch(fingerprints=True)
+    assert Hasher.hash([1]) != before
+    """
+    run_script(script, tmp_path)
+
+
+def test_joblibs_own_list_of_modules_to_send_by_value(tmp_path):
+    pytest.importorskip("joblib")
+    name = "joblib.externals.cloudpickle"
+    write_files(tmp_path, {"hidden/plugin.py": "def increase(n): return n + 1"})
+    script = f"""
+    import sys, joblib, safepickle
+    import {name if importlib.util.find_spec(name) else "cloudpickle"} as cloudpickle
+
+    safepickle.patch()
+    sys.path.append("hidden")
+    import plugin
+    sys.path.remove("hidden")
+    cloudpickle.register_pickle_by_value(plugin)
+    print(joblib.Parallel(2)(joblib.delayed(plugin.increase)(n) for n in (1, 2)))
+    """
+    assert run_script(script, tmp_path) == "[2, 3]\n"
+
+
+def test_a_numpy_generator_goes_on_and_spawns_as_the_original_does():
+    generator = pytest.importorskip("numpy").random.default_rng(7)
+    generator.random(), generator.spawn(2)
+    copy = copy_of(generator)
+    assert copy.random() == generator.random()
+    assert copy.spawn(1)[0].random() == generator.spawn(1)[0].random()
+
+
+def test_arrow_data_has_a_fingerprint():
+    table = pytest.importorskip("pyarrow").table
+    one, same, other = (safepickle.fingerprint(table({"n": [[n]], "s": ["a"]})) for n in (1, 1, 2))
+    assert one == same != other
+
+
+@pytest.mark.parametrize("options", [{}, {"future": True, "isolation_level": "READ UNCOMMITTED"}])
+def test_an_engine_keeps_its_class_and_isolation(tmp_path, options):
+    engine = pytest.importorskip("sqlalchemy").create_engine(f"sqlite:///{tmp_path}/db", **options)
+    copy = copy_of(engine)
+    with copy.connect() as connection:
+        assert connection.get_isolation_level() == options.get("isolation_level", "SERIALIZABLE")
+    assert type(copy) is type(engine)
