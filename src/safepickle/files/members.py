@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import mmap
 import os
 import struct
@@ -22,7 +23,7 @@ from safepickle.files import compression
 from safepickle.files.streams import Advance
 
 PIECE = 1 << 21  # a huge page
-_MOST_THREADS = 4  # reads take turns, so more would only wait
+_MOST_THREADS = 4
 _CRC_POLYNOMIAL = 0xEDB88320
 
 
@@ -44,6 +45,9 @@ class Members:
         self._advance = advance
         self._size = file.seek(0, os.SEEK_END) or file.tell()
         self._lock = threading.Lock()
+        # Threads can read a plain file at once. Any other takes turns.
+        is_plain = type(file) is io.BufferedReader and type(file.raw) is io.FileIO
+        self._descriptor = file.fileno() if is_plain and hasattr(os, "preadv") else None
 
     def offset_of(self, entry: ZipInfo) -> int:
         """Where a member's data starts."""
@@ -125,9 +129,11 @@ class Members:
     def _read_into(self, target: memoryview, offset: int) -> None:
         if not 0 <= offset <= self._size - len(target):
             raise layout.damaged("a member lies outside it")
-        with self._lock:
-            self._file.seek(offset)
-            read_exactly(self._file, target)
+        done = 0 if self._descriptor is None else os.preadv(self._descriptor, [target], offset)
+        if done < len(target):
+            with self._lock:
+                self._file.seek(offset + done)
+                read_exactly(self._file, target[done:])
 
     def _report(self, count: int) -> None:
         with self._lock:
