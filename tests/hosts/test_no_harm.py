@@ -84,3 +84,29 @@ def test_a_signals_error_is_not_left_to_the_host(tmp_path):
         print("raised")
     """
     assert run_script(START + source, tmp_path) == "raised\n"
+
+
+def test_what_is_one_object_stays_one(tmp_path):
+    source = """
+    import cloudpickle, functools, operator
+    row = [1]
+    with multiprocess.get_context("fork").Pool(1) as pool:
+        print(pool.map(functools.partial(operator.is_, row), [row]))
+    error = ValueError(KeyError(row))
+    error.__cause__ = error.args[0]
+    row, error = cloudpickle.loads(cloudpickle.dumps((row, error)))
+    print(error.args[0].args[0] is row)
+    """
+    assert run_script(START + source, tmp_path) == "[True]\nTrue\n"
+
+
+def test_cloudpickle_still_resets_a_classs_data(tmp_path):
+    source = """
+    import cloudpickle
+    class Model:
+        lambda_, prime = 1, 2**20000
+    payload = cloudpickle.dumps(Model)
+    Model.lambda_ = 2
+    print(cloudpickle.loads(payload).lambda_)
+    """
+    assert run_script(START + source, tmp_path) == "1\n"

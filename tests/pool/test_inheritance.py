@@ -176,3 +176,29 @@ def test_a_failed_load_advises_no_option_that_a_pool_lacks(tmp_path):
     """
     output = run_script(START + source, tmp_path)
     assert "Late" in output and "rename" not in output and "by_value" not in output
+
+
+def test_a_module_keeps_the_descriptor_that_it_opened(tmp_path):
+    module = (
+        "import os\nLOG = os.open('log', os.O_WRONLY | os.O_CREAT)\nBIG, SEED = 2**20000, 2**40"
+    )
+    write_files(tmp_path, {"output.py": module})
+    source = """
+    import output
+    output.SEED = 5
+    print(Pool(1).apply(lambda: (os.write(output.LOG, b"kept"), output.SEED)), open("log").read())
+    """
+    assert run_script(START + source, tmp_path) == "(4, 5) kept\n"
+
+
+def test_an_initializer_that_sets_the_value_that_was_there(tmp_path):
+    source = """
+    RATE = 1
+    def prepare(rate):
+        global RATE
+        RATE = rate
+    with Pool(1, prepare, (1,)) as pool:
+        RATE = 5
+        print(pool.apply(lambda: RATE))
+    """
+    assert run_script(START + source, tmp_path) == "1\n"

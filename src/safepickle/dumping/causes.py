@@ -5,7 +5,6 @@ from __future__ import annotations
 import traceback
 from typing import Any
 
-from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.rebuild import script
 from safepickle.rebuild.constants import is_constant
@@ -19,11 +18,14 @@ def isolate_causes(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | 
         return inner
 
     def reduce(error: BaseException, context: Any) -> Reduction:
+        only_causes: dict[int, object] = context.shared("only causes", None, dict)
+        values = list(map(id, (*error.args, *vars(error).values())))
+        links = [link for link in (error.__cause__, error.__context__) if link is not None]
+        only_causes.update({id(link): link for link in links if id(link) not in values})
         always_loads = cls.__module__ == "builtins" and is_constant(error.args) and not vars(error)
-        if always_loads or id(error) not in context.optional:
+        if always_loads or id(error) not in only_causes:
             return inner(error, context)
-        options = {"destination": context.destination, "table": context.table}
-        payload = b"".join(dump_chunks(error, DumpContext(context.protocol, **options)))
+        payload = b"".join(dump_chunks(error, context.without(isolate_causes)))
         message = "".join(traceback.format_exception_only(error)).partition(": ")[2].strip()
         return script.cause, (payload, cls.__module__, cls.__qualname__, message)
 

@@ -118,6 +118,15 @@ class DumpContext:
         """The function from outside safepickle that `reducer_for` chose for a type, if any."""
         return self._own_reducers.get(cls) or self._defaults.registered.get(cls)
 
+    def without(self, wrapper: Wrapper) -> DumpContext:
+        """A context like this one, less a wrapper, for a payload within this one's."""
+        twin = DumpContext(self.protocol, self.registry, None, self.portable, table=self.table)
+        twin.destination, twin.goes_anywhere = self.destination, self.goes_anywhere
+        twin._wrappers = [other for other in self._wrappers if other is not wrapper]
+        twin._chosen = self._chosen
+        twin.begin()
+        return twin
+
     def by_name(self, obj: FunctionType | type) -> bool:
         return self.destination.by_name(obj, self)
 

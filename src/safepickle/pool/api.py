@@ -19,7 +19,6 @@ from safepickle.pool.results import (
     MapResult,
     progress_bar,
 )
-from safepickle.pool.worker_setup import core_count
 
 _stock: Any = multiprocess.pool
 T = TypeVar("T")
@@ -52,7 +51,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         sync_globals: bool = True,
     ) -> None:
         self._pool: list[Any] = []
-        self._processes = core_count() if processes is None else operator.index(processes)
+        processes = (self._policy.default_workers() or 1) if processes is None else processes
+        self._processes = operator.index(processes)
         if self._processes < 1:
             raise ValueError("Number of processes must be at least 1")
         if maxtasksperchild is not None and not (

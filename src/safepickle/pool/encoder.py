@@ -20,7 +20,7 @@ from safepickle.pool.packer import Packer
 from safepickle.pool.payloads import Payload, is_tiny, pack_plain
 from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import rerooted
-from safepickle.pool.tasks import CALL, ONE, SharedPayload, Task, TaskHeader, name_of
+from safepickle.pool.tasks import CALL, ONE, Chunk, SharedPayload, Task, TaskHeader, name_of
 from safepickle.reducers import origins
 from safepickle.registry import default_registry
 from safepickle.script.child import Child
@@ -48,6 +48,7 @@ class PoolEncoder:
     def __init__(self, forked: bool, snapshot: MainSnapshot | None, policy: Policy) -> None:
         self.dropped: collections.deque[int] = collections.deque()
         self.share = share = functools.partial(SharedPayload, self.dropped)
+        self.keeps_functions = policy.keeps_functions
         self._snapshot, self._like_host = snapshot, policy.pickles_like_host
         self.publisher = Publisher(
             context_for_globals,
@@ -156,11 +157,14 @@ class JobEncoder:
             payload = pack_plain(content)
         else:
             packer = self._pool.packer()
+            is_apart = self._pool.keeps_functions or all(map(is_tiny, items))
             try:
-                payload = packer.pack(content)
+                payload = packer.pack(content if is_apart else Chunk(self._func, content))
             except Exception as error:
                 steps = {f"[{at}]": f"items[{task.index + at}]" for at in range(len(items))}
                 root = f"items[{task.index}]" if self._mode == ONE else "the items"
+                if not is_apart:
+                    rerooted(error, root, "", {".content": root})
                 rerooted(error, root, "", {} if self._mode == ONE else steps)
                 raise
             warn_of_copies(content, packer.context)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 from safepickle.pool.libraries import multiprocess
+from safepickle.pool.worker_setup import core_count
 
 
 class Policy(NamedTuple):
@@ -21,6 +23,7 @@ class Policy(NamedTuple):
     # Workers never run the script. They get its globals and settings from us, and not as a child
     # of multiprocess would, by fork or by importing it again.
     has_clean_workers: bool = True
+    default_workers: Callable[[], int | None] = core_count
     syncs_data: bool = True  # or else a global is sent again only when it is rebound
     pickles_like_host: bool = False  # arrays' flags too, and its pickler takes what we refuse
     forwards_logs_under_fork: bool = True
@@ -44,6 +47,7 @@ class Policy(NamedTuple):
 
 PATCHED = Policy(
     has_clean_workers=False,
+    default_workers=getattr(os, "process_cpu_count", os.cpu_count),
     pickles_like_host=True,
     forwards_logs_under_fork=False,
     tunes_libraries=False,

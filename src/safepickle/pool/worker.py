@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import copyreg
-import functools
 import marshal
 import os
 import signal
@@ -187,7 +186,7 @@ class _Worker:
             default_registry.register(**entry._asdict())
         copyreg.dispatch_table.update(start.copyreg_entries)
         if start.initializer is not None:
-            self._globals.initialize(functools.partial(start.initializer, *start.initargs))
+            self._globals.initialize(start.initializer, start.initargs)
 
     def _packer(self) -> Packer:
         is_clean = self._policy.has_clean_workers
@@ -223,7 +222,7 @@ class _Worker:
         if mode == tasks.CALL:
             func, args, kwargs = content
             return func(*args, **kwargs)
-        func = self._function()
+        func, content = content if type(content) is tasks.Chunk else (self._function(), content)
         if mode == tasks.ONE:
             return func(content)
         if mode == tasks.MAP:

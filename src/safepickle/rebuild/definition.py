@@ -32,7 +32,7 @@ __all__: list[str] = []
 
 _LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
 _CACHE = type(functools.lru_cache(len))
-_WRAPPED = {
+WRAPPED = {
     classmethod: ("__func__",),
     staticmethod: ("__func__",),
     property: ("fget", "fset", "fdel"),
@@ -142,8 +142,8 @@ class _Digest:
             return hex(value) if kind is int else value  # a huge int has no decimal form
         if kind is FunctionType:
             return self._of_function(value)
-        if kind in _WRAPPED:
-            return kind.__name__, [self.of_value(getattr(value, part)) for part in _WRAPPED[kind]]
+        if kind in WRAPPED:
+            return kind.__name__, [self.of_value(getattr(value, part)) for part in WRAPPED[kind]]
         if isinstance(value, type):
             return self.of_class(value)
         return self.of_data(value)
@@ -198,7 +198,7 @@ class _DataPickler(pickle.Pickler):
             return NotImplemented
         if isinstance(obj, type):
             return str, (obj.__qualname__,)
-        if kind is FunctionType or kind in _WRAPPED:
+        if kind is FunctionType or kind in WRAPPED:
             return str, (ascii(self.digest.of_value(obj)),)
         if kind is CodeType:
             return str, (facts_of(obj).behaviour,)

@@ -176,9 +176,16 @@ def fill_and_reset(
     fill, state, data = filling
     fill(cls, state)
     for name, value in data.items():
-        current = vars(cls).get(name, cls)
-        if type(current) is not type(value) or ascii(current) != ascii(value):
+        if not is_same_plain(vars(cls).get(name, ...), value):
             type.__setattr__(cls, name, value)
+
+
+def is_same_plain(own: object, plain: object) -> bool:
+    """Whether a value is a small plain one already. Unlike `==`, it tells `[1]` from `[True]`."""
+    try:
+        return type(own) is type(plain) and pickle.dumps(own) == pickle.dumps(plain)
+    except (pickle.PicklingError, TypeError, AttributeError):  # so it is not plain
+        return False
 
 
 def cause(payload: bytes, module: str, qualname: str, message: str) -> BaseException:

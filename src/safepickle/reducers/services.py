@@ -85,9 +85,9 @@ def by_name(obj: object, context: Context) -> Reduction:
 
 def _is_value(cls: Any) -> bool:
     """A copy of it is equal to it. Mappings and proxies only pass `==` on to what they hold."""
-    return cls.__eq__ is not _OBJECT_EQ and not (
-        hasattr(cls, "keys") or hasattr(cls, "__getattr__")
-    )
+    # Not through the class, where a mock's descriptor would make a new mock each time.
+    equals = next(vars(base)["__eq__"] for base in cls.__mro__ if "__eq__" in vars(base))
+    return equals is not _OBJECT_EQ and not (hasattr(cls, "keys") or hasattr(cls, "__getattr__"))
 
 
 def _own_names(cls: type) -> Iterator[str]:

@@ -93,7 +93,7 @@ class Child(Destination):
         may_have_it = is_scripts and self._have_definition(obj) & {Has.SAME, Has.UNKNOWN}
         if self._is_copying or not may_have_it:
             return inner(obj, context)
-        return context.shared(("either", id(obj)), obj, lambda: self._name_and_copy(obj, context))
+        return self._name_and_copy(obj, context)
 
     def _name_and_copy(self, obj: Any, context: Any) -> Reduction:
         """Only the receiver can tell whether it has `obj`."""
@@ -101,7 +101,9 @@ class Child(Destination):
         copier._is_copying = True
         nested = DumpContext(context.protocol, destination=copier, table=context.table)
         try:
-            copy = b"".join(dump_chunks(obj, nested))
+            copy = context.shared(
+                ("copy", id(obj)), obj, lambda: b"".join(dump_chunks(obj, nested))
+            )
         except UnpicklableError:  # those that have it need no copy
             return script.named, (obj.__qualname__,)
         name = obj.__qualname__.partition(".")[0]

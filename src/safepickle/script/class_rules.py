@@ -69,4 +69,5 @@ class LikeCloudpickle(Destination):
 
 def _plain_data(cls: type) -> dict[str, object]:
     body = {} if isinstance(cls, enum.EnumMeta) else vars(cls)
-    return {k: v for k, v in body.items() if str(k)[-1:] != "_" and is_small_and_plain(v)}
+    own = {k: v for k, v in body.items() if not str(k)[:1] == "_" == str(k)[-1:]}
+    return {name: value for name, value in own.items() if is_small_and_plain(value)}

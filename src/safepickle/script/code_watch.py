@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import abc
 import itertools
 import operator
 import sys
@@ -11,17 +11,17 @@ from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorT
 from typing import Any
 
 from safepickle.rebuild.constants import is_constant
-from safepickle.rebuild.definition import is_dunder
+from safepickle.rebuild.definition import WRAPPED
 from safepickle.reducers.context import Context
 from safepickle.script.namespace import FUNCTION_TYPES, is_definition
 
 _FUNCTION_PARTS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
-_WRAPPED = {
-    classmethod: ("__func__",),
-    staticmethod: ("__func__",),
-    property: ("fget", "fset", "fdel"),
-    functools.cached_property: ("func",),
-}
+# Python and dataclasses keep these in a class, and do not change them in place.
+_BOOKKEEPING = frozenset(
+    {"__dict__", "__weakref__", "__annotations__", "__annotations_cache__", "__slotnames__"}
+    | {"__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"}
+    | {"__slots__", "_abc_impl"}
+)
 _flat = itertools.chain.from_iterable
 
 
@@ -33,6 +33,7 @@ class CodeWatch:
         self._tables: list[Mapping[Any, object]] = []
         self._cells: list[CellType] = []
         self._parts: list[object] = []
+        self._abc_token = abc.get_cache_token()  # changes when any class is registered
         self._module_count = len(sys.modules)  # code may reach a submodule that is imported later
 
     @classmethod
@@ -63,18 +64,19 @@ class CodeWatch:
         parts = self._read()
         if self._functions and len(sys.modules) != self._module_count:
             return False
+        if self._tables and abc.get_cache_token() != self._abc_token:
+            return False
         return len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
 
     def _add(self, code: Any) -> list[object] | None:
         """Watch one function or class, and return what it holds. None if it is neither."""
         kind = type(code)
-        if kind in _WRAPPED:
-            return [getattr(code, name) for name in _WRAPPED[kind]]
+        if kind in WRAPPED and kind not in FUNCTION_TYPES:
+            return [getattr(code, name) for name in WRAPPED[kind]]
         if not is_definition(code):
             return None
         self._tables.append(vars(code))
-        # What Python and libraries keep under special names changes only by being replaced.
-        inner = [v for k, v in vars(code).items() if not _is_bookkeeping(k, v)]
+        inner = [v for k, v in vars(code).items() if k not in _BOOKKEEPING]
         if kind is FunctionType:
             self._functions.append(code)
             self._tables += [code.__kwdefaults__] if code.__kwdefaults__ else []
@@ -105,11 +107,6 @@ def _is_fixed(value: Any, context: Context) -> bool:
     if is_definition(value):
         return hasattr(value, "__qualname__") and context.by_name(value)
     return is_constant(value) or kind is MemberDescriptorType
-
-
-def _is_bookkeeping(name: object, value: object) -> bool:
-    is_code = is_definition(value) or type(value) in _WRAPPED
-    return not is_code and (is_dunder(name) or name == "_abc_impl")
 
 
 def _contents(cell: CellType) -> object:

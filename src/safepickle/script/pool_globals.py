@@ -29,7 +29,13 @@ from safepickle.rebuild.constants import is_constant
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Variables
 from safepickle.script.code_watch import CodeWatch
-from safepickle.script.namespace import assigned_globals, closure, is_definition, main_variables
+from safepickle.script.namespace import (
+    assigned_globals,
+    closure,
+    is_definition,
+    main_variables,
+    script_functions,
+)
 from safepickle.script.pool_worker import ToWorker
 
 # A forked worker keeps its own copy of a larger global: not copying it is why users ask for fork.
@@ -119,14 +125,13 @@ class Publisher:
         def visit(name: str) -> Iterable[str]:
             if name in known:
                 return ()
-            kept = self._unchanged.get(name)
-            is_same = kept and kept.state.value is homes[name].get(name, _DELETED)
-            seen = kept.seen if kept and is_same and kept.watch.is_unchanged() else ToWorker()
+            kept, seen = self._unchanged.get(name), ToWorker()
+            value = homes[name].get(name, _DELETED)
             try:
-                is_kept = kept is not None and seen is kept.seen
-                states[name] = (
-                    kept.state if kept and is_kept else self._look(name, homes[name], seen)
-                )
+                if kept and kept.state.value is value and kept.watch.is_unchanged():
+                    states[name], seen = kept.state, kept.seen
+                else:
+                    states[name] = self._look(name, homes[name], seen)
             except Exception as error:
                 if raised_by_signal_handler(error):
                     raise
@@ -310,15 +315,17 @@ class Subscriber:
         """These came with the fork."""
         self._editions.update({name: serial for serial, names in editions for name in names})
 
-    def initialize(self, initializer: Callable[[], object]) -> None:
+    def initialize(self, initializer: Callable[..., object], arguments: Iterable[object]) -> None:
         """Run it, and note the globals that it sets or changes."""
         before = main_variables().copy()
         digests = {n: self._digest(n) for n in self._editions if _is_data(before.get(n))}
-        initializer()
+        initializer(*arguments)
         after = main_variables().copy()
         self._own = {
             n for n in before | after if before.get(n, _DELETED) is not after.get(n, _DELETED)
         }
+        for func in script_functions(getattr(initializer, "func", initializer)):  # of a partial
+            self._own |= assigned_globals(func.__code__) & after.keys()  # even to the same value
         self._own |= {n for n in digests.keys() - self._own if self._digest(n) != digests[n]}
 
     def update(self, editions: UpdateList, load: Callable[[int], object]) -> None:

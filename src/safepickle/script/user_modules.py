@@ -8,7 +8,9 @@ import pickle
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
+from safepickle.rebuild.script import is_same_plain
 from safepickle.reducers import origins
 from safepickle.reducers.context import Variables
 from safepickle.script.namespace import assignments, is_small_and_plain
@@ -51,8 +53,26 @@ class _Loader(SourceFileLoader):
     values: bytes
 
     def exec_module(self, module: ModuleType) -> None:
+        open_before = _open_descriptors()
         super().exec_module(module)
-        _set_values(self.values, module)
+        opened, values = _open_descriptors() - open_before, pickle.loads(self.values)
+        # A descriptor or an address that the import obtained means something only here.
+        handles = {
+            name: own
+            for name, own in vars(module).items()
+            if type(own) is int
+            and (own in opened or own >> 32 > 0)
+            and values.get(name, own) != own
+        }
+        literals = getattr(self.get_code(self.name), "co_consts", ()) if handles else ()
+        for name, value in values.items():
+            if name not in handles or handles[name] in literals:
+                _set_value(vars(module), name, value)
+
+
+def _open_descriptors() -> set[int]:
+    listed = map(int, os.listdir("/dev/fd")) if os.path.isdir("/dev/fd") else ()
+    return {fd for fd in listed if os.path.exists(f"/dev/fd/{fd}")}  # not the listing's own
 
 
 def _settings_in(variables: Variables) -> Variables:
@@ -69,13 +89,11 @@ def _settings_in(variables: Variables) -> Variables:
     return {name: value for name, value in plain.items() if name not in state}
 
 
-def _set_values(values: bytes, module: ModuleType) -> None:
-    variables = vars(module)
-    for name, value in pickle.loads(values).items():
-        own = variables.get(name, module)
-        if type(own) is not type(value) or type(own) not in (dict, list, set):
-            if type(own) is not type(value) or ascii(own) != ascii(value):
-                variables[name] = value
-        elif is_small_and_plain(own):  # in place, since the module may hold it elsewhere too
-            own.clear()
-            (own.extend if type(own) is list else own.update)(value)
+def _set_value(variables: Variables, name: str, value: Any) -> None:
+    own = variables.get(name, ...)
+    if type(own) is not type(value) or type(own) not in (dict, list, set):
+        if not is_same_plain(own, value):
+            variables[name] = value
+    elif is_small_and_plain(own):  # the module may hold it elsewhere too
+        own.clear()
+        (own.extend if type(own) is list else own.update)(value)
