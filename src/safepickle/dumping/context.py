@@ -10,6 +10,7 @@ from typing import Any, TypeVar, final
 
 import cloudpickle
 
+from safepickle.dumping.class_notes import Notes
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
@@ -69,7 +70,8 @@ class DumpContext:
         self._has_entries = self.registry.parent is not None or bool(self.registry)
         self._defaults = _current_defaults()
         is_default = not (self._has_entries or self._wrappers or self.table is not None)
-        self.reducers = self._defaults.reducers.copy() if is_default else {}
+        self.settled = self._defaults.settled if is_default else {}  # for reading only
+        self.reducers = self.settled.copy()
         self._registered_by_value: set[str] = _BY_VALUE_MODULES()
         self.sends_modules = (
             bool(self._registered_by_value or self._chosen) or self.destination.sends_modules
@@ -95,11 +97,11 @@ class DumpContext:
             reducer = self.reducer_for(type(obj))
         return NotImplemented if reducer is None else reducer(obj, self)
 
-    def reducer_for(self, cls: type) -> BuiltinReducer | None:
+    def reducer_for(self, cls: type, notes: Notes | None = None) -> BuiltinReducer | None:
         """Choose the reducer for a type, for this dump. None leaves it to pickle."""
-        own = self._own_reducer(cls)
+        own = self._own_reducer(cls) if self._has_entries or self.table is not None else None
         if own is None:
-            reducer = self._defaults.reducer_for(cls)
+            reducer = self._defaults.reducer_for(cls, {} if notes is None else notes)
         else:
             self._own_reducers[cls] = own
             reducer = _without_context(own)
@@ -154,9 +156,10 @@ class DumpContext:
 
     def shared(self, key: object, owner: object, make: Callable[[], T]) -> T:
         """One value for each key, so that it is pickled once. `owner` keeps the key's id valid."""
-        if key not in self._shared:
-            self._shared[key] = owner, make()
-        return self._shared[key][1]  # type: ignore[no-any-return]
+        found = self._shared.get(key)
+        if found is None:
+            found = self._shared[key] = owner, make()
+        return found[1]
 
     def mark_optional(self, part: object) -> bool:
         """Mark `part` as one that the caller can do without. False once it has failed to dump."""
@@ -168,20 +171,24 @@ class DumpContext:
 class _Defaults:
     """The reducers that the whole process agrees on: copyreg's, cloudpickle's, dill's, then ours.
 
-    Only the choices for immutable types are kept, since any other may gain a hook.
+    The choices for immutable types are kept here. Any other may gain a hook, so its choice is kept
+    in the notes on it.
     """
 
     def __init__(self, tables: list[dict[type, Any]]) -> None:
         self.tables = [dict(table) for table in tables]
-        self.reducers: dict[type, BuiltinReducer | None] = {}
+        self.settled: dict[type, BuiltinReducer | None] = {}  # immutable, and not registered
         self.registered: dict[type, object] = {}
 
-    def reducer_for(self, cls: type) -> BuiltinReducer | None:
-        if cls in self.reducers:
-            return self.reducers[cls]
-        reducer = self._registered(cls) or catalog.reducer_for(cls)
-        if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
-            self.reducers[cls] = reducer
+    def reducer_for(self, cls: type, notes: Notes) -> BuiltinReducer | None:
+        reducer: BuiltinReducer | None = notes.get(self, _UNKNOWN)
+        if reducer is not _UNKNOWN:
+            return reducer
+        if cls in self.settled:
+            return self.settled[cls]
+        reducer = notes[self] = self._registered(cls) or catalog.reducer_for(cls)
+        if (cls.__flags__ & IMMUTABLE_TYPE or cls is Call) and cls not in self.registered:
+            self.settled[cls] = reducer
         return reducer
 
     def _registered(self, cls: type) -> BuiltinReducer | None:

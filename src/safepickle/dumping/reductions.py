@@ -6,11 +6,11 @@ Our own reducers and those written in C change nothing, and are simply asked aga
 from __future__ import annotations
 
 import copyreg
-import functools
 from collections.abc import Callable, Container
 from types import BuiltinFunctionType, MethodDescriptorType, NoneType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
+from safepickle.dumping import class_notes
 from safepickle.dumping.buffers import Borrowed, memory_viewed
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.fast import Declined, ran_out_of_stack
@@ -53,6 +53,7 @@ class Reductions:
     __slots__ = (
         "_answers",
         "_askers",
+        "_notes",
         "_override",
         "_unchecked",
         "_viewers",
@@ -75,11 +76,12 @@ class Reductions:
         context.root = (root,)
         self.context = context
         self.borrowed = Borrowed(chunks)
-        self.reducers: dict[type, BuiltinReducer | None] = {}
+        self.reducers = context.settled.copy() if override is None else {}
         self.hashed: list[object] = []  # instances whose hash reads their attributes
         self.hashed_types: set[type] = set()
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
         self._override = override
+        self._notes = class_notes.current()
         self._answers: dict[int, tuple[object, Reduction]] = {}
         self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
         self._unchecked: list[int] = []  # answers that may hold a view of a buffer
@@ -94,13 +96,17 @@ class Reductions:
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
         context = self.context
         reducer: BuiltinReducer | None
-        traits = _NATIVE_TRAITS if cls.__flags__ & IMMUTABLE_TYPE or cls is Call else _traits(cls)
+        if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
+            notes, traits = None, _NATIVE_TRAITS
+        else:
+            notes = self._notes.on(cls)
+            traits = notes.get(_Traits) or notes.setdefault(_Traits, _traits(cls))
         if (override := self._override) is not None:
             reducer = self._recording(cls, lambda obj, _: override(obj), traits.has_hooks, True)
         else:
             reducer = context.reducers.get(cls, _UNKNOWN)
             if reducer is _UNKNOWN:
-                reducer = context.reducer_for(cls)
+                reducer = context.reducer_for(cls, notes)
             if (registered := context.registered_reducer(cls)) is not None:
                 may_write = traits.may_write or not _only_reads(registered)
                 reducer = self._recording(cls, reducer, traits.has_hooks, may_write)
@@ -205,17 +211,9 @@ class Reductions:
 
 
 def _traits(cls: type) -> _Traits:
-    """The user's classes may change between dumps. Those of the known packages are read once."""
-    return _known_traits(cls) if _only_reads(cls) else _read_traits(cls)
-
-
-def _read_traits(cls: type) -> _Traits:
     hooks = hooks_of(cls)
     may_write = not all(map(_only_reads, hooks))
     return _Traits(bool(hooks), may_write, hash_cycles.hash_reads_state(cls))
-
-
-_known_traits = functools.lru_cache(maxsize=512)(_read_traits)
 
 
 def hooks_of(cls: type) -> list[object]:

@@ -63,7 +63,8 @@ def reduce_class(
     `statement` is for a library's metaclass that needs more, or less, than the source tells.
     """
     if context.by_name(cls):
-        if not lacks_module(cls.__module__, context) or _is_native(cls):
+        is_fixed = cls.__flags__ & IMMUTABLE_TYPE  # the quickest sign of a class written in C
+        if is_fixed or not lacks_module(cls.__module__, context) or _is_native(cls):
             return NotImplemented
     elif _is_native(cls):
         return _reduce_native_class(cls, context)

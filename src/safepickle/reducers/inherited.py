@@ -125,6 +125,7 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
         if variables or slots:
             known = mentions.mentioned(mentions.methods(mro[state_at:], _STATE))
             known = known.union(*map(mentions.known_to, mro[state_at:]))
+            slots = slots and not known.issuperset(rebuild.slots_of(cls))
     if not (variables or slots or reduce_at or new_at or _has_unused_new_arguments(cls)):
         return None
     library = frozenset(at for at in (reduce_at, new_at) if at and _in_one_library(cls, at))
@@ -175,10 +176,11 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
     if make in (_NEW, _NEW_WITH_KEYWORDS) and _has_unused_new_arguments(cls):
         make, arguments = _with_own_new_arguments(obj, make, arguments)
         reduction = make, arguments, *reduction[2:]
-    added = _added(obj, (state, arguments), hooks)
-    if hooks.set_by_init is not None:
-        added = _needed_in_library(cls, added, make, arguments, hooks.set_by_init)
-    copyable = {name: value for name, value in added.items() if context.mark_optional(value)}
+    if hooks.set_by_init is None:
+        added = _added(obj, (state, arguments), hooks)
+    else:
+        added = _needed_in_library(obj, make, arguments, state, hooks)
+    copyable = added and {k: value for k, value in added.items() if context.mark_optional(value)}
     pickles_way = (make, *arguments)
     ways = _ways(obj, pickles_way, hooks, copyable, len(copyable) == len(added), context)
     if ways is None and not copyable:
@@ -243,14 +245,17 @@ def _is_cached_hash(obj: Any, name: str, value: Any) -> bool:
 
 
 def _needed_in_library(
-    cls: type, added: dict[str, Any], make: Any, arguments: Any, set_by_init: frozenset[str]
+    obj: Any, make: Any, arguments: Any, state: Any, hooks: _Hooks
 ) -> dict[str, Any]:
     """What a library's own subclass cannot do without. The rest of what it drops are caches."""
     if make not in (_NEW, _NEW_WITH_KEYWORDS):
         return {}
-    if len(arguments) == 1 and not _new_takes_nothing(cls):  # its `__new__` is told nothing
-        return added
-    return {name: value for name, value in added.items() if name in set_by_init}
+    if len(arguments) == 1 and not _new_takes_nothing(type(obj)):  # its `__new__` is told nothing
+        return _added(obj, (state, arguments), hooks)
+    if not hooks.set_by_init:
+        return {}
+    added = _added(obj, (state, arguments), hooks)
+    return {name: value for name, value in added.items() if name in hooks.set_by_init}
 
 
 @mentions.once_per_class
@@ -312,7 +317,7 @@ def _choose(
     if not _accepts(ours, arguments, keywords):
         return [bases] if _accepts(theirs, arguments, keywords) else None
     in_library = cls.__mro__.index(owner) in hooks.in_library
-    if not _accepts(theirs, arguments, keywords):
+    if (in_library and not added) or not _accepts(theirs, arguments, keywords):
         return None
     if in_library or not _passes_own_attributes(cls, owner, name):
         return [way, bases] if added else None
@@ -357,14 +362,31 @@ def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) 
     """Whether a constructor's signature fits. One written in C is taken to."""
     if type(method) is not FunctionType:
         return True
-    code = method.__code__
-    if not keywords and not code.co_kwonlyargcount and "__wrapped__" not in vars(method):
-        most = code.co_argcount - 1
-        fewest = most - len(method.__defaults__ or ())
-        starred = code.co_flags & inspect.CO_VARARGS
-        return fewest <= len(arguments) and (len(arguments) <= most or bool(starred))
+    inner = method
+    if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
+        inner = method.__wrapped__  # type: ignore[attr-defined]
+    # `inspect` takes twenty times as long, so it gets only what counting cannot settle.
+    if type(inner) is FunctionType and "__wrapped__" not in vars(inner):
+        code = inner.__code__
+        is_described = (inner is not method or keywords) and "__signature__" in vars(inner)
+        if not is_described and _needs_only_counting(inner, keywords):
+            most = code.co_argcount - 1
+            fewest = most - len(inner.__defaults__ or ())
+            starred = code.co_flags & inspect.CO_VARARGS
+            return fewest <= len(arguments) and (len(arguments) <= most or bool(starred))
     try:
         inspect.signature(method).bind(None, *arguments, **keywords)
     except TypeError:
         return False
     return True
+
+
+def _needs_only_counting(func: FunctionType, keywords: dict[str, Any]) -> bool:
+    """Whether it requires no keyword, and any that are given go to its `**` parameter."""
+    code = func.__code__
+    if code.co_kwonlyargcount != len(func.__kwdefaults__ or ()):
+        return False
+    return not keywords or (
+        bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        and keywords.keys().isdisjoint(code.co_varnames[: code.co_argcount])
+    )
