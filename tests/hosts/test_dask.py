@@ -24,7 +24,7 @@ NEEDS = {
 @pytest.fixture(scope="module", params=["local", "commands"])
 def outcomes(request, tmp_path_factory):
     pytest.importorskip("pyarrow")
-    store = request.getfixturevalue("s3") if importlib.util.find_spec("moto") else {}
+    store = request.getfixturevalue("s3") if importlib.util.find_spec("moto") else None
     folder = tmp_path_factory.mktemp(request.param)
     run_python(HERE / "dask_checks.py", request.param, json.dumps(store), cwd=folder, timeout=280)
     return json.loads((folder / "outcomes.json").read_text())

@@ -37,7 +37,7 @@ def hold(handle: int) -> Handle:
 
 def give(descriptor: Descriptor, process: int) -> int:
     """The number of a duplicate that belongs to another process."""
-    is_file = type(descriptor) is Descriptor
+    is_file = not isinstance(descriptor, Handle)
     handle = msvcrt.get_osfhandle(descriptor.fd) if is_file else descriptor.fd
     try:
         return reduction.duplicate(handle, process)
