@@ -168,7 +168,9 @@ def check_a_frame_takes_a_function_that_holds_a_lock(client):
         return frame.map_partitions(lambda part: part + job.value)
 
     job = Job(1)
-    assert adding(job)._name == adding(job)._name != adding(Job(1))._name
+    assert adding(job)._name != adding(Job(1))._name
+    if "dask.tokenize" in sys.modules:  # earlier releases make up a name, and do not raise
+        assert adding(job)._name == adding(job)._name
     assert adding(job).n.sum().compute() == 36
 
 
