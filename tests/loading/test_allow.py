@@ -273,4 +273,4 @@ def test_only_reviewed_functions_of_rebuild_are_admitted(either_guard):
             if full_name not in reviewed.REVIEWED:
                 with pytest.raises(UnpicklingError, match="never admits"):
                     loads(f"c{module.name}\n{attribute}\n.".encode(), allow=[full_name])
-    assert found >= reviewed.REVIEWED
+    assert reviewed.REVIEWED - found == {"copyreg.__newobj__", "copyreg.__newobj_ex__"}

@@ -171,6 +171,52 @@ def test_subclasses_that_inherit_a_hook_need_only_their_classes_listed():
     assert (type(copy), copy.name, copy.rate) == (Savings, "a", 2)
 
 
+class Counted:
+    def __getstate__(self):
+        return {"count": self.count}
+
+
+class Labelled(Counted):
+    pass
+
+
+class Keyed:
+    def __getnewargs_ex__(self):
+        return (), {"key": 1}
+
+    def __new__(cls, *, key=0):
+        return object.__new__(cls)
+
+    def __getstate__(self):
+        return {"count": self.count}
+
+
+class LabelledKeyed(Keyed):
+    pass
+
+
+@pytest.mark.parametrize("cls", [Labelled, LabelledKeyed])
+def test_attributes_that_an_inherited_state_lacks_need_no_more_names(cls):
+    obj = cls()
+    obj.count, obj.label = 1, "a"
+    assert vars(loads(safepickle.dumps(obj), allow=[cls])) == vars(obj)
+
+
+class Peer:
+    def __init__(self, name):
+        self.peers, self.name = set(), name
+
+    def __hash__(self):
+        return hash(self.name)
+
+
+def test_a_cycle_through_keys_needs_only_its_class_listed():
+    one, other = Peer("a"), Peer("b")
+    one.peers, other.peers = {other}, {one}
+    copy = loads(safepickle.dumps(one), allow=[Peer])
+    assert copy in next(iter(copy.peers)).peers
+
+
 def test_tensors_need_only_the_names_of_torchs_own_pickle():
     torch = pytest.importorskip("torch")
     tensor = torch.ones(100_000)
@@ -199,8 +245,11 @@ COUNT = DEEPEST + 2
         b"cbuiltins\ntuple\n\x94" + b"h\x00]" * COUNT + b"N" + b"a\x85R" * COUNT,
         b"cbuiltins\nslice\n\x94" + b"h\x00" * COUNT + b"N" + b"\x85R" * COUNT,
         b"ccollections\ndeque\n\x94" + b"h\x00)R" * COUNT + b"N" + b"a" * COUNT,
+        b"ccollections\ndeque\n\x94)R2" + b"h\x00)Rq\x01a0h\x01" * COUNT + b"0",
+        b"ccollections\ndeque\n\x94csafepickle.rebuild.instances\nfill_container\n\x94Nq\x02"
+        + b"0h\x01h\x00)Rq\x03h\x00h\x02\x85N\x87\x86R0h\x03q\x02" * COUNT,
     ],
-    ids=["tuples", "tuples from calls", "slices", "deques"],
+    ids=["tuples", "tuples from calls", "slices", "deques", "outer deque first", "filled deques"],
 )
 def test_nesting_that_could_overflow_the_c_stack_is_refused(data):
     with pytest.raises(UnpicklingError, match="10,000 deep"):

@@ -11,6 +11,7 @@ import pytest
 from support import run_script
 
 import safepickle
+from safepickle.rebuild import bytecode
 
 PICKLERS = [safepickle.Pickler, safepickle.DillPickler]
 
@@ -167,3 +168,17 @@ def test_importing_changes_nothing_elsewhere(tmp_path):
         assert "dill" in sys.modules and snapshot() == before
     """
     run_script(script, tmp_path)
+
+
+def test_a_dead_code_objects_facts_are_not_given_to_a_new_one(monkeypatch):
+    old, new = compile("first", "", "eval"), compile("second", "", "eval")
+    monkeypatch.setitem(bytecode._FACTS, id(new), bytecode.facts_of(old))
+    assert bytecode.facts_of(new).names == ("second",)
+
+
+def test_a_dump_works_once_the_working_folder_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", ["", *sys.path])
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    function = test_a_dump_works_once_the_working_folder_is_removed
+    assert safepickle.copy(function) is function

@@ -16,6 +16,8 @@ import zlib
 import pytest
 
 import safepickle
+from safepickle.dumping.context import DumpContext
+from safepickle.pool.payloads import pack
 
 PICKLERS = [safepickle.Pickler, safepickle.DillPickler]
 DEEP = 1200 if sys.version_info < (3, 12) else 6000  # more than the C pickler can descend
@@ -400,3 +402,25 @@ def test_random_cycles_through_keys(protocol):
             assert list(vars(twin)) == list(vars(vertex)), seed
             assert twin.near == vertex.near and vertex.far == twin.far, seed
             assert all(key in twin.near for key in twin.near), seed
+
+
+@beside_trouble
+@pytest.mark.parametrize("way", ["pool", "archive"])
+def test_a_buffer_that_goes_out_of_band_is_read_before_it_is_filled_again(way, trouble, tmp_path):
+    staging = bytearray(2 << 20)
+
+    class Staged:
+        def __init__(self, value):
+            self.value = value
+
+        def __reduce__(self):
+            staging[:] = bytes([self.value]) * len(staging)
+            return bytes, (pickle.PickleBuffer(staging),)
+
+    obj = [Staged(1), Staged(2), trouble(), Staged(3)]
+    if way == "pool":
+        got = pack(obj, DumpContext()).load()
+    else:
+        safepickle.save(obj, tmp_path / "staged.zip")
+        got = safepickle.load(tmp_path / "staged.zip")
+    assert [got[0][0], got[1][-1], got[3][0]] == [1, 2, 3]

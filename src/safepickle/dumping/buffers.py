@@ -6,9 +6,22 @@ import itertools
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 _NEAREST = 64  # parts of a hook's answer that are searched for views
+
+
+class KeptBuffers(NamedTuple):
+    """A `buffer_callback` of our own, whose `buffers` are read only after the dump."""
+
+    buffers: list[pickle.PickleBuffer]
+    smallest: int
+
+    def __call__(self, buffer: pickle.PickleBuffer) -> bool:
+        is_small = memoryview(buffer).nbytes < self.smallest
+        if not is_small:
+            self.buffers.append(buffer)
+        return is_small
 
 
 class BufferLog:
@@ -20,7 +33,8 @@ class BufferLog:
 
     def restart(self) -> None:
         self._by_source: dict[tuple[int, int], pickle.PickleBuffer] = {}
-        self._unread = 0
+        self._unread = self._checked = 0
+        self._viewed: dict[int, object] = {}
         self.out_of_band: list[pickle.PickleBuffer] = []
 
     def __call__(self, buffer: pickle.PickleBuffer) -> Any:
@@ -38,6 +52,23 @@ class BufferLog:
             return self._by_source[_source(buffer)]
         return None if self(buffer) else self.out_of_band[-1]
 
+    def note_views(self, answer: object) -> None:
+        """A hook that answers with a view may have filled a buffer that the next one fills too."""
+        if type(self._callback) is KeptBuffers:
+            self._viewed.update((id(owner), owner) for owner in memory_viewed(answer))
+
+    def copy_viewed(self) -> None:
+        """Read those views now. The rest stay borrowed, since copies might not fit in memory."""
+        handed, callback = self.out_of_band, self._callback
+        if self._viewed and type(callback) is KeptBuffers:
+            for index in range(self._checked - len(handed), 0):
+                if id(_owner(handed[index])) in self._viewed:
+                    self._by_source.pop(_source(handed[index]), None)
+                    view = handed[index].raw()
+                    copy = pickle.PickleBuffer(bytes(view) if view.readonly else bytearray(view))
+                    handed[index] = callback.buffers[index] = copy
+        self._checked = len(handed)
+
 
 def _source(buffer: pickle.PickleBuffer) -> tuple[int, int]:
     view = memoryview(buffer)
@@ -49,10 +80,11 @@ def _source(buffer: pickle.PickleBuffer) -> tuple[int, int]:
 class Borrowed:
     """The large buffers among a payload's chunks, which still are their owners' memory."""
 
-    __slots__ = ("_chunks", "_owned")
+    __slots__ = ("_chunks", "_owned", "log")
 
     def __init__(self, chunks: list[Any]) -> None:
         self._chunks, self._owned = chunks, 0
+        self.log: BufferLog | None = None  # has those that went out of band
 
     def watch(self, chunks: list[Any]) -> None:
         self._chunks, self._owned = chunks, 0
@@ -63,6 +95,8 @@ class Borrowed:
     def copy(self) -> None:
         """Read them now, as pickle has: a hook is about to run, and may write there."""
         chunks = self._chunks
+        if self.log is not None:
+            self.log.copy_viewed()
         if len(chunks) == self._owned:
             return
         for index in range(self._owned, len(chunks)):

@@ -104,6 +104,7 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         hook = self.reducer_override
         is_ours = getattr(hook, "__func__", None) is _our_override
         answers = Reductions(context, obj, chunks, None if is_ours else hook)
+        answers.borrowed.log = self._buffers
 
         def reduce(obj: object) -> Reduction:
             return hook(obj) if self._has_writer(type(obj)) else answers.reduce(obj)

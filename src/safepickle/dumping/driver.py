@@ -35,6 +35,7 @@ def dump_chunks(
     """The payload as a list of bytes-like pieces, decided by a context of the caller's own."""
     log, chunks = buffer_log(buffer_callback), Chunks()
     answers = reductions.Reductions(context, obj, chunks)
+    answers.borrowed.log = log
     error = try_dump(FastPickler(chunks, context.protocol, answers.reduce, log), obj)
     if error is None and not answers.may_hash_in_a_cycle():
         return chunks

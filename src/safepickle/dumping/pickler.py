@@ -226,6 +226,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         hook = self.reducer_override
         is_ours = getattr(hook, "__func__", None) is _our_override
         answers = reductions.Reductions(self.dump_context, obj, chunks, None if is_ours else hook)
+        answers.borrowed.log = self._buffers
         error = try_dump_with(answers.reduce, self, obj)
         if error is None and not answers.may_hash_in_a_cycle():
             return

@@ -147,6 +147,8 @@ class Reductions:
                     answers[id(obj)] = obj, _Raised(error)
                 raise
             answers[id(obj)] = obj, kept
+            if may_write and borrowed.log is not None:
+                borrowed.log.note_views(kept)
             if len(asked) != before:
                 for part in asked[before:]:
                     askers.setdefault(part, []).append(id(obj))

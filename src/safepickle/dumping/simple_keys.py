@@ -13,7 +13,7 @@ from safepickle.errors import raised_by_signal_handler
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.instances import slots_of
-from safepickle.reducers.calls import Call, Reduction, after
+from safepickle.reducers.calls import Call, Reduction
 
 
 class SimpleKeys:
@@ -44,7 +44,7 @@ class SimpleKeys:
         steps: list[Any] = [Call(cycles.lend, obj, constants)]
         if list(vars(obj))[: len(constants)] != list(constants):  # the attributes keep their order
             steps += state, Call(cycles.take_back, obj, steps[0])
-        return make, arguments, after(steps, state)
+        return make, arguments, Call(cycles.last, *steps, state)
 
     def _check(self, obj: object, constants: dict[str, object]) -> None:
         """Try the hash on an instance that has only the constants."""

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import IO, Any
 
+from safepickle.dumping.buffers import KeptBuffers
 from safepickle.files import archive_format as layout
 from safepickle.files import compression, streams, tensors, versions
 from safepickle.loading import opcodes
@@ -43,11 +44,9 @@ class Contents:
     modules: set[str] = dataclasses.field(default_factory=set)
     """Those that the pickle names, whose versions the manifest records."""
 
-    def buffer_callback(self, buffer: pickle.PickleBuffer) -> bool:
-        is_small = memoryview(buffer).nbytes < LARGE_BUFFER
-        if not is_small:
-            self.buffers.append(buffer)
-        return is_small
+    @property
+    def buffer_callback(self) -> KeptBuffers:
+        return KeptBuffers(self.buffers, LARGE_BUFFER)
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         """A context's wrapper, which notes the modules and makes buffers of large tensors."""

@@ -40,6 +40,7 @@ class GuardedFinder(Finder):
         self._found: dict[int, tuple[Any, Name]] = {}
         self.ownership = Ownership()
         self.budget = limits.Budget()
+        self.nesting = limits.Nesting()
         for entry in _entries(allow):
             if isinstance(entry, str):
                 self._names.add(entry)
@@ -90,7 +91,7 @@ class GuardedFinder(Finder):
         if str(name) in IMPORTERS:
             return lambda *arguments: self._note(found(*arguments), name)
         if str(name) in GUARDED:
-            return Guarded(found, str(name), self.ownership, self.budget)
+            return Guarded(found, str(name), self.ownership, self.budget, self.nesting)
         return self._note(found, name)
 
     def _is_listed(self, name: Name) -> bool:

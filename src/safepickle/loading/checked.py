@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import IO, Any, ClassVar, NoReturn
 
 from safepickle.errors import LoadError, printable, type_name
-from safepickle.loading import error_messages, limits, opcodes
+from safepickle.loading import error_messages, opcodes
 from safepickle.loading.allowing import GuardedFinder
 from safepickle.loading.readers import BufferReader, WatchedFile
 
@@ -36,7 +36,6 @@ class CheckedLoader:
         self._options = {**options, "buffers": None if buffers is None else iter(buffers)}
         self._scan_memo: dict[int, Any] = {}
         self._memo: Any = {}
-        self._nesting = limits.Nesting()
 
     def load_from(self, source: BufferReader | WatchedFile, owner: Any) -> Any:
         """`owner` supplies `find_class` and `persistent_load`."""
@@ -76,7 +75,7 @@ class CheckedLoader:
         if type(self._memo) is not dict:
             self._memo = self._memo.copy()
         unpickler = _Unpickler(payload, **self._options)
-        unpickler.owner, unpickler.memo, unpickler.nesting = owner, self._memo, self._nesting
+        unpickler.owner, unpickler.memo, unpickler.nesting = owner, self._memo, self._finder.nesting
         unpickler.ownership, unpickler.budget = self._finder.ownership, self._finder.budget
         return unpickler.load()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections import deque
 from collections.abc import Iterable, Sized
 from typing import Any
 
@@ -59,13 +60,24 @@ class Nesting:
 
     def __init__(self) -> None:
         self._depths: dict[int, tuple[int, object]] = {}  # the object keeps its id from reuse
+        self._held: set[int] = set()
+        self._deepest = 0
+        # A deque that is filled once something holds it makes its holders deeper too. They are not
+        # known, so all such growth counts for every object.
+        self._late_growth = 0
 
     def measure(self, obj: object, parts: Iterable[Any] | None = None) -> None:
         """Note that `obj` holds `parts`, which are by default all that it refers to."""
         depths = self._depths
-        depth = depths[id(obj)][0] if id(obj) in depths else 1
+        depth = before = depths[id(obj)][0] if id(obj) in depths else 1
         for key in map(id, gc.get_referents(obj) if parts is None else parts):
-            if key in depths and depths[key][0] >= depth:
-                depth = depths[key][0] + 1
-                check_depth(depth)
+            if key in depths:
+                depth = max(depth, depths[key][0] + 1)
+                if type(depths[key][1]) is deque:
+                    self._held.add(key)
         depths[id(obj)] = depth, obj
+        if depth > before:
+            if id(obj) in self._held:
+                self._late_growth += depth - before
+            self._deepest = max(self._deepest, depth)
+            check_depth(self._deepest + self._late_growth)

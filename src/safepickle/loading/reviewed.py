@@ -7,11 +7,12 @@ held to the list by `Finder`.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import LoadError
-from safepickle.loading.limits import Budget
+from safepickle.loading.limits import Budget, Nesting
 from safepickle.loading.ownership import Ownership
 from safepickle.rebuild import instances
 from safepickle.reducers.instances import raw_attributes
@@ -38,14 +39,15 @@ _MAKERS = _in_rebuild(  # these make an instance of their first argument, which 
     "instances.blank instances.new_or_blank instances.derived instances.constructed "
     "instances.made_by instances.remade enums.member wrappers.parameter "
     "arrays.array arrays.blank_array arrays.scalar arrays.text"
-)
+) | {"copyreg.__newobj__", "copyreg.__newobj_ex__"}  # NEWOBJ as a function, which `remade` takes
 REVIEWED = (
     _FILLERS
     | _MAKERS
     | _in_rebuild(
         "names.module names.placed names.sentinel names.script_sentinel names.interpreter_type "
-        "names.provided cycles.check_hashes exceptions.stand_in exceptions.traceback "
-        "standard.dict_view standard.memory_view threads.lock libraries.tensor_storage"
+        "names.provided cycles.check_hashes cycles.last exceptions.stand_in "
+        "exceptions.traceback standard.dict_view standard.memory_view threads.lock "
+        "libraries.tensor_storage"
     )
 )
 # Where these take a base class. They call its methods, which on an instance would change that.
@@ -63,10 +65,15 @@ class Guarded:
     """What a payload gets in place of one of these functions."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, ownership: Ownership, budget: Budget
+        self,
+        function: Callable[..., Any],
+        name: str,
+        ownership: Ownership,
+        budget: Budget,
+        nesting: Nesting,
     ) -> None:
         self._function, self._name = function, name
-        self._ownership, self._budget = ownership, budget
+        self._ownership, self._budget, self._nesting = ownership, budget, nesting
 
     def __call__(self, *arguments: Any) -> Any:
         self._budget.spend_on(arguments)
@@ -82,7 +89,11 @@ class Guarded:
             if self._name in _ITEM_FILLERS:
                 self._ownership.check_items(target)
             self._ownership.check_state(target, tuple(rest))
-        return self._function(*arguments)
+        result = self._function(*arguments)
+        if self._name in _ITEM_FILLERS and type(arguments[0]) is deque:
+            self._budget.spend(len(arguments[0]))
+            self._nesting.measure(arguments[0])
+        return result
 
     def _check_classes(self, arguments: tuple[Any, ...]) -> None:
         if self._name in _MAKERS and not (arguments and isinstance(arguments[0], type)):

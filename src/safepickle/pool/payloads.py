@@ -15,6 +15,7 @@ import threading
 import weakref
 from typing import Any
 
+from safepickle.dumping.buffers import KeptBuffers
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.pool.descriptors import Descriptor, is_scarce
@@ -118,16 +119,9 @@ _HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE") and os.path.exists(
 
 
 def pack(obj: Any, context: DumpContext) -> Payload:
-    buffers: list[memoryview] = []
-
-    def in_band(buffer: pickle.PickleBuffer) -> bool:
-        view = buffer.raw()
-        if view.nbytes < _OUT_OF_BAND_SIZE:
-            return True
-        buffers.append(view)
-        return False
-
-    chunks = dump_chunks(obj, context, in_band)
+    kept = KeptBuffers([], _OUT_OF_BAND_SIZE)
+    chunks = dump_chunks(obj, context, kept)
+    buffers = [buffer.raw() for buffer in kept.buffers]
     if len(chunks) == 1 and not buffers and len(chunks[0]) < _SHARED_SIZE:
         return Payload(chunks[0])
     stream = [flat(chunk) for chunk in chunks]

@@ -7,7 +7,7 @@ from typing import Any
 from safepickle.errors import LoadError
 from safepickle.rebuild.instances import slots_of
 
-__all__ = ["check_hashes", "lend", "rehash", "take_back"]
+__all__ = ["check_hashes", "last", "lend", "rehash", "take_back"]
 
 
 def lend(obj: Any, attributes: dict[str, Any]) -> list[str]:
@@ -26,6 +26,11 @@ def take_back(obj: Any, lent: list[str]) -> None:
     """Undo `lend`, just before the real state arrives in its own order."""
     for name in lent:
         vars(obj).pop(name, None)
+
+
+def last(*values: Any) -> Any:
+    """A state, which loads after the loans that come before it."""
+    return values[-1]
 
 
 def rehash(container: Any, items: list[Any]) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import itertools
 import sys
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
-from safepickle.errors import LoadError, type_name
+from safepickle.errors import LoadError, raised_by_signal_handler, type_name
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 __all__ = [
@@ -26,7 +29,8 @@ __all__ = [
 ]
 
 # How a constructor fails when it is given arguments that were meant for its base's.
-_WRONG_ARGUMENTS = (TypeError, AttributeError, ValueError, LookupError)
+_WRONG_ARGUMENTS = (TypeError, AttributeError, ValueError, LookupError, AssertionError)
+_MOST_PARTS = 1000  # searched for references back to their owner
 
 
 def native_base(cls: type) -> Any:
@@ -70,16 +74,29 @@ def constructed(cls: type, arguments: tuple[Any, ...], bare: tuple[Any, ...]) ->
 
 
 def is_held_elsewhere(only_holder: list[Any]) -> bool:
-    """Whether anything but this list refers to its item, as a cache or a registry would."""
+    """Whether anything but this list and its own parts refers to its item, as a cache would."""
     control = [object()]
-    return sys.getrefcount(only_holder[0]) > sys.getrefcount(control[0])
+    alone = sys.getrefcount(control[0])
+    unexplained = sys.getrefcount(only_holder[0]) - alone
+    # Its own parts are those that nothing else has, such as a bound method in an attribute.
+    owners = only_holder.copy()
+    for owner in itertools.islice(owners, _MOST_PARTS if unexplained else 0):
+        parts = list(filter(gc.is_tracked, gc.get_referents(owner)))
+        for index in range(len(parts)):
+            if parts[index] is only_holder[0]:
+                unexplained -= 1
+            elif sys.getrefcount(parts[index]) == alone + 1:
+                owners.append(parts[index])
+    return unexplained > 0
 
 
 def new_or_blank(cls: Any) -> Any:
     """Call `__new__` with no arguments, as pickle would, unless that gives some other object."""
     with contextlib.suppress(*_WRONG_ARGUMENTS):
         made = [cls.__new__(cls)]
-        if type(made[0]) is cls and not is_held_elsewhere(made):
+        is_new = type(made[0]) is cls and not is_held_elsewhere(made)
+        # A weak cache gives it again, and a weak list of all instances does not.
+        if is_new and not (weakref.getweakrefcount(made[0]) and cls.__new__(cls) is made[0]):
             return made[0]
     return blank(cls)
 
@@ -222,14 +239,17 @@ def refill_container(obj: Any, state: tuple[Any, Any, Any]) -> None:
     They may also change or evict items, so the original's items then replace what they stored.
     """
     base, items, _ = state
-    # A hook may need attributes that only the state brings.
-    with contextlib.suppress(AttributeError):
-        if base in (OrderedDict, defaultdict):
-            for key, value in items:
-                obj[key] = value
-        elif base is deque:
-            for item in items:
+    for count, item in enumerate(items if base in (OrderedDict, defaultdict, deque) else ()):
+        try:
+            if base is deque:
                 obj.append(item)
+            else:
+                obj[item[0]] = item[1]
+        except Exception as error:
+            # A read-only container takes no item. Another may need what only the state brings.
+            if raised_by_signal_handler(error) or (count and not isinstance(error, AttributeError)):
+                raise
+            break
     base.clear(obj)
     fill_container(obj, state)
 

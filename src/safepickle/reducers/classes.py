@@ -159,7 +159,7 @@ def _reduce_native_class(cls: type, context: Context) -> Reduction:
         return places.by_place(cls, place)
     if cls.__module__ not in sys.modules:
         return NotImplemented  # pickle imports the module that the class names, and looks there
-    raise UnpicklableError("a class written in C, which no module offers; make it inside the task")
+    raise UnpicklableError("a class written in C, which no module offers; send what makes it")
 
 
 def _reduce_by_other_name(cls: type, context: Context) -> Reduction:

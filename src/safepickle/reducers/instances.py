@@ -89,7 +89,7 @@ def expect(obj: Any, *attributes: str) -> None:
         version = getattr(sys.modules.get(package), "__version__", "")
         raise UnpicklableError(
             f"this version of {package} {version} has no {', '.join(missing)} there; "
-            "create it inside the task, or register a reducer for it"
+            "send what it is made from, or register a reducer for it"
         )
 
 

@@ -30,7 +30,14 @@ def is_unimportable(name: object) -> bool:
         _ORDINARY[name] = spec
         return False
     path = getattr(sys.modules[parent], "__path__", ()) if parent else sys.path
-    return not _is_found(name, tuple(path), os.getcwd() if "" in path else "", id(spec))
+    return not _is_found(name, tuple(path), _working_folder() if "" in path else "", id(spec))
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # it has been removed, and `import` then passes over it
+        return ""
 
 
 @functools.lru_cache(maxsize=1024)
