@@ -6,16 +6,16 @@ import itertools
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 _NEAREST = 64  # parts of a hook's answer that are searched for views
 
 
-class KeptBuffers(NamedTuple):
+class KeptBuffers:
     """A `buffer_callback` of our own, whose `buffers` are read only after the dump."""
 
-    buffers: list[pickle.PickleBuffer]
-    smallest: int
+    def __init__(self, buffers: list[pickle.PickleBuffer], smallest: int) -> None:
+        self.buffers, self.smallest = buffers, smallest
 
     def __call__(self, buffer: pickle.PickleBuffer) -> bool:
         is_small = memoryview(buffer).nbytes < self.smallest

@@ -104,7 +104,7 @@ class Guarded:
     def _is_needless(self, target: object, state: Any = None) -> bool:
         """Whether the target is a shared object to which the call would add nothing."""
         if self._function is instances.fill_remade and id(target) not in self._ownership.made:
-            own_state, _, added, _ = state
+            own_state, _, added, *_ = state
             has_own = own_state is None or self._ownership.is_needless(target, own_state)
             held = {name for part in raw_attributes(target) for name in part}
             return has_own and held.issuperset(added)  # one that was found keeps its own values

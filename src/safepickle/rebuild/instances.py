@@ -182,22 +182,24 @@ def _is_filled(obj: Any, slot: MemberDescriptorType) -> bool:
     return True
 
 
-def fill_remade(obj: Any, state: tuple[Any, Any, dict[str, Any], list[bool]]) -> None:
+def fill_remade(obj: Any, state: tuple[Any, ...]) -> None:
     """The hook's own state, then the attributes that it left out.
 
     An object that was found belongs to this process, and only gains those that it lacks.
+    Any object keeps what its constructor gave to the attributes named at the end of the state.
     """
-    own_state, own_setter, added, (found, is_the_class) = state
+    own_state, own_setter, added, (found, is_the_class), *kept = state
     if own_state is not None:
         (own_setter or getattr(type(obj), "__setstate__", fill_raw))(obj, own_state)
     slots = slots_of(type(obj))
     for name, value in added.items() if is_the_class else ():
+        keeps = found or name in kept
         if name in slots:
-            if not (found and _is_filled(obj, slots[name])):
+            if not (keeps and _is_filled(obj, slots[name])):
                 slots[name].__set__(obj, value)
         else:
             variables = object.__getattribute__(obj, "__dict__")
-            if not (found and name in variables):
+            if not (keeps and name in variables):
                 variables[name] = value
 
 

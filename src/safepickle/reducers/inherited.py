@@ -8,19 +8,22 @@ Where there is none, the payload is pickle's own.
 from __future__ import annotations
 
 import copyreg
+import enum
 import functools
 import inspect
+import os
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from safepickle.rebuild import instances as rebuild
-from safepickle.rebuild.constants import IMMUTABLE_TYPE
+from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
 from safepickle.reducers import mentions, origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.reachable import OPAQUE
 
 _REDUCE = ("__reduce_ex__", "__reduce__")
 _STATE = (*_REDUCE, "__getstate__", "__setstate__")
@@ -187,8 +190,27 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
         return reduction
     shared: list[bool] = []  # the load notes here whether it found the object or made it
     arguments = cls, ways or [pickles_way], shared
-    state = state, setter, copyable, shared
+    state = state, setter, copyable, shared, *_set_better_by_constructor(obj, make, copyable)
     return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade
+
+
+def _set_better_by_constructor(obj: Any, make: Any, added: dict[str, Any]) -> list[str]:
+    """The attributes that hold a global that `__init__` names, or the object's or process's id."""
+    if make in (_NEW, _NEW_WITH_KEYWORDS) or not added:
+        return []
+    constructors = mentions.methods(type(obj).__mro__, ["__init__"])
+    used = {id(f.__globals__.get(name)) for f in constructors for name in f.__code__.co_names}
+    return [
+        name
+        for name, value in added.items()
+        if (type(value) is int and value in (id(obj), os.getpid()))
+        or (id(value) in used and not is_constant(value) and not _goes_by_name(value))
+    ]
+
+
+def _goes_by_name(value: object) -> bool:
+    """Its copy is the loader's own in any case, so the original's choice among several holds."""
+    return issubclass(type(value), (*OPAQUE, enum.Enum))
 
 
 def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
