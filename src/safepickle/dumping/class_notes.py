@@ -40,7 +40,9 @@ class _Snapshot:
     def __init__(self, cls: type) -> None:
         self.notes: Notes = {}
         self._cls, self._body = cls, _body_of(cls)
-        self._outline = self._read_outline()
+        self._size, self._name = len(self._body), cls.__qualname__
+        self._bases, self._metaclasses = cls.__mro__, type(cls).__mro__
+        self._modules = imported()  # an import may add a shared instance of the class
         # Parallel lists, so that the check is made in C.
         self._keys: list[Any] = []
         self._absent: list[tuple[str, ...]] = []
@@ -48,7 +50,7 @@ class _Snapshot:
         self._names: list[str] = []
         self._values: list[object] = []
         self._functions: list[FunctionType] = []
-        for owner in (*cls.__mro__, *type(cls).__mro__):
+        for owner in (*self._bases, *self._metaclasses):
             if not owner.__flags__ & IMMUTABLE_TYPE:
                 self._watch(_body_of(owner))
         self._codes = list(_code_parts(self._functions))
@@ -66,26 +68,26 @@ class _Snapshot:
             if name in _WATCHED_CODE and type(function) is FunctionType:
                 self._functions.append(function)
 
-    def _read_outline(self) -> tuple[object, ...]:
-        """An import may add a shared instance of the class, so the modules count too."""
-        cls = self._cls
-        return len(self._body), cls.__qualname__, cls.__mro__, type(cls).__mro__, imported()
-
     def holds(self) -> bool:
+        cls, functions = self._cls, self._functions
         values = map(operator.getitem, self._bodies, self._names)
         try:
             return (
-                self._outline == self._read_outline()
+                cls.__mro__ is self._bases
+                and type(cls).__mro__ is self._metaclasses
+                and len(self._body) == self._size
+                and cls.__qualname__ == self._name
+                and imported() is self._modules
                 and all(map(_lacks_all, self._keys, self._absent))
                 and all(map(operator.is_, values, self._values))
-                and all(map(operator.is_, _code_parts(self._functions), self._codes))
+                and (not functions or all(map(operator.is_, _code_parts(functions), self._codes)))
             )
         except KeyError:  # an attribute was deleted
             return False
 
 
 def _code_parts(functions: list[FunctionType]) -> Iterable[object]:
-    return functions and itertools.chain.from_iterable(map(_code_of, functions))
+    return itertools.chain.from_iterable(map(_code_of, functions))
 
 
 class ClassNotes:

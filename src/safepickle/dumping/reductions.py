@@ -81,7 +81,7 @@ class Reductions:
         self.hashed_types: set[type] = set()
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
         self._override = override
-        self._notes = class_notes.current()
+        self._notes: class_notes.ClassNotes | None = None  # held, so that it lasts this dump
         self._answers: dict[int, tuple[object, Reduction]] = {}
         self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
         self._unchecked: list[int] = []  # answers that may hold a view of a buffer
@@ -95,10 +95,14 @@ class Reductions:
 
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
         context = self.context
-        reducer: BuiltinReducer | None
+        reducer: BuiltinReducer | None = self.reducers.get(cls, _UNKNOWN)
+        if reducer is not _UNKNOWN:
+            return reducer
         if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
             notes, traits = None, _NATIVE_TRAITS
         else:
+            if self._notes is None:
+                self._notes = class_notes.current()
             notes = self._notes.on(cls)
             traits = notes.get(_Traits) or notes.setdefault(_Traits, _traits(cls))
         if (override := self._override) is not None:
@@ -139,7 +143,8 @@ class Reductions:
                     if answer is NotImplemented:  # the pickler would take it for ours
                         answer = None
                 kept = answer
-                if isinstance(answer, tuple) and len(answer) > 3:
+                size = len(answer) if isinstance(answer, tuple) else 0
+                if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
                     kept = _with_items(answer, list)
                     answer = answer if kept is answer else _with_items(kept, iter)
             except Exception as error:

@@ -50,7 +50,7 @@ _CREATION_ONLY = frozenset(
 # An instance in the class's own body needs these while the class is still loading.
 _LOAD_HOOKS = ("__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
 _CALLERS_OF_NEW = frozenset({"__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__"})
-_C_METHODS = (type(str.join), type(str.__len__))
+_C_METHODS = frozenset({type(str.join), type(str.__len__)})
 _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
 _MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
 
@@ -147,7 +147,10 @@ def _is_native(cls: type) -> bool:
     """Whether a class is written in C. Some that are have the flags of any other."""
     if cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE:
         return True
-    return any(type(v) in _C_METHODS and v.__objclass__ is cls for v in list(vars(cls).values()))
+    values = list(vars(cls).values())
+    if _C_METHODS.isdisjoint(map(type, values)):
+        return False
+    return any(type(v) in _C_METHODS and v.__objclass__ is cls for v in values)
 
 
 def _reduce_native_class(cls: type, context: Context) -> Reduction:
@@ -199,15 +202,18 @@ def _identity(cls: type, context: Context) -> tuple[str, bytes | None]:
 
 def _attributes(cls: type, context: Context) -> dict[str, Any]:
     # These two come first in a copy, and a copy must dump as its origin does.
-    attributes = {name: None for name in ("__module__", "__doc__") if name in vars(cls)}
-    for name, value in list(vars(cls).items()):
+    body = vars(cls).copy()
+    attributes: dict[str, Any] = {key: None for key in ("__module__", "__doc__") if key in body}
+    for name, value in body.items():
         kind = type(value)
         if name in _REMADE or (name == "__annotations__" and kind is dict and not value):
             continue
-        if kind in (GetSetDescriptorType, MemberDescriptorType):
+        if kind is GetSetDescriptorType or kind is MemberDescriptorType:
             if value.__objclass__ is cls or name in _CREATION_ONLY:
                 continue
-        elif kind.__name__ == "CField":  # ctypes makes these from _fields_
+        elif (
+            kind is not FunctionType and kind.__name__ == "CField"
+        ):  # ctypes makes these from _fields_
             continue
         attributes[_fresh(name)] = _fresh(value) if name == "__module__" else value
     if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
@@ -226,7 +232,9 @@ def _body(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
     for name, value in list(attributes.items()):
         if name in _CREATION_ONLY:
             body[name] = attributes.pop(name)
-        elif name in ("__orig_bases__", "_type_") or (is_constant(value) and name != "__hash__"):
+        elif name in ("__orig_bases__", "_type_") or (
+            type(value) is not FunctionType and is_constant(value) and name != "__hash__"
+        ):
             body[name] = value
     if "__slots__" in body:
         slots = body["__slots__"]

@@ -46,6 +46,8 @@ class _Hooks(NamedTuple):
     new_arguments_at: int | None
     in_library: frozenset[int]  # those of the two that come from the class's own library
     constructors_fit: bool  # no subclass has replaced those that the hooks were written for
+    constructors_at: dict[str, int]
+    has_unused_new_arguments: bool
     blind_to_variables: bool
     blind_to_slots: bool
     known: frozenset[str]  # the attributes that the hooks' own class knows
@@ -129,13 +131,16 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
             known = mentions.mentioned(mentions.methods(mro[state_at:], _STATE))
             known = known.union(*map(mentions.known_to, mro[state_at:]))
             slots = slots and not known.issuperset(rebuild.slots_of(cls))
-    if not (variables or slots or reduce_at or new_at or _has_unused_new_arguments(cls)):
+    unused = _has_unused_new_arguments(cls)
+    if not (variables or slots or reduce_at or new_at or unused):
         return None
     library = frozenset(at for at in (reduce_at, new_at) if at and _in_one_library(cls, at))
-    depths = _replaces(cls)
+    depths = _constructors_at(cls)
     fit = min(depths.values()) >= (reduce_at or 0) and depths["__new__"] >= (new_at or 0)
-    fit = fit and not _has_unused_new_arguments(cls)
-    return _Hooks(reduce_at, new_at, library, fit, variables, slots, known, set_by_init)
+    fit = fit and not unused
+    return _Hooks(
+        reduce_at, new_at, library, fit, depths, unused, variables, slots, known, set_by_init
+    )
 
 
 _hooks_of = mentions.once_per_class(functools.partial(_read_hooks, is_error=False))
@@ -163,7 +168,6 @@ def _blind_spots(cls: Any) -> tuple[bool, bool]:
     return False, False  # it ends in pickle's default, which has everything
 
 
-@mentions.once_per_class
 def _has_unused_new_arguments(cls: type) -> bool:
     """pickle prefers a base's `__getnewargs_ex__` to a subclass's `__getnewargs__`."""
     plain, keyed = _defined_at(cls, ("__getnewargs__",)), _defined_at(cls, ("__getnewargs_ex__",))
@@ -176,7 +180,7 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
     cls = type(obj)
     padded: Any = (*reduction, None, None, None, None)
     make, arguments, state, items, pairs, setter = padded[:6]
-    if make in (_NEW, _NEW_WITH_KEYWORDS) and _has_unused_new_arguments(cls):
+    if hooks.has_unused_new_arguments and make in (_NEW, _NEW_WITH_KEYWORDS):
         make, arguments = _with_own_new_arguments(obj, make, arguments)
         reduction = make, arguments, *reduction[2:]
     if hooks.set_by_init is None:
@@ -298,7 +302,7 @@ def _ways(
     if make in (_NEW, _NEW_WITH_KEYWORDS) and arguments[0] is cls:
         given, keywords = (tuple(arguments[1:]), {}) if make is _NEW else arguments[1:]
         at = hooks.new_arguments_at
-        if not at or not _replaces(cls)["__new__"] < at:
+        if not at or not hooks.constructors_at["__new__"] < at:
             return None
         bases = rebuild.made_by, cls, cls.__mro__[at], given, keywords, False
         return _choose(obj, way, bases, "__new__", hooks, added, whole)
@@ -308,7 +312,7 @@ def _ways(
     owner = cls.__mro__[at]
     bases = rebuild.made_by, cls, owner, tuple(arguments), {}, True
     if make is cls:
-        depths = _replaces(cls)
+        depths = hooks.constructors_at
         changed = next((name for name in _CONSTRUCTORS if depths[name] < at), None)
         return _choose(obj, way, bases, changed, hooks, added, whole) if changed else None
     if at in hooks.in_library or _names_class(cls, way) or not context.mark_optional(cls):
@@ -317,8 +321,7 @@ def _ways(
     return [bases, way] if make is owner else [way]
 
 
-@mentions.once_per_class
-def _replaces(cls: type) -> dict[str, int]:
+def _constructors_at(cls: type) -> dict[str, int]:
     """For each constructor, the first class of the MRO that defines it."""
     found = {name: _defined_at(cls, (name,)) for name in _CONSTRUCTORS}
     return {name: len(cls.__mro__) if at is None else at for name, at in found.items()}
