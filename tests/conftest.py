@@ -1,7 +1,4 @@
 import os
-from pathlib import Path
-
-import pytest
 
 # Keep every client library on this machine. Set before any of them is imported.
 os.environ.update(
@@ -17,13 +14,3 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     DO_NOT_TRACK="1",
 )
-
-
-def pytest_collection_modifyitems(items):
-    """The tests named in open_faults.txt show faults that are not mended yet."""
-    names = set(Path(__file__).with_name("open_faults.txt").read_text().splitlines())
-    for item in items:
-        if item.name in names:
-            item.add_marker(
-                pytest.mark.xfail(reason="an open fault; --runxfail shows it", run=False)
-            )

@@ -65,9 +65,10 @@ def travel(case, way, *options):
 
 
 def trials():
-    untried = Path(__file__).with_name("default_way_only.txt").read_text().split()
+    """The cases of libraries take their other ways in `.ci/extended`, since those are slow."""
     for case in sorted(cases.CASES, key=needs):
-        for way in ["default"] if case.get("costly") or case["name"] in untried else cases.WAYS:
+        is_slow = case.get("needs") and not os.environ.get("SAFEPICKLE_ALL_WAYS")
+        for way in ["default"] if case.get("costly") or is_slow else cases.WAYS:
             yield pytest.param(case, way, id=f"{case['name']}-{way}")
 
 

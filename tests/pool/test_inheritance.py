@@ -202,3 +202,27 @@ def test_an_initializer_that_sets_the_value_that_was_there(tmp_path):
         print(pool.apply(lambda: RATE))
     """
     assert run_script(START + source, tmp_path) == "1\n"
+
+
+def test_settings_in_a_modules_classes_and_objects(tmp_path):
+    module = """
+    import argparse
+    class Config:
+        rate = 1
+    class State:
+        database = None
+    MODELS, OPTIONS, state, fitted = {}, argparse.Namespace(depth=1), State(), State()
+    def load(): MODELS["m"], state.database = 1, "up"
+    """
+    write_files(tmp_path, {"conf.py": module})
+    source = """
+    import conf
+    from conf import MODELS, OPTIONS, Config, fitted, state
+    Config.rate, OPTIONS.depth, fitted.weights = 2, 3, range(4)
+    def read(): return Config.rate, conf.OPTIONS.depth, MODELS, state.database, fitted.weights
+    with Pool(1, conf.load) as pool:
+        print(pool.apply(read), pool.apply(lambda: OPTIONS is conf.OPTIONS))
+        OPTIONS.depth = 5
+        print(pool.apply(lambda: OPTIONS.depth))
+    """
+    assert run_script(START + source, tmp_path) == "(2, 3, {'m': 1}, 'up', range(0, 4)) True\n5\n"

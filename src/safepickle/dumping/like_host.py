@@ -19,6 +19,7 @@ T = TypeVar("T")
 # The hosts' stand-ins for what pickle once lacked. They lose `super().f`, and attributes.
 _OUTDATED_REDUCERS = ("_reduce_method", "_reduce_partial")
 _IDENTITIES = (names.sentinel, names.script_sentinel, names.module, names.interpreter_type)
+DILLS_ARRAYS = 4  # dill writes arrays as under this protocol, whichever it was given
 _LARGE_ARRAY = 1 << 16
 _reported: set[str] = set()
 
@@ -54,7 +55,7 @@ def _once(done: dict[int, Any], reducer: Callable[[Any], Reduction], obj: object
 class LikeHost:
     """A wrapper that holds our reducers back where programs rely on the host's way.
 
-    `stock_dumps` is the unpatched host, and `protocol` is the one that it would use.
+    `stock_dumps` is the unpatched host, and `protocol` is the one that it uses for arrays.
     """
 
     def __init__(self, stock_dumps: Callable[[Any], object], protocol: int) -> None:

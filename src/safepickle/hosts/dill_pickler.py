@@ -27,7 +27,7 @@ class PatchedDillPickler(DillPickler):
         carries = options.get("recurse") is None  # `recurse=False` asks for no globals
         self._destination = LoadersMain(host._byref, host._recurse, carries)
         self.dump_context = host_context(
-            host.proto, self._destination, lambda obj: _Stock(io.BytesIO()).dump(obj)
+            host.proto, self._destination, lambda obj: _Stock(io.BytesIO()).dump(obj), is_dills=True
         )
         self._chose_file_mode = options.get("fmode") is not None or host._fmode != dill.HANDLE_FMODE
         if hasattr(host, "dispatch_table"):

@@ -16,7 +16,7 @@ from safepickle.dumping.causes import isolate_causes
 from safepickle.dumping.context import ByValue, DumpContext, Wrapper
 from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.dumping.destination import Destination
-from safepickle.dumping.like_host import HostTable, LikeHost, dump_or_leave
+from safepickle.dumping.like_host import DILLS_ARRAYS, HostTable, LikeHost, dump_or_leave
 from safepickle.dumping.pickler import Pickler
 from safepickle.hosts.changes import Changes
 from safepickle.script.child import Child
@@ -34,9 +34,14 @@ def host_context(
     stock_dumps: Callable[[Any], object],
     *wrappers: Wrapper,
     by_value: ByValue = None,
+    is_dills: bool = False,
 ) -> DumpContext:
     """The context of a dump that a program expects to be made by `stock_dumps`."""
-    wrappers = LikeHost(stock_dumps, protocol), isolate_causes, *wrappers
+    wrappers = (
+        LikeHost(stock_dumps, DILLS_ARRAYS if is_dills else protocol),
+        isolate_causes,
+        *wrappers,
+    )
     return DumpContext(protocol, by_value=by_value, destination=destination, wrappers=wrappers)
 
 
@@ -152,6 +157,8 @@ def pickler_for_pipes(
         stock.dump(type(host)(io.BytesIO()), obj)
 
     pickler = Pickler(file, pickle.DEFAULT_PROTOCOL if protocol is None else protocol, **options)
-    pickler.dump_context = host_context(pickler.proto, Child(by_value), stock_dumps)
+    pickler.dump_context = host_context(
+        pickler.proto, Child(by_value), stock_dumps, is_dills=by_value
+    )
     pickler.dispatch_table = HostTable(host.dispatch_table)
     return pickler

@@ -160,3 +160,12 @@ class CleanProcess(multiprocess.process.BaseProcess):  # type: ignore[misc]
             return (_ServerPopen if process.server else _SpawnPopen)(process)
         finally:
             process.server = None  # or a finished worker would keep its server running
+
+
+def _forget_in_child() -> None:
+    """multiprocess does this itself only in a child of its own, and would poll these workers."""
+    children = multiprocess.process._children
+    children -= {child for child in children if isinstance(child, CleanProcess)}
+
+
+os.register_at_fork(after_in_child=_forget_in_child)

@@ -120,7 +120,9 @@ class Launcher:
             with packer.handles.spawning():
                 self._start_payload = self._pack_start(packer, may_fork)
                 settings.inherited.append(MultiprocessingState(packer.handles))
-                settings.inherited.extend([UserModules()] if is_clean else [])
+                if is_clean:
+                    settings.inherited.append(modules := UserModules())
+                    self.pool_encoder.publisher.stand_in = modules.stand_in
                 self._settings_payload = pack(settings, DumpContext())
                 self._settings_payload.files = tuple(packer.handles.files)
         warn_of_copies(self._start.initargs)

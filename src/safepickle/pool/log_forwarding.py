@@ -29,8 +29,11 @@ def _loggers() -> list[logging.Logger]:
 
 
 def levels() -> Levels:
-    found: Levels = {log.name: log.level for log in _loggers() if log.level or log is logging.root}
-    return {**found, None: logging.root.manager.disable}
+    known = list(logging.root.manager.loggerDict.items())  # by these names, even if renamed since
+    found = {
+        name: log.level for name, log in known if isinstance(log, logging.Logger) and log.level
+    }
+    return {"": logging.root.level, None: logging.root.manager.disable} | found
 
 
 def follow_levels(old: Levels, new: Levels) -> None:

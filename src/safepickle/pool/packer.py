@@ -8,7 +8,7 @@ import pickle
 from safepickle.dumping.causes import isolate_causes
 from safepickle.dumping.context import DumpContext, Wrapper
 from safepickle.dumping.destination import Destination
-from safepickle.dumping.like_host import LikeHost, dump_or_leave
+from safepickle.dumping.like_host import DILLS_ARRAYS, LikeHost, dump_or_leave
 from safepickle.pool.handles import Handles
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.payloads import Payload, pack
@@ -52,4 +52,4 @@ def _stock_dumps(obj: object) -> bytes:
     return pickle.dumps(Call(pickler.loads, file.getvalue()))
 
 
-_LIKE_MULTIPROCESS = LikeHost(_stock_dumps, pickle.DEFAULT_PROTOCOL)
+_LIKE_MULTIPROCESS = LikeHost(_stock_dumps, DILLS_ARRAYS)

@@ -17,7 +17,7 @@ MAP = 2  # a list of items; the first exception ends the task
 STARMAP = 3  # the same, and each item is a tuple of arguments
 EACH = 4  # a list of items, each with its own outcome
 
-_serials = itertools.count(1)
+_next_serial = itertools.count(1).__next__  # `dill.__diff` would read a bare iterator to its end
 
 
 class SharedPayload:
@@ -28,7 +28,7 @@ class SharedPayload:
     def __init__(self, dropped: collections.deque[int], payload: Payload) -> None:
         self._dropped = dropped
         self.payload = payload
-        self.serial = next(_serials)
+        self.serial = _next_serial()
 
     def __del__(self) -> None:
         self._dropped.append(self.serial)

@@ -74,7 +74,7 @@ def run(ends: Ends, inheritance: Inheritance) -> None:
     take_over(ends)
     # Ctrl-C is for the parent to act on. Unlike SIG_IGN, a handler is not passed to subprocesses.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGINT, _ignore)
     worker = _Worker(ends, inheritance)
     try:
         worker.serve()
@@ -82,6 +82,9 @@ def run(ends: Ends, inheritance: Inheritance) -> None:
         return
     finally:
         worker.finish()
+
+
+def _ignore(number: int, frame: object) -> None: ...
 
 
 class _Worker:
@@ -104,7 +107,6 @@ class _Worker:
             log_forwarding.levels() if inheritance.settings else {}
         )
         self._levels_serial = 0
-        self._follows_levels = True
         self._meta = b""
         self._mode = self._function_serial = 0
         self._settings_payload = EMPTY
@@ -175,8 +177,9 @@ class _Worker:
                 thread_pools = worker_setup.find_thread_pools()
             worker_setup.cap_threads(policy.workers, thread_pools, settings.is_forked)
             worker_setup.reseed()
-        self._follows_levels = policy.forwards_logs_under_fork or not settings.is_forked
-        if self._follows_levels:
+        if not policy.leaves_ctrl_c_to_parent and signal.getsignal(signal.SIGINT) is _ignore:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if policy.forwards_logs:
             log_forwarding.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
         if settings.snapshot is not None:
             settings.snapshot.arrive()
@@ -199,7 +202,7 @@ class _Worker:
     def _apply_header(self, meta: bytes) -> None:
         self._meta = b""  # if this fails, the next task tries again
         self._mode, self._function_serial, levels, editions, keys = marshal.loads(meta)
-        if levels != self._levels_serial and self._follows_levels:
+        if levels != self._levels_serial and self._policy.forwards_logs:
             old, self._levels = self._levels, self._shared[levels].load()
             self._levels_serial = levels
             log_forwarding.follow_levels(old, self._levels)

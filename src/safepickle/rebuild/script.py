@@ -144,7 +144,8 @@ def class_key(key: str, qualname: str | None, digest: bytes | None, parent: int 
     own: Any = sys.modules["__main__"] if qualname else None
     for name in (qualname or "").split("."):
         own = getattr(own, "__dict__", {}).get(name)
-    for cls in (tracking.find(origin), own, tracking.find(keys[1])):
+    known = [tracking.find(origin), own]
+    for cls in (*(known if parent == os.getpid() else known[::-1]), tracking.find(keys[1])):
         is_class = isinstance(cls, type)
         if is_class and (parent == os.getpid() or (digest and body_digest(cls) == digest)):
             return tracking.key_of(cls)

@@ -7,6 +7,7 @@ or would run the old form of a function that was defined again.
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -28,7 +29,20 @@ from safepickle.script.loader import home_module, script_name
 from safepickle.script.namespace import is_definition, is_small_and_plain
 from safepickle.script.snapshots import Has, MainSnapshot, relatives
 
-_ASKS_WHAT_IS_SET = frozenset({"NameError", "globals"})
+
+def _asks(func: FunctionType) -> bool:
+    """Whether a function may test which globals are set, and so work where one is lacking."""
+    return not {"NameError", "globals"}.isdisjoint(facts_of(func.__code__).names)
+
+
+def _reduce_weak_method(
+    inner: BuiltinReducer, ref: weakref.WeakMethod[Any], context: Context
+) -> Reduction:
+    """The receiver's own class keeps its own function alive, and not a copy of it."""
+    method = ref()
+    if method is None or getattr(method.__self__, method.__name__, None) != method:
+        return inner(ref, context)
+    return weakref.WeakMethod, (Call(getattr, method.__self__, method.__name__),)
 
 
 class Child(Destination):
@@ -50,6 +64,8 @@ class Child(Destination):
         return self._known_receivers
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        if inner is not None and cls is weakref.WeakMethod and self._by_value:
+            return functools.partial(_reduce_weak_method, inner)
         if inner is None or not (cls in namespace.FUNCTION_TYPES or issubclass(cls, type)):
             return inner
         return functools.partial(self._reduce_definition, inner)
@@ -67,9 +83,10 @@ class Child(Destination):
         if not namespace.is_main(func.__globals__):
             return home_module(func, context) or super().globals_of(func, context)
         own = context.shared("script's globals", None, lambda: Call(script.namespace))
-        steps, lacks_some = self._supplies([func], context, is_new=not self._by_value)
+        steps, lacking = self._supplies([func], context, goes_by_value=True)
         # A function that the host could not have run sees what the parent has bound since.
-        rebound = self._rebound(func) if lacks_some or not self._by_value else {}
+        host_fails = lacking and not lacking.isdisjoint(namespace.always_read(func.__code__))
+        rebound = self._rebound(func) if host_fails or not self._by_value else {}
         rebound = {name: value for name, value in rebound.items() if context.mark_optional(value)}
         if not rebound:
             return Globals(own, {}, steps)
@@ -119,23 +136,29 @@ class Child(Destination):
         return filled(find, args, script.settled, steps or None)
 
     def _supplies(
-        self, functions: list[FunctionType], context: Context, is_new: bool = False
-    ) -> tuple[list[object], bool]:
+        self, functions: list[FunctionType], context: Context, goes_by_value: bool = False
+    ) -> tuple[list[object], set[str]]:
         """The steps that bind what these functions reach and a receiver may lack.
 
-        Also whether one is lacking for certain. `is_new` says that the host cannot send them.
+        Also the names that are lacking for certain.
         """
         variables, supplied = script.namespace(), {}
         direct = namespace.global_names(functions)
+        is_new = goes_by_value and not self._by_value  # the host could not have sent them
+
+        asked = set(namespace.global_names(filter(_asks, functions)))
 
         def visit(name: str) -> list[str]:
             if name not in variables:
                 return []
-            if self._is_supplied(name, variables[name], context, is_new and name in direct):
+            is_offered = is_new or is_definition(variables[name]) or name not in asked
+            is_needed = goes_by_value and name in direct and (is_new or not self._setters(name))
+            if is_offered and self._is_supplied(name, variables[name], context, is_needed):
                 supplied[name] = variables[name]
                 return []  # its own reduction brings what it needs
             reached = namespace.script_functions(variables[name])
             functions.extend(reached)
+            asked.update(namespace.global_names(filter(_asks, reached)))
             return namespace.global_names(reached)
 
         namespace.closure(direct, visit)
@@ -143,7 +166,7 @@ class Child(Destination):
         for func in functions if supplied else ():
             steps += submodules_used(func, supplied.values())
         lacking = (name for name in supplied if self._have(name, supplied[name]) == {Has.NOTHING})
-        return steps, any(not self._setters(name) for name in lacking)
+        return steps, {name for name in lacking if not self._setters(name)}
 
     def _is_supplied(self, name: str, value: object, context: Context, is_needed: bool) -> bool:
         have = self._have(name, value)
@@ -158,8 +181,7 @@ class Child(Destination):
         if have == {Has.NOTHING} and is_needed:
             return context.mark_optional(value)
         # The receiver may well have its own, so only what costs nothing is offered.
-        asks = any(_ASKS_WHAT_IS_SET.intersection(facts_of(f.__code__).names) for f in setters)
-        is_private = asks or (setters and any(receiver.pid for receiver in self._receivers))
+        is_private = setters and (any(map(_asks, setters)) or any(r.pid for r in self._receivers))
         return not is_private and is_small_and_plain(value)
 
     def _rebound(self, func: FunctionType) -> Variables:

@@ -51,6 +51,15 @@ def global_names(functions: Iterable[FunctionType]) -> list[str]:
     return [name for func in functions for name in facts_of(func.__code__).global_names]
 
 
+def always_read(code: CodeType) -> Iterator[str]:
+    """The globals that code reads before its first branch, and so on every call."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs:
+            return
+        if instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
+
+
 def closure(names: Iterable[str], visit: Callable[[str], Iterable[str]]) -> list[str]:
     """These globals and those that `visit` says they need, each after all that it needs."""
     seen: set[str] = set()

@@ -102,6 +102,7 @@ class Publisher:
         self._seconds: dict[str, float] | None = collections.defaultdict(float)
         self._first_look = 0.0
         self._edition_count = 0
+        self.stand_in: Callable[[object], object] = lambda value: value  # what goes in its place
         self._lock = threading.RLock()
         self._versions: dict[str, Version] = {}
         self._inherited = main_variables().copy() if forked else {}
@@ -254,7 +255,9 @@ class Publisher:
 
     def _send(self, states: dict[str, _State]) -> None:
         steps = [
-            Call(assign, name) if state.value is _DELETED else Call(assign, name, state.value)
+            Call(assign, name)
+            if state.value is _DELETED
+            else Call(assign, name, self.stand_in(state.value))
             for name, state in states.items()
         ]
         edition: Any = steps and self._issue(steps)

@@ -65,6 +65,12 @@ _SETTINGS = {
         )
     ],
     "_csv": [_pairs(field_size_limit="field_size_limit")],
+    "logging": [
+        _Settings(
+            lambda module: {name: level for level, name in module._levelToName.items()},
+            lambda module, name, level: module.addLevelName(level, name),
+        )
+    ],
     "socket": [_pairs(getdefaulttimeout="setdefaulttimeout")],
     "decimal": [_pairs(getcontext="setcontext")],
     "_locale": [

@@ -141,6 +141,7 @@ def _rerun(path: str | None) -> _Rerun:
             guards = ("__name__ == '__main__'", "'__main__' == __name__")
             if any(ast.unparse(test) in guards for test in tests):
                 guarded.extend(node.body)
+                childs_own.extend(node.orelse)
                 node.body = [ast.Pass()]
             return self.generic_visit(node)
 
@@ -156,6 +157,7 @@ def _rerun(path: str | None) -> _Rerun:
     if path is None:
         return _Rerun(frozenset())
     guarded: list[ast.stmt] = []
+    childs_own: list[ast.stmt] = []  # what the guard's `else` defines is meant to differ
     try:
         # In 3.11, two threads in ast.parse at once raise SystemError.
         with open(path, "rb") as file, importing:
@@ -164,7 +166,9 @@ def _rerun(path: str | None) -> _Rerun:
         return _Rerun(frozenset({"__name__"}))
     branching = (ast.If, ast.Try, ast.For, ast.While, ast.Match, ast.With)
     certain = bound_by([node for node in tree.body if not isinstance(node, branching)])
-    return _Rerun(bound_by(tree.body) | {"__name__"}, bound_by(guarded), certain)
+    return _Rerun(
+        bound_by(tree.body) | {"__name__"}, bound_by(guarded) - bound_by(childs_own), certain
+    )
 
 
 _parent: MainSnapshot | None = None
