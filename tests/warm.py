@@ -150,7 +150,7 @@ def import_product():
     import safepickle
 
     safepickle.Pool  # noqa: B018  (it imports dill without dill's changes to `pickle`)
-    left_out = ("libraries.", "dask", "datasets", ".ray", "spark", "auto", "__main__")
+    left_out = ("libraries.", "dask", "datasets", ".ray", "spark", "windows", "auto", "__main__")
     for module in pkgutil.walk_packages(safepickle.__path__, "safepickle."):
         if not any(word in module.name for word in left_out):
             with contextlib.suppress(ImportError):  # it is for a library that is not installed
