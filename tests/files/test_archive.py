@@ -133,6 +133,13 @@ def test_a_second_archive_in_a_file_is_not_taken_for_the_first():
         load(io.BytesIO(file.getvalue()))
 
 
+def test_a_pickle_after_an_archive_is_not_passed_over():
+    file = io.BytesIO()
+    save("first", file)
+    with pytest.raises(UnpicklingError, match="comes after it"):
+        load(io.BytesIO(file.getvalue() + b"N."))
+
+
 def test_an_array_that_changes_during_the_save_still_loads():
     weights = np.zeros(50_000)
 
@@ -160,7 +167,7 @@ def test_a_failed_save_keeps_the_old_file(path):
         ({"compress": ("bz2", 0)}, "from 1 to 9"),
         ({"key": ""}, "key is empty"),
         ({"key": 5}, "bytes or a string"),
-        ({"buffer_callback": print}, "no buffer_callback"),
+        ({"buffer_callback": print}, "buffer_callback"),
         ({"compression": True}, "compression"),
     ],
 )

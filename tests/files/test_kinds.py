@@ -8,6 +8,7 @@ import os
 import pickle
 import random
 import sys
+import tarfile
 import threading
 
 import pytest
@@ -124,3 +125,20 @@ def test_a_compressed_pipe(tmp_path):
     writer.start()
     assert load(tmp_path / "pipe.gz") == [1]
     writer.join()
+
+
+def test_files_of_joblib_one_after_another():
+    joblib, file = pytest.importorskip("joblib"), io.BytesIO()
+    for n in range(3):
+        joblib.dump(np.full(2, n), file)
+    file.seek(0)
+    assert [load(file)[0] for _ in range(3)] == [0, 1, 2] and not file.read()
+
+
+def test_members_of_a_streamed_tar(tmp_path):
+    with tarfile.open(tmp_path / "all.tar", "w") as tar:
+        for write, name in (dump, "plain"), (dump, "small.gz"), (save, "archive"):
+            write([1], tmp_path / name)
+            tar.add(tmp_path / name, name)
+    with tarfile.open(tmp_path / "all.tar", "r|") as tar:
+        assert [load(tar.extractfile(member)) for member in tar] == [[1]] * 3

@@ -36,9 +36,13 @@ def test_tensors_keep_their_values_views_and_gradients(tmp_path, tensors, mode):
 
 @pytest.mark.parametrize("size", [3, 70_000])
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint16])
-def test_newer_dtypes(tmp_path, dtype, size):
+@pytest.mark.parametrize("write", ["save", "dump", "dumps"])
+def test_newer_dtypes(tmp_path, write, dtype, size):
     whole = torch.ones(size, dtype=dtype)
-    safepickle.save([whole, whole[1:]], tmp_path / "t")
+    if write == "dumps":
+        (tmp_path / "t").write_bytes(safepickle.dumps([whole, whole[1:]]))
+    else:
+        getattr(safepickle, write)([whole, whole[1:]], tmp_path / "t")
     loaded, view = safepickle.load(tmp_path / "t")
     assert loaded.dtype == dtype and loaded.float().sum() == size
     assert view.data_ptr() == loaded.data_ptr() + dtype.itemsize

@@ -75,6 +75,27 @@ def test_what_works_keeps_its_bytes(host, tmp_path):
     assert path.read_bytes() == stock and Counted.calls == 1
 
 
+class Refilling:
+    scratch = np.zeros((200, 200), order="F")
+
+    def __init__(self, value):
+        self.value = value
+
+    def __getstate__(self):
+        self.scratch[0] = self.value
+        return {"value": self.scratch[:]}
+
+
+def test_hooks_that_fill_one_array_in_turn_keep_their_bytes(host, tmp_path):
+    write, _ = host
+    obj, path = [Refilling(1), Refilling(2)], tmp_path / "stored"
+    write(obj, path)
+    stock = path.read_bytes()
+    with safepickle.patch():
+        write(obj, path)
+    assert path.read_bytes() == stock
+
+
 def test_what_fails_is_carried_and_read_without_the_patch(host, tmp_path):
     write, read = host
     with safepickle.patch():

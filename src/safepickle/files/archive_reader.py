@@ -23,6 +23,7 @@ _LARGEST_MANIFEST = 1 << 27
 _STREAMED_PICKLE = 1 << 22  # a larger one is summed, then read again, so that it is not held twice
 _FIELDS = {"python": str, "distributions": dict, "pickle": int, "buffers": list, "tensors": list}
 _DESCRIPTOR_MAGIC = b"PK\x07\x08"
+_END_MAGIC, _END_SIZE = b"PK\x05\x06", 22  # the last record of a zip, up to its comment
 
 
 class Archive(NamedTuple):
@@ -83,6 +84,9 @@ class _Reader:
         self.manifest = self._read_manifest()
         if min(entry.header_offset for entry in self._entries.values()) != start:
             raise layout.damaged("other data comes before it. A file can hold only one archive")
+        self._file.seek(-_END_SIZE - len(comment), os.SEEK_END)
+        if self._file.read(len(_END_MAGIC)) != _END_MAGIC:  # zipfile passes over what follows
+            raise layout.damaged("other data comes after it. An archive must end its file")
 
     def _read_manifest(self) -> layout.Manifest:
         entry = self._entries.get(layout.MANIFEST)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-import io
 import json
 import pickle
 import pickletools
@@ -15,10 +14,10 @@ from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import IO, Any
 
+from safepickle.dumping import writing_hooks
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.files import archive_format as layout
 from safepickle.files import compression, streams, tensors, versions
-from safepickle.loading import opcodes
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 
@@ -43,6 +42,7 @@ class Contents:
     buffers: list[pickle.PickleBuffer] = dataclasses.field(default_factory=list)
     modules: set[str] = dataclasses.field(default_factory=set)
     """Those that the pickle names, whose versions the manifest records."""
+    _copied: int = 0  # how many of the buffers `copy_before_hooks` has dealt with
 
     @property
     def buffer_callback(self) -> KeptBuffers:
@@ -52,8 +52,6 @@ class Contents:
         """A context's wrapper, which notes the modules and makes buffers of large tensors."""
         if not issubclass(cls, (type, FunctionType, BuiltinFunctionType, ModuleType)):
             self._note(cls.__module__)
-            if cls is getattr(sys.modules.get("torch"), "UntypedStorage", None):
-                return inner or tensors.reduce_untyped
             return tensors.for_large_storages(cls, inner, _reduce_storage)
 
         def reduce(obj: Any, context: Context) -> Reduction:
@@ -63,11 +61,19 @@ class Contents:
 
         return reduce
 
-    def find_modules(self) -> None:
-        """In place of `wrap`, for chunks that are ready. This reads every opcode, which is slow."""
-        file, memo = io.BytesIO(b"".join(map(streams.bytes_of, self.chunks))), dict[int, Any]()
-        while file.tell() < file.getbuffer().nbytes:
-            self.modules.update(name.module for name in opcodes.survey(file, memo=memo).names)
+    def copy_before_hooks(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        """A second wrapper. A hook may fill anew an array that pickle would have read by then."""
+        if inner is None and not writing_hooks.may_write(cls):
+            return None
+
+        def reduce(obj: Any, context: Any) -> Reduction:
+            is_due = self._copied < len(self.buffers)
+            if is_due and writing_hooks.may_write(cls, context.registered_reducer(cls)):
+                self.buffers[self._copied :] = map(_copy_of, self.buffers[self._copied :])
+                self._copied = len(self.buffers)
+            return NotImplemented if inner is None else inner(obj, context)
+
+        return reduce
 
     def forget_unused(self) -> None:
         """Take out of the one pickle's memo what it never reads again, if that costs little.
@@ -82,6 +88,11 @@ class Contents:
     def _note(self, module: object) -> None:
         if type(module) is str:
             self.modules.add(module)
+
+
+def _copy_of(buffer: pickle.PickleBuffer) -> pickle.PickleBuffer:
+    """Tensors on one storage share it in the file too, as with `torch.save`, so they need none."""
+    return buffer if tensors.is_tensor_memory(buffer) else pickle.PickleBuffer(bytes(buffer.raw()))
 
 
 def _reduce_storage(storage: Any, context: Context) -> Reduction:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, add_note
@@ -150,4 +151,12 @@ class _Loader:
             archive_reader.warn_not_mapped()
         if self.mmap_mode and is_mappable:
             return joblib.load(file.name, self.mmap_mode)
-        return joblib.load(file)
+        if hasattr(file, "peek") or not streams.can_seek(file) or file.tell() == 0:
+            return joblib.load(file)
+        # joblib rewinds a file without `peek` to its very start, where another dump may be.
+        buffered = io.BufferedReader(file)  # type: ignore[type-var]
+        try:
+            return joblib.load(buffered)
+        finally:
+            end = buffered.tell()
+            buffered.detach().seek(end)

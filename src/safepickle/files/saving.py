@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safepickle.dumping import driver
-from safepickle.dumping.context import DumpContext, Wrapper
+from safepickle.dumping.context import ByValue, DumpContext, Wrapper
 from safepickle.dumping.pickler import pickler_class
 from safepickle.files import archive_format, compression, streams
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.dumping import standalone
     from safepickle.files import archive_writer, tensors
+    from safepickle.registry import Registry
 else:
-    standalone = lazy_module("dumping.standalone")
     archive_writer, tensors = lazy_module("files.archive_writer"), lazy_module("files.tensors")
 
-_CONTEXT_OPTIONS = {"registry", "by_value", "portable"}
-_WITHOUT_EFFECT = {"byref", "fmode", "recurse"}
-_DEFAULTS = [("backend", "cloudpickle"), ("fix_imports", True)]
+
+class _Options(NamedTuple):
+    """Those options of `dumps` that have an effect."""
+
+    fix_imports: bool
+    registry: Registry | None
+    by_value: ByValue
+    portable: bool
+    standalone: bool
+    backend: str
 
 
 def save(
@@ -34,24 +40,30 @@ def save(
     progress: bool = False,
     storage_options: streams.StorageOptions = None,
     protocol: int | None = None,
-    **options: Any,
+    fmode: int | None = None,
+    recurse: bool | None = None,
+    fix_imports: bool = True,
+    byref: bool | None = None,
+    registry: Registry | None = None,
+    by_value: ByValue = None,
+    portable: bool = False,
+    standalone: bool = False,
+    backend: str = "cloudpickle",
 ) -> None:
     """Write `obj` as an archive, which `load` checks before it runs any of it.
 
     `compress` is True, a level, a codec's name, or a name and a level. With `key`, the file is
-    signed for `load(..., key=)`. It takes the options of `dumps`, and fsspec's `storage_options`
-    for a URL. A failed save keeps the old file.
+    signed for `load(..., key=)`. fsspec's `storage_options` are for a URL, and the options from
+    `protocol` on are those of `dumps`. A failed save keeps the old file.
     """
     compression.chosen(compress)  # a bad argument is reported before the work
     if key is not None:
         archive_format.new_hmac(key)
-    if options.pop("buffer_callback", None) is not None:
-        raise TypeError("save takes no buffer_callback: it keeps the buffers in the archive")
+    options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
     contents = archive_writer.Contents()
     callback = contents.buffer_callback if _protocol(protocol) >= 5 else None
-    contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
-    if not _suits_a_context(options):
-        contents.find_modules()
+    wrappers = [contents.wrap, contents.copy_before_hooks]
+    contents.chunks = _chunks(obj, protocol, callback, options, wrappers)
     contents.forget_unused()
     archive_writer.write_archive(
         contents,
@@ -72,16 +84,23 @@ def dump(
     recurse: bool | None = None,
     *,
     storage_options: streams.StorageOptions = None,
-    **options: Any,
+    fix_imports: bool = True,
+    byref: bool | None = None,
+    registry: Registry | None = None,
+    by_value: ByValue = None,
+    portable: bool = False,
+    standalone: bool = False,
+    backend: str = "cloudpickle",
 ) -> None:
     """Write the pickle of `obj` to a file, a path or a URL. A failed dump writes nothing.
 
-    A path that ends in .gz, .bz2, .xz or .zst is compressed. It takes the options of `dumps`, and
-    fsspec's `storage_options` for a URL.
+    A path that ends in .gz, .bz2, .xz or .zst is compressed. fsspec's `storage_options` are for a
+    URL, and the other options are those of `dumps`.
     """
     is_path = streams.is_path(file, "write")
     if not (is_path or hasattr(file, "write")):
         raise TypeError("file must have a 'write' attribute")
+    options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
     chunks, write = _plain_chunks(obj, protocol, buffer_callback, options)
     if not is_path:
         for chunk in chunks:
@@ -96,7 +115,7 @@ def dump(
 
 
 def _plain_chunks(
-    obj: object, protocol: int | None, callback: Any, options: dict[str, Any]
+    obj: object, protocol: int | None, callback: Any, options: _Options
 ) -> tuple[list[Any], Callable[[Any, Any], object]]:
     """The pieces of a plain pickle, and how to write one of them to a file."""
     # Below protocol 3 bytes are written as text, so there is no chunk to stream a tensor into.
@@ -112,27 +131,28 @@ def _chunks(
     obj: object,
     protocol: int | None,
     callback: Callable[[Any], object] | None,
-    options: dict[str, Any],
+    options: _Options,
     wrappers: Sequence[Wrapper],
 ) -> list[Any]:
-    """The pieces of the pickle. Options that only a pickler has leave `wrappers` unused."""
-    if wrappers and _suits_a_context(options):
-        chosen = {name: options[name] for name in options.keys() & _CONTEXT_OPTIONS}
-        if options.get("standalone"):
-            chosen["destination"] = standalone.STANDALONE
-        context = DumpContext(_protocol(protocol), **chosen, wrappers=wrappers)
-        return driver.dump_chunks(obj, context, callback)
-    chunks, options = driver.Chunks(), dict(options)
-    make = pickler_class(options.pop("backend", "cloudpickle"))
-    make(chunks, protocol, buffer_callback=callback, **options).dump(obj)
+    chunks, named = driver.Chunks(), options._asdict()
+    make = pickler_class(named.pop("backend"))
+    pickler = make(chunks, protocol, buffer_callback=callback, **named)
+    if wrappers:
+        pickler.dump_context = DumpContext(
+            _protocol(protocol),
+            options.registry,
+            options.by_value,
+            options.portable,
+            destination=pickler.dump_context.destination,
+            wrappers=wrappers,
+        )
+    pickler.dump(obj)
     return chunks
 
 
-def _suits_a_context(options: dict[str, Any]) -> bool:
-    return all(
-        name in _CONTEXT_OPTIONS | _WITHOUT_EFFECT | {"standalone"} or (name, value) in _DEFAULTS
-        for name, value in options.items()
-    )
+def _reusable(by_value: ByValue) -> ByValue:
+    """An iterator would serve only the first context that is made."""
+    return list(by_value) if isinstance(by_value, Iterator) else by_value
 
 
 def _protocol(protocol: int | None) -> int:

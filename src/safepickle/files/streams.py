@@ -57,7 +57,10 @@ def name_of(path: Any) -> str:
 
 
 def can_seek(file: Any) -> bool:
-    return hasattr(file, "seekable") and bool(file.seekable())
+    try:
+        return bool(file.seekable())
+    except (AttributeError, OSError):  # a member of a streamed tar has the method, which raises
+        return False
 
 
 def drain(file: IO[bytes]) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from safepickle.rebuild import functions, libraries
+from safepickle.rebuild import libraries
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 
@@ -44,16 +44,6 @@ def reduce_to_buffer(storage: Any, context: Context) -> Reduction:
     exporter.tensor_memory = memory
     dtype = str(storage.dtype).removeprefix("torch.")
     return libraries.tensor_storage, (pickle.PickleBuffer(exporter), dtype)
-
-
-def reduce_untyped(memory: Any, context: Context) -> Reduction:
-    """That of a newer dtype, such as float8. torch cannot load its own pickle of it.
-
-    It arrives as a storage of bytes, as from `torch.load`.
-    """
-    torch = sys.modules["torch"]
-    typed = torch.TypedStorage(wrap_storage=memory, dtype=torch.uint8, _internal=True)
-    return functions.same, (typed,)
 
 
 def is_tensor_memory(buffer: pickle.PickleBuffer) -> bool:

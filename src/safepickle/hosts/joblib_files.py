@@ -14,6 +14,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from safepickle.dumping import writing_hooks
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
@@ -31,6 +32,17 @@ class _HeldBack(Chunks):
 
     def __init__(self, file: Any) -> None:
         self._file = file
+        self._copied = 0
+
+    def copy_arrays(self) -> None:
+        """A hook is about to run, and may fill anew an array that joblib would have written."""
+        for index, piece in enumerate(self[self._copied :], self._copied):
+            if isinstance(piece, functools.partial):
+                wrapper, array = piece.args
+                self[index] = functools.partial(piece.func, wrapper, array.copy(wrapper.order))
+            elif type(piece) is bytearray:
+                self[index] = bytes(piece)
+        self._copied = len(self)
 
     def tell(self) -> object:
         """joblib asks only to learn whether the file can tell."""
@@ -50,6 +62,7 @@ def _dump(cls: Any, stock: Callable[[Any, object], None], pickler: Any, obj: obj
     held = _HeldBack(file)
     trial = cls(held, pickler.proto)
     trial.buffered, trial.memo = pickler.buffered, pickler.memo
+    trial.reducer_override = writing_hooks.calling_first(held.copy_arrays)
     if not stores.succeeds(lambda: stock(trial, obj)):
         held.clear()
         pickler.clear_memo()

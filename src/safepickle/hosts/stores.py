@@ -9,6 +9,8 @@ import pickle
 from collections.abc import Callable
 from typing import IO, Any
 
+from safepickle.dumping import writing_hooks
+from safepickle.dumping.buffers import Borrowed
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import raised_by_signal_handler
@@ -26,6 +28,10 @@ def succeeds(dump: Callable[[], object]) -> bool:
     return True
 
 
+class _Stock(pickle.Pickler):
+    """pickle's own, whose instances can be given a `reducer_override`."""
+
+
 class FallbackPickler:
     """Stands for `pickle.Pickler`, for a host that dumps one object with each."""
 
@@ -35,7 +41,7 @@ class FallbackPickler:
 
     def dump(self, obj: object) -> None:
         chunks = Chunks()
-        if not succeeds(lambda: self._dump_with(pickle.Pickler, obj, chunks)):
+        if not succeeds(lambda: self._dump_with(_Stock, obj, chunks)):
             chunks.clear()
             self._dump_with(Pickler, obj, chunks)
         for chunk in chunks:
@@ -44,7 +50,10 @@ class FallbackPickler:
     def _dump_with(self, base: Any, obj: object, chunks: Chunks) -> None:
         if hook := getattr(self, "persistent_id", None):
             base = type(base.__name__, (base,), {"persistent_id": lambda _, obj: hook(obj)})
-        base(chunks, self._protocol, **self._options).dump(obj)
+        pickler = base(chunks, self._protocol, **self._options)
+        if issubclass(base, _Stock) and self._protocol not in range(5):  # only 5 lends buffers
+            pickler.reducer_override = writing_hooks.calling_first(Borrowed(chunks).copy)
+        pickler.dump(obj)
 
 
 def dump(obj: object, file: IO[bytes], protocol: int | None = None, **options: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from safepickle.rebuild import wrappers
+from safepickle.rebuild import functions, wrappers
 from safepickle.rebuild.instances import blank
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.calls import Call, Reduction, filled
@@ -28,6 +28,15 @@ def reduce_storage(storage: Any, context: Context) -> Reduction:
     cls: Any = type(storage)
     wrap = functools.partial(cls, wrap_storage=memory, dtype=storage.dtype, _internal=True)
     return wrap, ()
+
+
+def reduce_untyped(memory: Any, context: Context) -> Reduction:
+    """The storage of a newer dtype, such as float8. torch cannot load its own pickle of it.
+
+    It arrives as a storage of bytes, as from `torch.load`.
+    """
+    cls: Any = torch.TypedStorage
+    return functions.same, (cls(wrap_storage=memory, dtype=torch.uint8, _internal=True),)
 
 
 def reduce_tensor(tensor: Any, context: Context) -> Reduction:
