@@ -280,3 +280,17 @@ def test_a_forked_worker_writes_after_its_parent(s3, tmp_path):
     assert safepickle.load("s3://bucket/forked.pkl", storage_options={s3}) == 2
     """
     run_script(script, tmp_path)
+
+
+def test_a_link_gives_the_writer_its_own_name(tmp_path):
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "blobs/abc").write_text("old")
+    link = tmp_path / "model.onnx"
+    link.symlink_to("blobs/abc")
+    with safepickle.local_path(link, "w") as path:
+        assert os.path.basename(path) == "model.onnx"
+        for name in path, f"{path}.data":
+            with open(name, "w") as file:
+                file.write("new")
+    assert link.is_symlink() and os.listdir(tmp_path / "blobs") == ["abc"]
+    assert link.read_text() == (tmp_path / "model.onnx.data").read_text() == "new"

@@ -280,3 +280,16 @@ def test_the_sum_of_joined_pieces_is_zlibs():
 
     first, second = b"abc", os.urandom(members.PIECE)
     assert members._joined(zlib.crc32(first), zlib.crc32(second)) == zlib.crc32(first + second)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["M8[ns]", "m8[s]", "f8", "U5"])
+def test_dates_and_arrays_with_gaps_are_mapped(tmp_path, dtype):
+    grid = np.arange(20_000).astype(dtype).reshape(100, 200)
+    arrays = [grid, grid.T, grid[::2], grid[::-1, 3:], grid.ravel()[::2]]
+    save(arrays, tmp_path / "a")
+    for mode in None, "r":
+        loaded = load(tmp_path / "a", mmap_mode=mode, allow=safepickle.NUMPY_NAMES)
+        for old, new in zip(arrays, loaded, strict=True):
+            assert new.dtype == dtype and np.array_equal(old, new)
+            assert new.flags.writeable == (mode is None)

@@ -125,3 +125,31 @@ for target in Model, "__main__.Model":
 def test_a_wrong_choice():
     with pytest.raises(ValueError, match="classes must be"):
         safepickle.loads(b"N.", classes="new")
+
+
+def test_a_bound_method_follows_its_class(tmp_path):
+    classes = """
+import safepickle
+class Base:
+    def act(self): return {0}
+    @classmethod
+    def make(cls): return cls, {0}
+class Model(Base):
+    def __init__(self): self.held = self.act, super().act, self.make, self.__own
+    def act(self): return -{0}
+    def __own(self): return {0}
+"""
+    run_script(classes.format(1) + "safepickle.save([Model().act, Model()], 'm')", tmp_path)
+    check = """
+alone, model = safepickle.load("m", classes="current")
+assert alone() == -2 and [method() for method in model.held] == [-2, 2, (Model, 2), 2]
+"""
+    run_script(classes.format(2) + check, tmp_path)
+
+
+def test_classes_that_were_run_again_unchanged_are_used(tmp_path):
+    check = """
+model, mode, settings, _ = safepickle.load("archive")
+assert type(model) is Model and mode is Mode.TRAIN and settings == Settings()
+"""
+    run_script(OLD + SAVE + OLD + check, tmp_path)

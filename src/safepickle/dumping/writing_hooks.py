@@ -1,4 +1,4 @@
-"""For writers that hold arrays back, and must copy them before a hook that may change them."""
+"""For stores that hold arrays back, and must copy them before a hook that may change them."""
 
 from __future__ import annotations
 
@@ -10,14 +10,9 @@ from typing import Any
 from safepickle.dumping.reductions import _only_reads, _traits
 
 
-def may_write(cls: type, registered: object = None) -> bool:
-    """Whether a class's hooks, or the reducer registered for it, may change an earlier array."""
-    return _traits(cls).may_write or not (registered is None or _only_reads(registered))
-
-
 def calling_first(copy: Callable[[], None]) -> Callable[[object], Any]:
     """A stock pickler's `reducer_override`, which only calls `copy` before each such hook."""
-    writes = functools.cache(lambda cls: may_write(cls, copyreg.dispatch_table.get(cls)))
+    writes: Callable[[Any], bool] = functools.cache(_may_write)
 
     def reducer_override(obj: object) -> Any:
         if writes(type(obj)):
@@ -25,3 +20,8 @@ def calling_first(copy: Callable[[], None]) -> Callable[[object], Any]:
         return NotImplemented
 
     return reducer_override
+
+
+def _may_write(cls: type) -> bool:
+    registered = copyreg.dispatch_table.get(cls)
+    return _traits(cls).may_write or not (registered is None or _only_reads(registered))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 import json
 import pickle
@@ -14,7 +15,6 @@ from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import IO, Any
 
-from safepickle.dumping import writing_hooks
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.files import archive_format as layout
 from safepickle.files import compression, streams, tensors, versions
@@ -42,7 +42,6 @@ class Contents:
     buffers: list[pickle.PickleBuffer] = dataclasses.field(default_factory=list)
     modules: set[str] = dataclasses.field(default_factory=set)
     """Those that the pickle names, whose versions the manifest records."""
-    _copied: int = 0  # how many of the buffers `copy_before_hooks` has dealt with
 
     @property
     def buffer_callback(self) -> KeptBuffers:
@@ -52,25 +51,13 @@ class Contents:
         """A context's wrapper, which notes the modules and makes buffers of large tensors."""
         if not issubclass(cls, (type, FunctionType, BuiltinFunctionType, ModuleType)):
             self._note(cls.__module__)
+            if cls is getattr(sys.modules.get("numpy"), "ndarray", None):
+                return functools.partial(_reduce_array, inner)
             return tensors.for_large_storages(cls, inner, _reduce_storage)
 
         def reduce(obj: Any, context: Context) -> Reduction:
             is_module = isinstance(obj, ModuleType)
             self._note(vars(obj).get("__name__") if is_module else getattr(obj, "__module__", None))
-            return NotImplemented if inner is None else inner(obj, context)
-
-        return reduce
-
-    def copy_before_hooks(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
-        """A second wrapper. A hook may fill anew an array that pickle would have read by then."""
-        if inner is None and not writing_hooks.may_write(cls):
-            return None
-
-        def reduce(obj: Any, context: Any) -> Reduction:
-            is_due = self._copied < len(self.buffers)
-            if is_due and writing_hooks.may_write(cls, context.registered_reducer(cls)):
-                self.buffers[self._copied :] = map(_copy_of, self.buffers[self._copied :])
-                self._copied = len(self.buffers)
             return NotImplemented if inner is None else inner(obj, context)
 
         return reduce
@@ -90,9 +77,18 @@ class Contents:
             self.modules.add(module)
 
 
-def _copy_of(buffer: pickle.PickleBuffer) -> pickle.PickleBuffer:
-    """Tensors on one storage share it in the file too, as with `torch.save`, so they need none."""
-    return buffer if tensors.is_tensor_memory(buffer) else pickle.PickleBuffer(bytes(buffer.raw()))
+def _reduce_array(inner: BuiltinReducer | None, array: Any, context: Context) -> Reduction:
+    """numpy keeps dates, and arrays with gaps, inside the pickle, where they cannot be mapped."""
+    reduction = NotImplemented if inner is None else inner(array, context)
+    dtype, flags = array.dtype, array.flags
+    if reduction is not NotImplemented or context.protocol < 5 or array.nbytes < LARGE_BUFFER:
+        return reduction
+    if not (dtype.kind in "mM" or (dtype.kind in "biufcSU" and not flags.forc)):
+        return NotImplemented
+    order = "F" if flags.fnc else "C"
+    from_buffer = sys.modules["numpy"].zeros(1).__reduce_ex__(5)[0]
+    data = pickle.PickleBuffer(array.ravel(order).view("u1"))
+    return from_buffer, (data, dtype, array.shape, order)
 
 
 def _reduce_storage(storage: Any, context: Context) -> Reduction:

@@ -84,10 +84,13 @@ def _write_here(path: str) -> Iterator[str]:
         scratch = tempfile.mkdtemp(prefix=".safepickle-", dir=folder)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, path) from None
+    if os.path.islink(path):  # writers go by its suffix, and readers look beside it
+        folder, name = os.path.realpath(os.path.dirname(path)), os.path.basename(path)
     local = os.path.join(scratch, name)
     with _staged(scratch, local, path) as finished:
         yield local
-        replacing.move_all(scratch, finished(), folder)
+        places = {entry: os.path.join(folder, entry) for entry in finished()}
+        replacing.move_all(scratch, places | {name: target})
 
 
 @contextlib.contextmanager

@@ -27,25 +27,27 @@ def is_written_in_place(path: str) -> bool:
     return False
 
 
-def move_all(scratch: str, names: list[str], folder: str) -> None:
-    """Move these entries of `scratch` into `folder`, in order, once all are on the disk."""
+def move_all(scratch: str, places: dict[str, str]) -> None:
+    """Move each named entry of `scratch` to its place, in order, once all are on the disk."""
     for parent, folders, files in os.walk(scratch):
         for path in (os.path.join(parent, name) for name in folders + files):
             if os.path.islink(path):
-                _repoint(path, scratch, folder)
+                _repoint(path, scratch, places)
             elif os.path.isfile(path) or os.path.isdir(path):
                 _sync(path)
-    for name in names:
-        _move(os.path.join(scratch, name), os.path.join(folder, name))
-    _sync(folder)
+    for name, place in places.items():
+        _move(os.path.join(scratch, name), place)
+    for folder in set(map(os.path.dirname, places.values())):
+        _sync(folder)
 
 
-def _repoint(link: str, scratch: str, folder: str) -> None:
+def _repoint(link: str, scratch: str, places: dict[str, str]) -> None:
     """A link to a full path in the scratch folder would dangle after the move."""
     target = os.readlink(link)
-    if target.startswith(scratch + os.sep):
+    name, separator, rest = target.removeprefix(scratch + os.sep).partition(os.sep)
+    if target.startswith(scratch + os.sep) and name in places:
         os.unlink(link)
-        os.symlink(folder + target[len(scratch) :], link)
+        os.symlink(places[name] + separator + rest, link)
 
 
 def _move(local: str, target: str) -> None:

@@ -62,8 +62,7 @@ def save(
     options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
     contents = archive_writer.Contents()
     callback = contents.buffer_callback if _protocol(protocol) >= 5 else None
-    wrappers = [contents.wrap, contents.copy_before_hooks]
-    contents.chunks = _chunks(obj, protocol, callback, options, wrappers)
+    contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
     contents.forget_unused()
     archive_writer.write_archive(
         contents,

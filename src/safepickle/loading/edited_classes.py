@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType
@@ -12,7 +13,8 @@ from typing import Any
 from safepickle.errors import printable, warn_of_load
 from safepickle.loading.finder import Finder
 from safepickle.loading.opcodes import Name
-from safepickle.rebuild.definition import attribute_digests
+from safepickle.rebuild import functions
+from safepickle.rebuild.definition import attribute_digests, definition
 
 # Functions of rebuild/ are known by their first parameters, so that later ones are covered too.
 _OF_A_MAKER = ("meta", "name", "bases", "body", "key", "digest")
@@ -28,9 +30,13 @@ class ClassChooser:
         self._finder = finder
         self._replacements: dict[int, type] = {}
         self._namesakes: list[tuple[type, type]] = []  # the payload's class, and the loader's
+        # By address, each method of a class that was replaced, with the new class and its name.
+        self._methods: dict[int, tuple[object, type, str]] = {}
 
     def intercept(self, found: Any) -> Any:
         """What the payload gets in place of a function of rebuild/."""
+        if found is functions.method:
+            return self._bind
         if type(found) is FunctionType:
             parameters = found.__code__.co_varnames[: found.__code__.co_argcount]
             if parameters[: len(_OF_A_MAKER)] == _OF_A_MAKER:
@@ -50,13 +56,35 @@ class ClassChooser:
             return chosen
         made = make(*arguments)
         own = _own_class(name, may_import=False) if self._classes == "warn" else None
-        if own is not None and own is not made:
-            self._namesakes.append((made, own))
+        if own is None or own is made:
+            return made
+        _, _, bases, _, _, digest, *_ = arguments
+        is_alike = type(own) is type(made) and own.__bases__ == bases
+        if is_alike and digest and definition(own) == digest:
+            self._replacements[id(own)] = own  # its statement was run again, in this process
+            return own
+        self._namesakes.append((made, own))
         return made
 
-    def _fill(self, fill: Callable[..., None], cls: type, *arguments: Any) -> None:
+    def _fill(self, fill: Callable[..., None], cls: type, state: Any, *more: Any) -> None:
         if id(cls) not in self._replacements:
-            fill(cls, *arguments)
+            return fill(cls, state, *more)
+        for name, value in _attributes_in(state).items():
+            func = value.__func__ if isinstance(value, classmethod) else value
+            self._methods.setdefault(id(func), (func, cls, name))
+
+    def _bind(self, func: Any, instance: Any) -> object:
+        """A bound method of a replaced class is the new class's, as pickle would find it."""
+        if id(func) not in self._methods:
+            return functions.method(func, instance)
+        _, cls, name = self._methods[id(func)]
+        getattr(cls, name)  # for its error, if the method is gone
+        found = inspect.getattr_static(cls, name)
+        is_of_class = isinstance(found, classmethod) and isinstance(instance, type)
+        bind = getattr(type(found), "__get__", None)
+        if bind is None:
+            return found
+        return bind(found, None, instance) if is_of_class else bind(found, instance, type(instance))
 
     def _renamed(self, name: Name) -> type | None:
         if self._finder is None:
@@ -86,6 +114,13 @@ class ClassChooser:
                     ]
                 )
             )
+
+
+def _attributes_in(state: object) -> dict[str, Any]:
+    """A filler's state has the attributes first, perhaps within the state of another filler."""
+    while isinstance(state, tuple):
+        state = next((part for part in state if not callable(part)), None)
+    return state if isinstance(state, dict) else {}
 
 
 def _own_class(name: Name, may_import: bool, finder: Finder | None = None) -> type | None:
