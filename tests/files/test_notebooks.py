@@ -96,18 +96,18 @@ def kernel(folder):
 def test_the_remaining_cells_give_what_an_unbroken_run_gives(tmp_path):
     with kernel(tmp_path) as run:
         assert "computing" in [run(cell) for cell in FIRST_CELLS][-1]["stdout"]
-        saving = run("%dump_module 'my state.zip'")
+        saving = run("%dump_module 'my state'#1.zip")
         unbroken = [run(cell)["stdout"] for cell in LAST_CELLS]
         assert "link['socket']" in run("%explain link")["result"]
         run("%dump_module", status="error")
     assert saving["stderr"].count("RuntimeWarning") == 1
     assert "link: link['socket']" in saving["stderr"] and "batches: batches" in saving["stderr"]
     assert "largest: frame" in saving["stdout"]
-    assert b"only in the history" not in (tmp_path / "my state.zip").read_bytes()
+    assert b"only in the history" not in (tmp_path / "my state#1.zip").read_bytes()
 
     with kernel(tmp_path) as run:
         run("%load_ext safepickle\nimport safepickle\nsafepickle.patch(fingerprints=True)")
-        restoring = run("%load_module 'my state.zip'")
+        restoring = run("%load_module 'my state#1.zip'")
         assert run("print(len(In), len(Out), '_i7' in dir())")["stdout"] == "4 1 False\n"
         resumed = [run(cell)["stdout"] for cell in LAST_CELLS]
     assert "not in the file: batches, link\n" in restoring["stdout"] and not restoring["stderr"]

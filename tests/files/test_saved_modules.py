@@ -110,15 +110,39 @@ def test_imported_names_go_by_reference(tmp_path):
 
 
 def test_imported_data_that_was_changed_is_named_at_the_load(tmp_path):
-    write_files(tmp_path, {"config.py": "SETTINGS = {'rate': 1}\nOTHER = {}"})
-    first = "from config import *\nSETTINGS['rate'] = 2"
+    config = "SETTINGS = {'rate': 1}\nOTHER = {}\nclass Net:\n  def __call__(s): pass\nnet = Net()"
+    write_files(tmp_path, {"config.py": config})
+    first = """
+        from config import *
+        from keyword import kwlist, softkwlist
+        SETTINGS["rate"] = net.weight = 2
+        kwlist.append("mine")
+    """
     second = """
         import warnings
         with warnings.catch_warnings(record=True) as caught:
             safepickle.load_module("state")
         print(*(warning.message for warning in caught))
     """
-    assert in_two_processes(tmp_path, first, second).endswith("saved: SETTINGS\n")
+    assert in_two_processes(tmp_path, first, second).endswith("saved: SETTINGS, net, kwlist\n")
+
+
+def test_a_name_that_another_module_has_too_keeps_its_value(tmp_path):
+    helpers = "dtype = float\ndef clean(): pass\ndef load(): pass\nclass Row: pass"
+    write_files(tmp_path, {"helpers.py": helpers})
+    first = """
+        import functools, helpers, shlex
+        dtype = float
+        def clean(): return "mine"
+        load = functools.cache(lambda: "mine")
+        class Row: kind = "mine"
+        @functools.wraps(shlex.quote)
+        def quote(): return "mine"
+        helpers.clean, helpers.load, helpers.Row, shlex.quote = clean, load, Row, quote
+    """
+    second = "assert dtype is float and clean() == load() == Row.kind == quote() == 'mine'"
+    edited = {"helpers.py": helpers.replace("float", "int")}
+    in_two_processes(tmp_path, first, second, lambda: write_files(tmp_path, edited))
 
 
 def test_what_cannot_be_carried_is_skipped_and_named():
@@ -318,6 +342,26 @@ def test_a_variable_whose_own_hook_fails_is_reported():
     with pytest.warns(safepickle.LoadWarning, match="device: OSError: no device"):
         load_module(saved(module), target)
     assert target.fine == [1] and not hasattr(target, "device")
+
+
+@pytest.mark.parametrize("key", [None, "a secret"])
+@pytest.mark.parametrize("can_seek", [True, False])
+def test_the_second_pass_gets_the_data_as_it_was_saved(key, can_seek):
+    module = module_with("""
+        import pickle
+        class Packed:
+            def __getstate__(self): return pickle.PickleBuffer(bytearray(100_000))
+            def __setstate__(self, data):
+                self.data = memoryview(data)
+                self.data[0] += 1
+        class Broken:
+            def __reduce__(self): return int, ("no number",)
+        packed, broken = Packed(), Broken()
+    """)
+    file = saved(module, key=key)
+    stream = file if can_seek else types.SimpleNamespace(read=file.read)
+    with pytest.warns(safepickle.LoadWarning, match="broken"):
+        assert load_module(stream, key=key).packed.data[0] == 1
 
 
 def test_an_interrupted_load_changes_nothing():

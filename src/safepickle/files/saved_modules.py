@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import io
 import os
 import platform
 import re
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import IO, Any
 
@@ -31,6 +31,7 @@ from safepickle.script.shell import users_variables
 
 Exclusion = str | type | re.Pattern[str]
 Module = ModuleType | str | None
+_Opener = Callable[[], contextlib.AbstractContextManager[Archive]]
 
 _FIELD = "module"  # of the manifest
 _DILLS_DUMP_OPTIONS = {"byref", "fix_imports", "fmode", "protocol", "recurse"}
@@ -123,11 +124,16 @@ def load_module(
     """
     file, module = _with_dills_names(file, module, dills, _DILLS_LOAD_OPTIONS, "load_module")
     loader = _Loader(module, strict, rename)
-    with streams.opened(file, "rb", storage_options) as opened:
-        head, opened = detection.head_of(opened)
-        if key is not None or archive_format.starts_like_zip(head):
-            with open_archive(opened, key=key, mmap_mode=mmap_mode, progress=progress) as archive:
-                target, report = loader.load_archive(archive)
+    with streams.opened(file, "rb", storage_options) as given, _seekable(given) as opened:
+        start = opened.tell()
+
+        def opener() -> contextlib.AbstractContextManager[Archive]:
+            opened.seek(start)
+            return open_archive(opened, key=key, mmap_mode=mmap_mode, progress=progress)
+
+        if key is not None or archive_format.starts_like_zip(detection.head_of(opened)[0]):
+            with opener() as archive:
+                target, report = loader.load_archive(archive, opener)
         else:
             target, report = loader.load_dills(opened)
     return report if target is module or target is sys.modules["__main__"] else target
@@ -140,14 +146,14 @@ class _Loader:
         self._module, self._strict, self._rename = module, strict, rename
         Finder(rename)  # a bad argument is no fault of a variable
 
-    def load_archive(self, archive: Archive) -> tuple[ModuleType, ModuleReport]:
+    def load_archive(self, archive: Archive, opener: _Opener) -> tuple[ModuleType, ModuleReport]:
         description = archive.manifest.get(_FIELD)
         if type(description) is not dict:
             raise LoadError(dill_files.NO_SAVED_MODULE)
         target = self._target(description["name"], description["is_imported"])
         with versions.compared(archive.manifest), _undone_on_error(vars(target)):
             with rebuild.loading_into(target):
-                errors = self._load_payload(archive, target)
+                errors = self._load_payload(archive, opener, target)
             skipped = self._check(errors)
             if changed := _changed_imports(archive.manifest, vars(target), skipped):
                 warn(
@@ -156,9 +162,10 @@ class _Loader:
                 )
         return target, _report("restored", description, skipped)
 
-    def _load_payload(self, archive: Archive, target: ModuleType) -> dict[str, Exception]:
+    def _load_payload(
+        self, archive: Archive, opener: _Opener, target: ModuleType
+    ) -> dict[str, Exception]:
         """The fast unpickler first. Only if that fails, the one that can go on past a failure."""
-        start = archive.pickle.tell()
         try:
             with _undone_on_error(vars(target)):
                 Unpickler(archive.pickle, buffers=archive.buffers, rename=self._rename).load()
@@ -166,14 +173,14 @@ class _Loader:
         except Exception as error:
             if not is_objects_fault(error):
                 raise
-        archive.pickle.seek(start)
-        salvager = SalvagingUnpickler(archive.pickle, target, self._rename, buffers=archive.buffers)
-        salvager.load()
+        archive.buffers.clear()  # a hook of the first pass may have changed an array in place
+        with opener() as fresh:
+            salvager = SalvagingUnpickler(fresh.pickle, target, self._rename, buffers=fresh.buffers)
+            salvager.load()
         failed = (call for call in salvager.skipped if call.function is rebuild.bind)
         return {call.arguments[1]: call.error for call in failed}
 
     def load_dills(self, file: IO[bytes]) -> tuple[ModuleType, ModuleReport]:
-        file = file if streams.can_seek(file) else io.BytesIO(file.read())
         saved = dill_files.saved_name(file)
         target = self._target(*dill_files.split_name(saved))
         with _undone_on_error(vars(target)):
@@ -199,6 +206,18 @@ class _Loader:
         if skipped:
             warn(f"these variables could not be restored:\n{listing(skipped)}")
         return skipped
+
+
+@contextlib.contextmanager
+def _seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file, or a copy of a stream that cannot be read twice."""
+    if streams.can_seek(file):
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
 
 
 @contextlib.contextmanager

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dis
 import importlib.machinery
+import inspect
 import itertools
 import sys
 from collections.abc import Iterable
-from types import ModuleType
+from types import FunctionType, ModuleType
+from typing import Any
 
 from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 from safepickle.reducers import origins
@@ -33,16 +35,42 @@ def imported_names(module: ModuleType, variables: Variables, context: Context) -
     for source in sorted(sys.modules.copy(), key=lambda name: ("._" in f".{name}", len(name))):
         offered = _importable_variables(source)
         names = {name for name in wanted & offered.keys() if offered[name] is variables[name]}
+        names = {name for name in names if not _has_code_from(own, variables[name])}
         if not names or offered is own or context.module_by_value(source):
             continue
         # Anyone can put an object into a module, and a new process would not find it there.
-        public = () if origins.is_local(source) else offered.get("__all__") or ()
+        is_local = origins.is_local(source)
+        public = () if is_local else offered.get("__all__") or ()
+        if is_local:
+            names = {name for name in names if not _is_alias(name, variables[name], context)}
         unsure = names.difference(public)
         if unsure and (defined := _defined_by(offered)) is not None:
             names -= unsure - defined
         found.update(dict.fromkeys(names, source))
         wanted -= names
     return {name: found[name] for name in variables if name in found}
+
+
+def _has_code_from(variables: Variables, value: object) -> bool:
+    """Such an object got into another module by a patch, as by `requests.get = get`."""
+    if type(value) is FunctionType:
+        return value.__globals__ is variables
+    home = inspect.getattr_static(value, "__module__", None)
+    return type(home) is str and home == variables["__name__"]
+
+
+def _is_alias(name: str, value: Any, context: Context) -> bool:
+    """Two modules may each say `dtype = float`, and an edit to one must not change the other's."""
+    is_code = issubclass(type(value), (FunctionType, type))
+    return is_code and value.__name__ != name and context.by_name(value)
+
+
+def is_watched(source: str, value: object) -> bool:
+    """Whether an imported object is data that the user may have changed, as a model is trained."""
+    if not origins.is_local(source):
+        return type(value) in (dict, list, set)
+    is_wrapper = inspect.getattr_static(value, "__wrapped__", None) is not None
+    return not (is_wrapper or issubclass(type(value), (FunctionType, type)))
 
 
 def imported_submodules(values: Iterable[object]) -> list[str]:

@@ -20,11 +20,10 @@ from safepickle.dumping.pickler import Pickler
 from safepickle.errors import Culprit, UnpicklableError
 from safepickle.files import streams
 from safepickle.files.archive_writer import Contents
-from safepickle.files.saved_modules_imports import imported_names, imported_submodules
+from safepickle.files.saved_modules_imports import imported_names, imported_submodules, is_watched
 from safepickle.loading.salvaging import is_objects_fault
 from safepickle.rebuild import names, saved_modules, script
 from safepickle.rebuild.constants import is_constant
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Variables
 from safepickle.registry import Registry
@@ -119,9 +118,9 @@ class ModuleWriter:
         self._chunks[-1] = bytes(self._chunks[-1][:-1]) + pickle.POP
 
     def fingerprints(self, variables: Variables) -> dict[str, str]:
-        """Of the data that comes from the user's modules, which may have been changed since."""
-        own = (name for name, source in self.imported.items() if origins.is_local(source))
-        found = {n: fingerprint_if_any(variables[n]) for n in own if not callable(variables[n])}
+        """Of the imported data, which may have been changed since its import."""
+        data = (n for n, source in self.imported.items() if is_watched(source, variables[n]))
+        found = {name: fingerprint_if_any(variables[name]) for name in data}
         return {name: digest for name, digest in found.items() if digest}
 
 

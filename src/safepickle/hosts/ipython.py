@@ -29,6 +29,7 @@ class _Parser(argparse.ArgumentParser):
     def options(self, line: str, shell: Any) -> dict[str, Any]:
         words = shlex.shlex(line, posix=True)
         words.whitespace_split, words.escape = True, ""  # a path on Windows has backslashes
+        words.commenters = ""  # or "run#2.zip" would overwrite the file "run"
         options = vars(self.parse_args(list(words)))
         if options["key"] is not None:  # an expression, so that the key stays out of the history
             options["key"] = shell.ev(options["key"])
@@ -67,10 +68,7 @@ def register_magics(shell: Any) -> None:
         name = line.strip() if line.strip().isidentifier() else "obj"
         return eval("_explain(_value)", {name: value, "_explain": explain, "_value": value})
 
-    magics = {
-        "dump_module": dump_module,
-        "load_module": load_module,
-    }
+    magics = {"dump_module": dump_module, "load_module": load_module}
     magics["explain"] = no_var_expand(explain_magic)  # braces are Python's there
     for name, magic in magics.items():
         shell.register_magic_function(magic, "line", name)

@@ -31,6 +31,11 @@ class SavedModule(Destination):
     def module_by_value(self, name: str) -> bool:
         return name == self._name
 
+    def by_name(self, obj: FunctionType | type, context: Context) -> bool:
+        """A wrapper that the module put in place of a library's function has that one's name."""
+        is_own = type(obj) is FunctionType and obj.__globals__ is self._variables
+        return not is_own and super().by_name(obj, context)
+
     def class_digest(self, cls: type) -> None:
         return None
 
