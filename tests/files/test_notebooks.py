@@ -21,7 +21,7 @@ FIRST_CELLS = [
     safepickle.patch(fingerprints=True)
     """,
     """
-    RATE = 2
+    RATE, _2020 = 2, 7
     @dataclasses.dataclass
     class Scorer:
         model: object
@@ -52,7 +52,7 @@ LAST_CELLS = [
     "print(joblib.Memory('cache', verbose=0).cache(summary)(frame))",
     "RATE = 100\nprint(scorer.score(frame), isinstance(scorer, Scorer), scorer.model is model)",
     "frame.loc[0, 'a'] = 7\nprint(tables['train'].a[0], frame.groupby('label').b.sum())",
-    "print(generator.random(), r_[1:3], sklearn.linear_model.Lasso())",
+    "print(generator.random(), r_[1:3], _2020, sklearn.linear_model.Lasso())",
     "axes.set_title('t')\nprint(axes.figure is figure, figure.axes[0].lines[0].get_ydata())",
     "print(inspect.getsource(summary))",
     "print(safepickle.dump_module('again', portable=True, exclude=['link', 'batches']).skipped)",

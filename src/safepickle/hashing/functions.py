@@ -190,7 +190,7 @@ def _imported(binding: Binding, func: Any, reading: Reading, graph: Reader) -> P
 def _imported_by_string(func: FunctionType, reading: Reading, graph: Reader) -> Parts:
     """Modules that `import_module` and the like may be asked for, going by the strings at hand."""
     facts = facts_of(func.__code__)
-    imports = not IMPORT_BY_STRING.isdisjoint(facts.names)
+    imports = not IMPORT_BY_STRING.isdisjoint(facts.names) or _uses_locate(func)
     if not (imports or reading.module_lookups or {"sys", "modules"}.issubset(facts.names)):
         return
     for text in sorted(texts_at_hand(func)):
@@ -209,6 +209,14 @@ def _imported_by_string(func: FunctionType, reading: Reading, graph: Reader) -> 
             yield f".<imports>.{name}", sys.modules[name]
         elif imports and packages.is_module(name):
             yield f".<imports>.{name}", importlib.import_module(name)
+
+
+def _uses_locate(func: FunctionType) -> bool:
+    """Whether it may call `pydoc.locate`. That word alone is too common to go by."""
+    names = facts_of(func.__code__).names
+    found = func.__globals__.get("locate")
+    is_imported = type(found) is FunctionType and found.__module__ == "pydoc"
+    return "locate" in names and (is_imported or "pydoc" in names)
 
 
 def texts_at_hand(func: FunctionType) -> set[str]:

@@ -29,11 +29,15 @@ from safepickle.reducers.context import Variables
 _EVALUATING_PACKAGES = frozenset(
     {"duckdb", "formulaic", "numexpr", "pandasql", "patsy", "statsmodels"}
 )
-_EVALUATORS = (("pandas", "eval"), ("polars", "sql"), ("polars", "SQLContext"))
+_EVALUATORS = (
+    *(("pandas", "eval"), ("pandas", "read_hdf")),
+    *(("polars", "sql"), ("polars", "SQLContext")),
+)
 _EVALUATING_BUILTINS = ("builtins.eval", "builtins.exec", "builtins.globals")
 _QUERY_METHODS = frozenset({"query", "eval"})  # pandas reads "@name" in these
+_TABLE_NAMES = frozenset({"sys", "_sys", "modules"})  # by which instructions show `sys.modules`
 _ANY_NAMESPACE = frozenset({"f_globals", "__globals__", "getmodule"})
-_QUERY_VARIABLE = re.compile(rf"@({DOTTED_NAME.pattern})")
+_QUERY_VARIABLE = re.compile(rf"@\s*({DOTTED_NAME.pattern})")
 _UNFINISHED_QUERY_VARIABLE = re.compile(r"@\w*[{%]|@$")
 
 
@@ -57,7 +61,8 @@ class Lookups:
 
     def parts(self, func: FunctionType) -> dict[str, Any]:
         """What a function of the user's may reach, beyond what its instructions name."""
-        return dict([*self._by_text(func), *self._modules(func), *self._subclasses(func)])
+        ways = self._by_text, self._modules, self._subclasses, self._pandas_extensions
+        return dict(part for way in ways for part in way(func))
 
     def _all_texts(self) -> set[str]:
         if self._texts is None:
@@ -69,11 +74,11 @@ class Lookups:
         """Globals that a library finds in a query, a formula or an expression."""
         variables, names = func.__globals__, facts_of(func.__code__).names
         words: set[str] = set()
-        if self._evaluates or (self._evaluators and _calls(func, self._evaluators)):
+        if self._evaluates or (self._evaluators and self._calls_an_evaluator(func)):
             words.update(word for text in self._all_texts() for word in DOTTED_NAME.findall(text))
         if "get_type_hints" in names:
             words.update(word for text in texts_at_hand(func) for word in DOTTED_NAME.findall(text))
-        if not _QUERY_METHODS.isdisjoint(names):
+        if not _QUERY_METHODS.isdisjoint((*names, *reading_of(func.__code__).texts)):
             for text in (text for text in self._all_texts() if "@" in text):
                 words.update(_QUERY_VARIABLE.findall(text))
             for text in texts_at_hand(func):
@@ -81,27 +86,54 @@ class Lookups:
                     yield from _whole(variables)
         yield from named_globals(words, variables, self._graph)
 
+    def _calls_an_evaluator(self, func: FunctionType) -> bool:
+        own_names = (_name_of(value).rpartition(".")[2] for value in self._reached[func])
+        return _calls(func, self._evaluators) or not self._evaluators.isdisjoint(own_names)
+
+    def _pandas_extensions(self, func: FunctionType) -> Parts:
+        """The user's accessors and methods on pandas' classes, for code that names one."""
+        for kind in "DataFrame", "Series", "Index":
+            cls = _follow(sys.modules.get("pandas"), [kind])
+            for name in vars(cls).keys() & facts_of(func.__code__).names if cls else ():
+                value = getattr(cls, name, None)
+                is_code = issubclass(type(value), (type, FunctionType))
+                if is_code and not self._graph.packages.release(str(value.__module__)):
+                    yield f".<extensions>.{kind}.{name}", value
+
     def _modules(self, func: FunctionType) -> Parts:
         """Whole modules, for code that gets hold of one by other means than an import statement."""
         facts, reading = facts_of(func.__code__), reading_of(func.__code__)
         # Under another name, the instructions do not show what these are asked for.
+        shows_table = "modules" in facts.names and not _TABLE_NAMES.isdisjoint(reading.chains)
         is_aliased = not reading.module_lookups and any(
-            value is import_module or (value is sys.modules and "modules" not in facts.names)
+            value is import_module or (value is sys.modules and not shows_table)
             for value in self._reached[func]
         )
         finds_modules = is_aliased or bool(reading.module_lookups)
+        runs_text = not {"eval", "exec"}.isdisjoint(
+            name for name in facts.global_names if name not in func.__globals__
+        ) or any(_name_of(value) in _EVALUATING_BUILTINS for value in self._reached[func])
+        names_its_module = not {"__name__", "__spec__"}.isdisjoint(facts.names) or (
+            is_aliased and func.__globals__.get("__name__") in texts_at_hand(func)
+        )
         if not _ANY_NAMESPACE.isdisjoint(facts.names) or (
             finds_modules and "__module__" in facts.names
         ):
             for variables in self._namespaces():
                 yield from _whole(variables, f".<modules>.{variables.get('__name__')}")
-        elif (finds_modules and not {"__name__", "__spec__"}.isdisjoint(facts.names)) or any(
-            _name_of(value) in _EVALUATING_BUILTINS for value in self._reached[func]
-        ):
+        elif runs_text or (finds_modules and names_its_module):
             yield from _whole(func.__globals__)
+        if runs_text:
+            yield from self._sources.parts(self._imported_in_text(func)).items()
         known = {"__name__", "__module__", *_text_globals(func)}
         if is_aliased or not reading.module_lookups <= {"", *known}:
             yield from self._sources.parts(self._candidates(func)).items()
+
+    def _imported_in_text(self, func: FunctionType) -> set[str]:
+        """The modules that a text given to `exec` may import."""
+        texts = (text for text in texts_at_hand(func) if "import" in text)
+        words = (word for text in texts for word in DOTTED_NAME.findall(text))
+        return {name for word in words for name in self._sources.named_by(word)}
 
     def _namespaces(self) -> list[Variables]:
         """Those of all the user's functions and classes in the graph."""

@@ -32,7 +32,8 @@ def users_variables(variables: Variables) -> Variables:
     return {
         name: value
         for name, value in own.items()
-        if not _SHELL_RECORDS.fullmatch(str(name))
+        # Only the shell's own numbered names are history: `_2020` may be the user's.
+        if not (_SHELL_RECORDS.fullmatch(str(name)) and (name in given or not name[-1].isdigit()))
         and not (name in _SHELL_TOOLS and value is given.get(name, ""))
     }
 
