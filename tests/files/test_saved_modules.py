@@ -449,6 +449,18 @@ def test_dills_own_file(tmp_path, how):
     run_script(second, tmp_path, name="next.py")
 
 
+def test_functions_keep_their_fingerprints_through_a_portable_file(tmp_path):
+    first = """
+        import math
+        class Circle:
+            def radius(self, area): return math.sqrt(area / math.pi)
+        def outer(): return Circle().radius(2), math.sqrt(*[2])
+        before = safepickle.fingerprint(outer)
+    """
+    second = "assert safepickle.fingerprint(outer) == before"
+    in_two_processes(tmp_path, first, second, save="portable=True")
+
+
 def test_fingerprints_are_the_same_after_a_restore(tmp_path):
     first = """
         import dataclasses, enum, typing

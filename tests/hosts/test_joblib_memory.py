@@ -67,6 +67,27 @@ def test_lambdas_as_arguments_and_results(memory, capsys):
     assert capsys.readouterr().out.count("computing") == 3
 
 
+@pytest.mark.parametrize("fingerprints", [False, True])
+def test_a_lambda_from_the_cache_uses_live_globals(tmp_path, fingerprints):
+    script = f"""
+        import joblib, safepickle
+        safepickle.patch(fingerprints={fingerprints})
+        RATE = 2
+        class Step:
+            def rate(self): return RATE
+        @joblib.Memory("cache", verbose=0).cache
+        def make():
+            print("computing")
+            return (lambda: RATE), Step()
+        results = make(), make()
+        joblib.dump(lambda: RATE, "file")
+        RATE = 5
+        assert all(f() == step.rate() == 5 and type(step) is Step for f, step in results)
+        assert joblib.load("file")() == 2
+    """
+    assert [run_script(script, tmp_path) for _ in range(2)] == ["computing\n", ""]
+
+
 def test_ignore_shelving_and_clearing(memory):
     cached = memory.cache(lambda x, link: [x], ignore=["link"])
     with socket.socket() as link:

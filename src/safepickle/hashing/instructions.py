@@ -6,6 +6,7 @@ import bisect
 import dis
 import functools
 import hashlib
+import inspect
 import itertools
 import re
 import sys
@@ -88,12 +89,21 @@ def _steps(code: CodeType) -> list[_Step]:
 
 
 def _digest(code: CodeType, steps: list[_Step]) -> bytes:
+    """How a call finds its callable, and where the code was nested, say only how it was compiled.
+
+    `math.sqrt(x)` has other instructions if `import math` was compiled along with it.
+    """
+    steps = [
+        step._replace(name=step.name.replace("LOAD_METHOD", "LOAD_ATTR"))
+        for step in steps
+        if step.name != "PUSH_NULL"
+    ]
     place = functools.partial(bisect.bisect_left, [step.offset for step in steps])
 
     def operand(step: _Step) -> Any:
         if step.opcode in _JUMPS:
             return place(step.value)
-        if step.opcode in _LOCALS:
+        if step.opcode in _LOCALS or step.name in ("LOAD_GLOBAL", "LOAD_ATTR"):
             return step.value
         return None if step.opcode in dis.hasconst else step.argument
 
@@ -102,7 +112,8 @@ def _digest(code: CodeType, steps: list[_Step]) -> bytes:
         entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined,unused-ignore]
         handlers = [(*map(place, entry[:3]), *entry[3:]) for entry in entries]
     body = [(step.name, operand(step)) for step in steps]
-    signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    flags = code.co_flags & ~inspect.CO_NESTED
+    signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, flags
     names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     handlers = [handler for handler in handlers if handler[0] != handler[1]]
     return hashlib.blake2b(ascii((body, handlers, signature, names)).encode()).digest()

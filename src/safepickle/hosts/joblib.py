@@ -84,5 +84,6 @@ SEAMS = {
     "joblib.externals.loky.backend.reduction": _patch_loky,
     "joblib.pool": _patch_pool,
     "joblib.numpy_pickle": joblib_files.patch_dump,
+    "joblib._store_backends": joblib_files.patch_store,
     "joblib.hashing": joblib_files.patch_hash,
 }

@@ -5,6 +5,7 @@ joblib writes the bytes of each array into the middle of its pickle, where its l
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import hashlib
 import operator
@@ -16,6 +17,7 @@ from typing import Any
 
 from safepickle.dumping import writing_hooks
 from safepickle.dumping.context import DumpContext
+from safepickle.dumping.destination import ANYWHERE
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
 from safepickle.hosts import stores
@@ -23,8 +25,10 @@ from safepickle.hosts.changes import Changes
 from safepickle.imports import lazy_module
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.script.loader import LoadersMain
 
 _HOOKS = frozenset({"persistent_id", "reducer_override", "dispatch_table", "dispatch", "save"})
+_is_caching = contextvars.ContextVar("is_caching", default=False)
 
 
 class _HeldBack(Chunks):
@@ -74,6 +78,19 @@ def _dump(cls: Any, stock: Callable[[Any, object], None], pickler: Any, obj: obj
             file.write(piece)
 
 
+def patch_store(store_backends: ModuleType, changes: Changes) -> None:
+    changes.wrap(store_backends.StoreBackendMixin, "dump_item", _dump_item)
+
+
+def _dump_item(stock: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+    """A lambda that `Memory` gives from its cache must use live globals, as a computed one does."""
+    token = _is_caching.set(True)
+    try:
+        stock(*args, **kwargs)
+    finally:
+        _is_caching.reset(token)
+
+
 def _write_array(stock: Callable[..., None], wrapper: object, array: Any, pickler: Any) -> None:
     """An array of objects is pickled, which may fail, so that is done at once."""
     if isinstance(pickler.file_handle, _HeldBack) and not array.dtype.hasobject:
@@ -87,7 +104,8 @@ def _dump_with_ours(cls: Any, obj: object, file: Any, protocol: int) -> None:
     arrays = _Arrays()
     chunks: Any = Chunks()
     ours = Pickler(chunks, protocol)
-    ours.dump_context = DumpContext(protocol, wrappers=[arrays.wrap])
+    destination = LoadersMain() if _is_caching.get() else ANYWHERE
+    ours.dump_context = DumpContext(protocol, destination=destination, wrappers=[arrays.wrap])
     ours.dump(arrays.placeholder)  # this puts it in the first place of the memo
     chunks.clear()
     ours.dump(obj)
