@@ -1,5 +1,6 @@
 """Saving a module's variables and restoring them, in this process and in a fresh one."""
 
+import errno
 import importlib
 import io
 import json
@@ -9,6 +10,7 @@ import re
 import socket
 import sys
 import textwrap
+import threading
 import types
 import warnings
 import zipfile
@@ -19,6 +21,7 @@ from support import other_python, run_script, write_files
 
 import safepickle
 from safepickle import LoadError, UnpicklableError, dump_module, load_module
+from safepickle.files import streams
 
 SAMPLE = Path(__file__).parent.parent / "stored" / "saved_module"
 PATHS = os.pathsep + os.environ.get("PYTHONPATH", "")
@@ -214,6 +217,25 @@ def test_strict_raises_and_keeps_the_old_file(tmp_path):
         dump_module(tmp_path / "state", module, strict=True)
     assert [culprit.path for culprit in refusal.value.culprits] == ["a", "b[0]"]
     assert (tmp_path / "state").read_text() == "old"
+
+
+def test_a_write_that_the_disk_lost_early_keeps_the_old_file(tmp_path, monkeypatch):
+    """A large file is synced while it is written, and only the first sync hears of an error."""
+    failed, write = threading.Event(), streams.write_all
+
+    def fsync(descriptor):
+        if threading.current_thread() is not threading.main_thread():
+            failed.set()
+            raise OSError(errno.EIO, "lost")
+
+    module = module_with("data = bytes(1 << 25)")
+    dump_module(tmp_path / "state", module)
+    module.data += b"more"
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(streams, "write_all", lambda *what: failed.wait(30) and write(*what))
+    with pytest.raises(OSError, match="lost"):
+        dump_module(tmp_path / "state", module)
+    assert len(load_module(tmp_path / "state").data) == 1 << 25
 
 
 def test_exclude_takes_names_patterns_and_types():

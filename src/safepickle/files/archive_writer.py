@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
 import json
+import os
 import pickle
 import pickletools
 import struct
@@ -17,12 +19,13 @@ from typing import IO, Any
 
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.files import archive_format as layout
-from safepickle.files import compression, streams, tensors, versions
+from safepickle.files import compression, replacing, streams, tensors, versions
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 
 LARGE_BUFFER = 1 << 14  # a smaller one costs less inside the pickle than as a member
 _PIECE = 1 << 20  # summed, then written while it is still in the processor's cache
+_SYNCED_MEANWHILE = 1 << 25  # a smaller file is written before a thread could help
 _PADDING_FIELD = 0xD935  # the extra field with which Android's zipalign pads
 _ZIP64_FIELD_SIZE = 20
 _BYTES_FOR_EACH_PARSED = 300  # about as many are written while Python parses one byte of a pickle
@@ -119,10 +122,12 @@ def write_archive(
         "buffers": sizes[1:],
         "tensors": [i for i, b in enumerate(contents.buffers) if tensors.is_tensor_memory(b)],
     }
+    is_large = sum(sizes) >= _SYNCED_MEANWHILE
     text = json.dumps(manifest, indent=1) + "\n"
     with (
         streams.progress_bar(progress, "save", sum(sizes)) as advance,
         streams.opened(file, "wb", storage_options) as target,
+        _syncing(target) if target is not file and is_large else contextlib.nullcontext(),
     ):
         sink = _Sink(target, key)
         library = _zip_library(codec)
@@ -142,6 +147,13 @@ def write_archive(
             archive.close()
             raise
         sink.finish(archive)
+
+
+def _syncing(file: IO[bytes]) -> contextlib.AbstractContextManager[None]:
+    """For a file that we opened, and so sync at the end, unless it is a pipe or a device."""
+    if type(file.name) is str and os.path.isfile(file.name):
+        return replacing.syncing_meanwhile(file.fileno())
+    return contextlib.nullcontext()
 
 
 def _zip_library(codec: compression.Codec | None) -> Any:

@@ -7,10 +7,14 @@ import errno
 import os
 import re
 import stat
+import threading
 import warnings
+from collections.abc import Iterator
 
 _DESCRIPTORS = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
 _MOST_LINKS = 40
+_CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP  # from a pipe, and from some file systems
+_SECONDS_BETWEEN_SYNCS = 0.02
 
 
 def is_written_in_place(path: str) -> bool:
@@ -86,6 +90,32 @@ def _keep_access(local: str, target: str) -> None:
     os.chmod(local, stat.S_IMODE(old.st_mode))  # last, since chown clears the setuid bit
 
 
+@contextlib.contextmanager
+def syncing_meanwhile(descriptor: int) -> Iterator[None]:
+    """Keeps the disk at work while the block writes, so that the last sync has little to do."""
+    done = threading.Event()
+    errors: list[OSError] = []
+
+    def work() -> None:
+        try:
+            while not done.wait(_SECONDS_BETWEEN_SYNCS):
+                os.fsync(descriptor)
+        except OSError as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=work, name="safepickle-sync", daemon=True)
+    with contextlib.suppress(RuntimeError):  # where no thread can start, the last sync does it all
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if thread.is_alive():
+            thread.join()
+    if errors and errors[0].errno not in _CANNOT_SYNC:
+        raise errors[0]  # the system reports a lost write only once
+
+
 def _sync(path: str) -> None:
     # Windows opens no folder, and a folder for uploads may be closed to readers.
     with contextlib.suppress(PermissionError):
@@ -93,7 +123,7 @@ def _sync(path: str) -> None:
         try:
             os.fsync(descriptor)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a file system that cannot
+            if error.errno not in _CANNOT_SYNC:
                 raise
         finally:
             os.close(descriptor)
