@@ -58,7 +58,7 @@ class DumpContext:
         self.registry = default_registry if registry is None else registry
         self.portable = portable
         self.destination = destination
-        self.goes_anywhere = destination is ANYWHERE  # and not to a pool, or as a host would
+        self.shares_module_globals = destination.shares_module_globals
         self.table = table  # the pickler's own dispatch_table, which comes before all else
         self._wrappers = wrappers if destination is ANYWHERE else (destination.wrap, *wrappers)
         self._chosen = origins.Choice(by_value) if by_value is not None else None
@@ -123,7 +123,7 @@ class DumpContext:
     def without(self, wrapper: Wrapper) -> DumpContext:
         """A context like this one, less a wrapper, for a payload within this one's."""
         twin = DumpContext(self.protocol, self.registry, None, self.portable, table=self.table)
-        twin.destination, twin.goes_anywhere = self.destination, self.goes_anywhere
+        twin.destination, twin.shares_module_globals = self.destination, self.shares_module_globals
         twin._wrappers = [other for other in self._wrappers if other is not wrapper]
         twin._chosen = self._chosen
         twin.begin()

@@ -34,6 +34,8 @@ class Destination:
         return False
 
     sends_modules = False
+    # Whether a module's function that a decorator hid uses that module's globals at the load.
+    shares_module_globals = False
 
     def globals_of(self, func: FunctionType, context: Context) -> Globals:
         """How a function that goes by value gets its globals."""
@@ -48,6 +50,7 @@ class Destination:
 
 
 ANYWHERE = Destination()
+ANYWHERE.shares_module_globals = True
 
 
 def used_globals(func: FunctionType) -> Variables:

@@ -45,6 +45,8 @@ def _dump_for_loky(lokys: Any, ours: Callable[[Any, Any], None], pickler: Any, o
     """`lokys` is the pickler class that loky had before."""
     registered = pickler.dispatch_table
     table = pickler.dispatch_table = HostTable(registered)
+    # loky also gives its table to C, which would use the reducers that HostTable leaves out.
+    vars(pickle.Pickler)["dispatch_table"].__set__(pickler, copyreg.dispatch_table)
     pickler.dump_context = host_context(
         pickler.proto, LikeCloudpickle(), stock_dumps, by_value=_vendored_by_value(lokys)
     )

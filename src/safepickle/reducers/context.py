@@ -25,7 +25,7 @@ class Context(Protocol):
 
     protocol: int
     portable: bool
-    goes_anywhere: bool
+    shares_module_globals: bool
     sends_modules: bool
     references: dict[int, object]
     places_are_fresh: bool

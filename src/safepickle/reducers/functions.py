@@ -77,7 +77,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     facts = facts_of(code)
     namespace, variables, steps = context.globals_of(func)
     needs = list(steps)
-    if _is_hidden(func, context) and context.goes_anywhere:
+    if _is_hidden(func, context) and context.shares_module_globals:
         # It shares its module's globals. The copies serve where there is no such module.
         home = functools.partial(Call, rebuild.home, func.__module__, namespace)
         namespace = context.shared(("home of", id(func.__globals__)), func.__globals__, home)

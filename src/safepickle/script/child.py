@@ -40,7 +40,12 @@ def _reduce_weak_method(
 ) -> Reduction:
     """The receiver's own class keeps its own function alive, and not a copy of it."""
     method = ref()
-    if method is None or getattr(method.__self__, method.__name__, None) != method:
+    is_scripts = method is not None and namespace.is_from_script(type(method.__self__))
+    if (
+        method is None
+        or not is_scripts
+        or getattr(method.__self__, method.__name__, None) != method
+    ):
         return inner(ref, context)
     return weakref.WeakMethod, (Call(getattr, method.__self__, method.__name__),)
 

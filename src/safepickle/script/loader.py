@@ -6,13 +6,13 @@ import os
 import sys
 from types import FunctionType, ModuleType
 
-from safepickle.dumping.destination import Destination, used_globals
-from safepickle.rebuild import names, script
+from safepickle.dumping.destination import Destination, private_namespace, used_globals
+from safepickle.rebuild import functions, names, script
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers import origins
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
-from safepickle.reducers.functions import module_identity, submodules_used
+from safepickle.reducers.functions import lacks_module, module_identity, submodules_used
 from safepickle.script import class_rules
 from safepickle.script.namespace import assignments, main_variables
 
@@ -26,6 +26,11 @@ def home_module(func: FunctionType, context: Context) -> Globals | None:
     if getattr(sys.modules.get(name), "__dict__", None) is not variables:
         return None
     key = "home", id(variables)
+    if lacks_module(name, context):  # then copies serve
+        copies = private_namespace(variables, context)
+        home = context.shared(key, variables, lambda: Call(functions.home, name, copies))
+        used = {k: v for k, v in used_globals(func).items() if context.mark_optional(v)}
+        return Globals(home, {}, [Call(functions.supply, home, used)])
     return Globals(context.shared(key, variables, lambda: Call(vars, Call(names.module, name))), {})
 
 

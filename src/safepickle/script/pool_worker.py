@@ -36,7 +36,7 @@ def cannot_be_imported(name: str) -> bool:
 class ToWorker(Destination):
     """The script's functions use the worker's `__main__`. Their globals are listed, not carried."""
 
-    sends_modules = True
+    sends_modules = shares_module_globals = True
 
     def __init__(self) -> None:
         self.needs: dict[str, Variables] = {}
@@ -96,6 +96,8 @@ class ToWorker(Destination):
 
 class FromWorker(Destination):
     """A class that the parent sent goes home as its key, without the worker's globals."""
+
+    shares_module_globals = True
 
     def __init__(self, parents_classes: Container[str]) -> None:
         self._parents_classes = parents_classes
