@@ -63,6 +63,29 @@ def test_dask_needs_only_its_pickler_and_without_that_install_raises(tmp_path):
     run_script(script, tmp_path)
 
 
+def test_a_spawned_child_keeps_other_patches_off_a_dropped_host(tmp_path):
+    pytest.importorskip("distributed")
+    script = """
+    import functools, multiprocessing, threading
+    import distributed.protocol.pickle as protocol, pytest
+    import safepickle
+
+    protocol.dumps = functools.partial(protocol.dumps)
+
+    def child():
+        with pytest.raises(TypeError):
+            protocol.dumps(threading.Lock())
+
+    if __name__ == "__main__":
+        safepickle.patch()
+        process = multiprocessing.get_context("spawn").Process(target=child)
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+    """
+    run_script(script, tmp_path)
+
+
 def test_datasets_keeps_its_fingerprints_without_the_pools_that_we_know(tmp_path):
     pytest.importorskip("datasets")
     script = """

@@ -17,6 +17,7 @@ import wrapt
 
 from safepickle.hosts.changes import MOVED, Changes
 
+_wanted: list[str] = []  # the hosts that were turned on, dropped or not
 _changes: dict[str, Changes] = {}  # of the hosts that are on
 _awaited: set[tuple[str, str]] = set()
 _moved: dict[str, str] = {}  # the hosts that were dropped, and why
@@ -32,15 +33,19 @@ def why_dropped(host: str) -> str | None:
 
 
 def hosts_on() -> list[str]:
-    return list(_changes)
+    """What a child turns on. It must drop a host too, to keep its other patches off it."""
+    return list(_wanted)
 
 
 def turn_on(host: str) -> bool:
     """Returns whether the host was off."""
     seams = _seams(host)
     with _lock:
-        if host in _changes or host in _moved:
+        if host in _wanted:
             return False
+        _wanted.append(host)
+        if host in _moved:
+            return True
         _changes[host] = Changes()
     for name in seams:
         if (host, name) not in _awaited:  # wrapt cannot take a hook back, so each is used again
@@ -51,6 +56,8 @@ def turn_on(host: str) -> bool:
 
 def turn_off(host: str) -> None:
     with _lock:
+        if host in _wanted:
+            _wanted.remove(host)
         if host in _changes:
             _changes.pop(host).undo()
 
@@ -71,7 +78,7 @@ def _apply(host: str, name: str, module: ModuleType) -> None:
             seam(module, _changes[host])  # type: ignore[operator]
             return
         except MOVED as error:
-            turn_off(host)
+            _changes.pop(host).undo()
             reason = _moved[host] = str(error)
     package = name.partition(".")[0]
     _moved[host] = f"{package} {_version(package)} has changed ({reason})"
