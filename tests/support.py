@@ -15,6 +15,9 @@ else:
     import tomli as tomllib
 
 ROOT = Path(__file__).parent.parent
+# Unpatched dill 0.4.1 cannot pickle a function from 3.15 on, and so is no oracle there.
+DILL_WORKS = sys.version_info < (3, 15)
+needs_dill = pytest.mark.skipif(not DILL_WORKS, reason="unpatched dill fails on this Python")
 
 
 def read_toml(path):

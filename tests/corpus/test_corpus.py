@@ -12,6 +12,7 @@ import cases
 import pytest
 import warm
 from corpus.ways import DUMPED, LOST, PASSED, REFUSED
+from support import DILL_WORKS
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -65,15 +66,20 @@ def travel(case, way, *options):
 
 
 def trials():
-    """The cases of libraries take their other ways in `.ci/extended`, since those are slow."""
+    """SAFEPICKLE_WAYS says which cases take every way: "language", "all", or by default none."""
+    choice = os.environ.get("SAFEPICKLE_WAYS")
     for case in sorted(cases.CASES, key=needs):
-        is_slow = case.get("needs") and not os.environ.get("SAFEPICKLE_ALL_WAYS")
-        for way in ["default"] if case.get("costly") or is_slow else cases.WAYS:
+        ways = ["default"] if case.get("needs") else ["default", "own-stack"]
+        if choice == "all" or (choice == "language" and not case.get("needs")):
+            ways = cases.WAYS
+        for way in ["default"] if case.get("costly") else ways:
             yield pytest.param(case, way, id=f"{case['name']}-{way}")
 
 
 @pytest.mark.parametrize(("case", "way"), list(trials()))
 def test_case(case, way):
+    if way.partition("-")[0] in ("dill", "multiprocess") and not DILL_WORKS:
+        pytest.skip("unpatched dill fails on this Python")
     if way == "loky" and not importlib.util.find_spec("loky"):
         pytest.skip("needs loky")
     for name, reason in case["skip"].items():

@@ -17,7 +17,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import other_python, run_script, write_files
+from support import needs_dill, other_python, run_script, write_files
 
 import safepickle
 from safepickle import LoadError, UnpicklableError, dump_module, load_module
@@ -329,7 +329,7 @@ dotted = [JSONEncoder.encode, int]
 LOST = {"gone", "Thing", "first", "peer", "keyed", "Child", "child", "with_default", "callbacks"}
 
 
-@pytest.mark.parametrize("writer", ["safepickle", "dill"])
+@pytest.mark.parametrize("writer", ["safepickle", pytest.param("dill", marks=needs_dill)])
 def test_variables_whose_library_is_gone_are_reported(tmp_path, writer):
     write_files(tmp_path, {"site-packages/gone.py": "class Thing: pass"})
     script = f"import {writer}\n{GONE}\n{writer}.dump_module('state')"
@@ -400,7 +400,7 @@ def test_an_interrupted_load_changes_nothing():
     assert vars(target) == before
 
 
-@pytest.mark.parametrize("writer", ["safepickle", "dill"])
+@pytest.mark.parametrize("writer", ["safepickle", pytest.param("dill", marks=needs_dill)])
 def test_a_cut_file_changes_nothing(writer):
     file = io.BytesIO()
     importlib.import_module(writer).dump_module(file, module_with("a = [1]\ndef f(): return a"))
@@ -446,6 +446,7 @@ def test_dills_names_and_arguments(tmp_path):
         dump_module(io.BytesIO(), {"rate": 1})
 
 
+@needs_dill
 @pytest.mark.parametrize("how", ["", "refimported=True", "patched"])
 def test_dills_own_file(tmp_path, how):
     write_files(tmp_path, {"config.py": "WIDTH = 1"})

@@ -9,6 +9,7 @@ import operator
 import os
 import pickle
 import random
+import sys
 
 import cloudpickle
 import pytest
@@ -164,10 +165,12 @@ def test_a_failed_load_leaves_the_file_where_pickle_does(bad, wrap):
     assert places[0] == places[1]
 
 
+# From 3.15 the memo is sparse, and takes any index.
+FAR_MEMO = [b"Np" + b"9" * 18 + b"\n."] if sys.version_info < (3, 15) else []
+
+
 @pytest.mark.parametrize("name", ["bytes", "view", "file", "buffered", "allow", "allow-stream"])
-@pytest.mark.parametrize(
-    "data", [b")NNs.", b")Na.", b"L1.5L\n.", b"}]Ns.", b"}(Nu.", b"Np" + b"9" * 18 + b"\n."]
-)
+@pytest.mark.parametrize("data", [b")NNs.", b")Na.", b"L1.5L\n.", b"}]Ns.", b"}(Nu.", *FAR_MEMO])
 def test_opcodes_that_make_no_sense(data, name):
     with pytest.raises(UnpicklingError, match="damaged"):
         READERS[name](data)

@@ -47,7 +47,7 @@ def test_output_goes_where_the_parents_does_now(capfd):
 
 
 def test_a_platform_without_fork_spawns(monkeypatch):
-    monkeypatch.delattr(os, "fork")
+    monkeypatch.setattr("safepickle.pool.launcher._FORKS_SAFELY", False)
     with Pool(1) as pool:
         assert pool.apply(os.getppid) == os.getpid()
 

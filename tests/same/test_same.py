@@ -25,7 +25,7 @@ from pathlib import Path
 
 import pytest
 import warm
-from support import read_toml
+from support import DILL_WORKS, read_toml
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the programs are for Linux")
 
@@ -143,6 +143,9 @@ def trials():
 def test_prints_the_same(program, host):
     if reason := reason_to_skip(program):
         pytest.skip(reason)
+    uses_dill = host.partition("-")[0] in ("dill", "multiprocess", "datasets", OWN_POOL)
+    if uses_dill and not DILL_WORKS:
+        pytest.skip("unpatched dill fails on this Python")
     if host == OWN_POOL:
         oracle = "multiprocess" if "multiprocess" in program["hosts"] else program["hosts"][0]
         wanted = outcome(program, oracle)

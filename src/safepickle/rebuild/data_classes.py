@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import reprlib
-from types import MappingProxyType
 from typing import Any
 
 __all__ = ["fields", "guarded_repr"]
@@ -13,7 +12,7 @@ _library: Any = dataclasses
 _KINDS = {
     kind.name: kind for kind in (_library._FIELD, _library._FIELD_CLASSVAR, _library._FIELD_INITVAR)
 }
-_NO_METADATA: MappingProxyType[Any, Any] = MappingProxyType({})
+_NO_METADATA = _library._EMPTY_METADATA
 # What keeps a generated __repr__ from following a cycle for ever.
 GUARD = getattr(dataclasses, "_recursive_repr", None) or reprlib.recursive_repr()
 

@@ -66,7 +66,10 @@ def raw_attributes(obj: Any) -> tuple[dict[str, Any], dict[str, Any]]:
             slots[name] = slot.__get__(obj)
         except AttributeError:  # an empty slot
             continue
-    return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ else {}, slots
+    try:
+        return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ else {}, slots
+    except AttributeError:  # a C type, such as TypeVar, that has one and does not show it
+        return {}, slots
 
 
 def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any:

@@ -6,6 +6,7 @@ or would run the old form of a function that was defined again.
 
 from __future__ import annotations
 
+import dis
 import functools
 import weakref
 from collections.abc import Sequence
@@ -32,7 +33,9 @@ from safepickle.script.snapshots import Has, MainSnapshot, relatives
 
 def _asks(func: FunctionType) -> bool:
     """Whether a function may test which globals are set, and so work where one is lacking."""
-    return not {"NameError", "globals"}.isdisjoint(facts_of(func.__code__).names)
+    names, opcodes = facts_of(func.__code__).names, func.__code__.co_code[::2]
+    tests_a_key = "get" in names or dis.opmap["CONTAINS_OP"] in opcodes
+    return "NameError" in names or ("globals" in names and tests_a_key)
 
 
 def _reduce_weak_method(
