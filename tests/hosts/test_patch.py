@@ -58,7 +58,9 @@ def test_every_seam_is_there_and_unpatch_restores_it(tmp_path, host):
     for name in modules:
         importlib.import_module(name)
     seams = importlib.import_module(f"safepickle.hosts.{host}").SEAMS
-    for name in seams:
+    is_early_dask = host == "dask" and sys.modules["dask"].__version__ < "2025"
+    later = {"dask.tokenize"} if is_early_dask else set()
+    for name in seams.keys() - later:
         assert name in sys.modules or name.partition(".")[0] not in packages, name
     safepickle.unpatch()
     before = snapshot()
