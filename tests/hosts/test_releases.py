@@ -3,7 +3,7 @@
 import importlib.util
 
 import pytest
-from support import run_script, write_files
+from support import run_python, run_script, write_files
 
 import safepickle
 
@@ -140,3 +140,38 @@ def test_an_engine_keeps_its_class_and_isolation(tmp_path, options):
     with copy.connect() as connection:
         assert connection.get_isolation_level() == options.get("isolation_level", "SERIALIZABLE")
     assert type(copy) is type(engine)
+
+
+@pytest.mark.parametrize("is_imported", [True, False])
+def test_a_pydantic_model_still_validates_in_another_process(tmp_path, is_imported):
+    pydantic = pytest.importorskip("pydantic")
+    models = """
+    import pydantic
+
+    class Line(pydantic.BaseModel):
+        count: int = pydantic.Field(1, gt=0)
+
+    class Order(pydantic.BaseModel):
+        lines: list[Line]
+    """
+    writer = f"""
+    {"from models import Order" if is_imported else models}
+    import pathlib, safepickle
+
+    pathlib.Path("order").write_bytes(safepickle.dumps(Order(lines=[dict(count=2)])))
+    """
+    reader = """
+    import pathlib, pydantic, pytest, safepickle
+
+    order = safepickle.loads(pathlib.Path("order").read_bytes())
+    assert type(order)(lines=[{"count": "2"}]) == order
+    with pytest.raises(pydantic.ValidationError):
+        type(order)(lines=[{"count": 0}])
+    """
+    write_files(tmp_path, {"models.py": models, "writer.py": writer})
+    errors = run_python("writer.py", cwd=tmp_path, check=False).stderr
+    if not is_imported and vars(pydantic).get("compiled"):  # its validators are Cython closures
+        assert "UnpicklableError" in errors and "__fields__['count'].validators[0]" in errors
+    else:
+        assert not errors
+        run_script(reader, tmp_path)
