@@ -13,7 +13,7 @@ import functools
 import inspect
 import os
 from collections.abc import Iterator
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from safepickle.rebuild import instances as rebuild
@@ -315,6 +315,11 @@ def _ways(
         depths = hooks.constructors_at
         changed = next((name for name in _CONSTRUCTORS if depths[name] < at), None)
         return _choose(obj, way, bases, changed, hooks, added, whole) if changed else None
+    is_classmethod = type(make) is MethodType and make.__self__ is cls
+    if is_classmethod and not hooks.constructors_fit and at not in hooks.in_library:
+        of_base = getattr(owner, make.__name__, None)
+        if getattr(of_base, "__func__", None) is make.__func__:
+            return [way, (of_base, *arguments)]
     if at in hooks.in_library or _names_class(cls, way) or not context.mark_optional(cls):
         return None
     # What a function returns shows only at the load, where `remade` corrects its type.
