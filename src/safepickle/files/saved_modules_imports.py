@@ -17,7 +17,13 @@ from safepickle.reducers.context import Context, Variables
 
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
 # A name that is bound after one of these is a placeholder, or belongs to another module.
-_NO_DEFINITIONS = ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_FROM", "IMPORT_NAME")
+_NO_DEFINITIONS = (
+    "LOAD_CONST",
+    "LOAD_COMMON_CONSTANT",
+    "LOAD_SMALL_INT",
+    "IMPORT_FROM",
+    "IMPORT_NAME",
+)
 
 
 def imported_names(module: ModuleType, variables: Variables, context: Context) -> dict[str, str]:
