@@ -121,7 +121,7 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
     known: frozenset[str] = frozenset()
     set_by_init = None
     if state_at is not None and (state_at or is_error):
-        variables, slots = _blind_spots(cls)
+        variables, slots = (False, False) if _lists_its_state(cls, state_at) else _blind_spots(cls)
         slots = slots and bool(rebuild.slots_of(cls))
         if not is_error and _in_one_library(cls, state_at):
             set_by_init = mentions.assigned(mentions.methods(mro[:state_at], ["__init__"]))
@@ -145,6 +145,16 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
 
 _hooks_of = mentions.once_per_class(functools.partial(_read_hooks, is_error=False))
 _hooks_of_error = mentions.once_per_class(functools.partial(_read_hooks, is_error=True))
+
+
+def _lists_its_state(cls: type, at: int) -> bool:
+    """Whether a subclass tells the hook what to keep, in a list of names that the hook reads."""
+    read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _STATE))
+    if "getattr" not in read:
+        return False
+    bodies = map(vars, cls.__mro__[:at])
+    lists = [body[name] for body in bodies for name in read & body.keys() if not is_dunder(name)]
+    return any(type(names) in (tuple, list, set, frozenset) for names in lists)
 
 
 def _blind_spots(cls: Any) -> tuple[bool, bool]:
