@@ -49,14 +49,19 @@ def dask_setup(server: Any) -> None:
 
 
 def _try_patch() -> str:
-    """Patch dask in this process. Returns why that failed, or nothing."""
-    patch("dask")
-    return activation.why_dropped("dask") or ""
+    """Why dask cannot be patched in this process, or nothing.
+
+    The patch is taken back, since `install` may yet refuse the cluster. A patched scheduler would
+    then send tasks that a worker without safepickle cannot load.
+    """
+    with patch("dask"):
+        return activation.why_dropped("dask") or ""
 
 
 def _patch() -> None:
     if reason := _try_patch():
         raise RuntimeError(f"cannot install safepickle: {reason}")
+    patch("dask")
 
 
 async def _install(client: Any, stall_warning: float | None, by_value: ByValue) -> None:

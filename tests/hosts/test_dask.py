@@ -83,7 +83,11 @@ def test_install_names_the_process_that_is_at_fault(folder):
             safepickle.dask.install(client)
         except RuntimeError as error:
             print(error)
-        assert client.submit(abs, -1).result(30) == 1
+
+        def increase(n):
+            return n + 1
+
+        assert client.submit(lambda n: increase(n), 1).result(30) == 2  # nothing stayed patched
     """
     output = run_script(script, folder)
     assert re.search(r"the worker at tcp://127.0.0.1:\d+ cannot import safepickle", output)
