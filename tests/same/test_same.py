@@ -8,6 +8,7 @@ files here, whose first lines give defaults for its programs:
     needs          libraries without which it is skipped
     python         the oldest Python that can run it
     own_pool       `safepickle.Pool` too must print the same, with multiprocess for oracle if listed
+    oracle         another host for that, where the hosts disagree
     may_refuse     or else raise an `UnpicklableError`, for what only a fork can share
     import_alone   `import safepickle` without the patch is judged too
     cold           nothing is imported beforehand, for programs that make an import hard
@@ -148,6 +149,7 @@ def test_prints_the_same(program, host):
         pytest.skip("unpatched dill fails on this Python")
     if host == OWN_POOL:
         oracle = "multiprocess" if "multiprocess" in program["hosts"] else program["hosts"][0]
+        oracle = program.get("oracle", oracle)
         wanted = outcome(program, oracle)
         got = outcome(program, oracle, after="from safepickle import Pool")
     else:
