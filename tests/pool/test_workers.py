@@ -1,6 +1,7 @@
 """What a worker starts with: surroundings, shared objects, threads and random numbers."""
 
 import os
+import sys
 
 import pytest
 from pool import chores
@@ -155,7 +156,10 @@ def test_a_thread_count_that_the_user_set_is_kept(tmp_path):
         import numpy, threadpoolctl
         from safepickle import Pool
 
-        print(Pool(8).apply(lambda: threadpoolctl.threadpool_info()[0]["num_threads"]))
+        def threads():
+            return numpy.max([pool["num_threads"] for pool in threadpoolctl.threadpool_info()])
+
+        print(Pool(8).apply(threads))
     """
     env = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
     assert run_script(source, tmp_path, env=env) == "2\n"
@@ -178,3 +182,29 @@ def test_lightgbm_trains_in_the_parent_and_then_in_workers(tmp_path):
     """
     env = {"OMP_WAIT_POLICY": "passive"}  # more threads than cores would spin for many seconds
     assert run_script(source, tmp_path, env=env) == "[3, 3]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="there is no fork server")
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", "False True"),
+        ("task_timeout=60", "True True"),
+        ("context='forkserver'", "True True"),
+    ],
+)
+def test_the_server_imports_a_library_once_a_worker_has(tmp_path, options, expected):
+    pytest.importorskip("numpy")
+    source = f"""
+        import sys, numpy
+        from safepickle import Pool
+
+        def starts_with_numpy(_):
+            had_it = "numpy" in sys.modules
+            __import__("numpy")
+            return had_it
+
+        with Pool(1, maxtasksperchild=1, {options}) as pool:
+            print(*pool.map(starts_with_numpy, "ab", 1))
+    """
+    assert run_script(source, tmp_path).strip() == expected

@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import gc
-import importlib
 import marshal
 import os
 import signal
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 from safepickle.pool import clean_process, worker_setup
 from safepickle.pool.descriptors import private
 from safepickle.pool.libraries import multiprocess
+from safepickle.pool.preloading import Preloader
 from safepickle.pool.sockets import Ends
 
 _Connection = multiprocess.connection.Connection
@@ -30,7 +30,8 @@ class Request(NamedTuple):
     """Comes over a status connection, which then carries the worker's pid and its exit code."""
 
     identity: dict[str, Any]  # the attributes of its Process
-    preload: list[str]
+    preload: list[str]  # the libraries that the parent has imported
+    preloads_all: bool  # or else only those that a worker has used
     path: list[str]
 
 
@@ -43,14 +44,14 @@ def serve(control_fd: int) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     multiprocess.util._close_stdin()
     statuses: dict[int, Any] = {}
-    watched = [control, woken]
+    watched, preloader = [control, woken], Preloader()
     while control in watched or statuses:
         for ready in multiprocess.connection.wait(watched):
             if ready is woken:
                 woken.recv(4096)
                 _report_exits(statuses)
             elif fds := socket.recv_fds(control, 1, 16)[1]:
-                _fork_worker(fds, statuses)
+                _fork_worker(fds, statuses, preloader)
             else:
                 watched.remove(control)
     os._exit(0)  # the libraries that it preloaded have nothing to save
@@ -64,16 +65,18 @@ def _report_exits(statuses: dict[int, Any]) -> None:
                 status.send_bytes(b"%d" % os.waitstatus_to_exitcode(code))
 
 
-def _fork_worker(fds: list[int], statuses: dict[int, Any]) -> None:
+def _fork_worker(fds: list[int], statuses: dict[int, Any], preloader: Preloader) -> None:
     """`fds` are the status connection, the worker's ends, and the parent's output streams."""
     status, passed = _Connection(fds[0]), fds[1:]
     with contextlib.suppress(EOFError, ConnectionError):  # the parent gave up, as on Ctrl-C
         request = _read_request(status)
-        _preload(request)
+        sys.path[:] = request.path
+        preloader.load(request.preload, request.preloads_all)
         thread_pools = worker_setup.find_thread_pools()
         gc.freeze()  # or each worker's collector would copy the pages that it visits
         pid = os.fork()
         if pid == 0:
+            preloader.report_imports()
             _in_forked_worker(request, status, passed, thread_pools)
         statuses[pid] = private(status)
         status.send_bytes(b"%d" % pid)
@@ -83,13 +86,6 @@ def _fork_worker(fds: list[int], statuses: dict[int, Any]) -> None:
 
 def _read_request(status: Any) -> Request:
     return Request(*marshal.loads(status.recv_bytes()))
-
-
-def _preload(request: Request) -> None:
-    sys.path[:] = request.path
-    for name in request.preload:
-        with contextlib.suppress(Exception):  # a task that needs it meets the same error
-            importlib.import_module(name)
 
 
 def _in_forked_worker(request: Request, status: Any, fds: list[int], thread_pools: Any) -> NoReturn:

@@ -8,7 +8,6 @@ import marshal
 import os
 import resource
 import socket
-import sys
 import threading
 import weakref
 from typing import Any
@@ -18,11 +17,10 @@ from safepickle.pool.descriptors import private, socket_pair
 from safepickle.pool.forkserver import Request
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.parent_environment import LIMITS
+from safepickle.pool.preloading import imported_here
 from safepickle.pool.sockets import Ends
 
-# Slow to import, and known to survive a fork. The server loads those that the parent has loaded.
-_PRELOADED = ("numpy", "numpy.random", "pyarrow", "pandas", "scipy", "sklearn", "torch")
-# The interpreter or those libraries read these as they start, so a change calls for a new server.
+# The interpreter or a preloaded library reads these as it starts, so a change needs a new server.
 _READ_AT_START = (
     *("PYTHON", "LD_", "LC_", "LANG", "MALLOC_", "OMP_", "GOMP_", "OPENBLAS_", "MKL_", "BLIS_"),
     *("NUMPY_", "NPY_", "ARROW_", "PANDAS_", "SCIPY_", "SKLEARN_", "TORCH", "PYTORCH_", "CUDA_"),
@@ -98,8 +96,7 @@ class _Popen(importlib.import_module("multiprocess.popen_fork").Popen):  # type:
         """Returns the child's end."""
         self._status, far = map(private, multiprocess.connection.Pipe())
         self.sentinel, self.finalizer = self._status.fileno(), self._status.close
-        preload = [name for name in _PRELOADED if name in sys.modules]
-        request = Request(identity(process), preload, import_path())
+        request = Request(identity(process), imported_here(), process.preloads_all, import_path())
         self._status.send_bytes(marshal.dumps(tuple(request)))
         return far
 
@@ -149,10 +146,10 @@ class _ServerPopen(_Popen):
 class CleanProcess(multiprocess.process.BaseProcess):  # type: ignore[misc]
     """A worker that `server` forks, or that is spawned if there is none."""
 
-    def __init__(self, server: Server | None, ends: Ends) -> None:
+    def __init__(self, server: Server | None, ends: Ends, preloads_all: bool) -> None:
         super().__init__(args=(ends,))
         self.name = self._name.replace("Clean", "Server" if server else "Spawn")
-        self.server = server
+        self.server, self.preloads_all = server, preloads_all
 
     @staticmethod
     def _Popen(process: CleanProcess) -> _Popen:

@@ -76,6 +76,8 @@ class Launcher:
         self._make_process = make_process
         self._start = worker.Start(initializer, tuple(initargs or ()))
         self._server: forkserver_client.Server | None = None
+        # An import in a worker would count as its task's time.
+        self._preloads_all = context is not None or policy.times_tasks
         if context is not None or not policy.has_clean_workers:
             self._prepare(self.context.get_start_method(), may_fork=False)
         elif not _FORKS_SAFELY:
@@ -167,7 +169,7 @@ class Launcher:
         if self._is_own_process:
             if sys.platform == "win32":
                 return windows_process.SpawnProcess(sockets.ends)
-            return forkserver_client.CleanProcess(self._server, sockets.ends)
+            return forkserver_client.CleanProcess(self._server, sockets.ends, self._preloads_all)
         inheritance = self._inheritance
         if self._method == "fork" and self._policy.tunes_libraries:
             inheritance = inheritance._replace(thread_pools=worker_setup.find_thread_pools())

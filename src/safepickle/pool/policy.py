@@ -39,6 +39,10 @@ class Policy(NamedTuple):
     # A future can be cancelled until it is sent, and one failed start breaks an executor.
     is_executor: bool = False
 
+    @property
+    def times_tasks(self) -> bool:
+        return self.stall_warning is not None or self.task_timeout is not None
+
     def with_limits(self, workers: int, task_limit: int | None, **seconds: object) -> Policy:
         stall, timeout = (_checked_seconds(*item) for item in seconds.items())
         return self._replace(

@@ -151,8 +151,9 @@ class WorkerSet:
 
     def start_worker(self) -> None:
         policy = self._policy
-        has_stacks = policy.stall_warning is not None or policy.task_timeout is not None
-        worker = WorkerHandle(self._launcher, policy.task_limit, has_stacks, not policy.is_executor)
+        worker = WorkerHandle(
+            self._launcher, policy.task_limit, policy.times_tasks, not policy.is_executor
+        )
         self.active.append(worker)
         self.processes[:] = [worker.process for worker in self.active]
         for sock in (worker.sockets.channel.socket, worker.sockets.lifeline):
