@@ -14,7 +14,6 @@ from safepickle.hosts.changes import Changes
 
 _PICKLED = "safepickle-fields"  # a header's entry for those of its others that are pickled
 _ATOMS = frozenset({type(None), bool, float, str, bytes})
-_INTEGERS = range(-(2**63), 2**64)
 
 
 def patch_serialize(module: Any, changes: Changes) -> None:
@@ -64,7 +63,7 @@ def _reason(cause: BaseException) -> BaseException | None:
 def _survives(value: Any, accepted: tuple[type, ...]) -> bool:
     kind = type(value)
     if kind is int:
-        return value in _INTEGERS
+        return bool(-(2**63) <= value < 2**64)
     if kind in _ATOMS:
         return True
     if isinstance(value, dict):

@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.context import DumpContext
@@ -56,7 +57,7 @@ def resolve_context(context: Any) -> Any:
         return multiprocess.get_context(context)
     if not hasattr(context, "get_context"):
         raise TypeError(f"context must be a context or a start method's name, not {context!r}")
-    return context.get_context()
+    return context.get_context() if isinstance(context, ModuleType) else context
 
 
 class Launcher:

@@ -17,7 +17,7 @@ MAP = 2  # a list of items; the first exception ends the task
 STARMAP = 3  # the same, and each item is a tuple of arguments
 EACH = 4  # a list of items, each with its own outcome
 
-_next_serial = itertools.count(1).__next__  # `dill.__diff` would read a bare iterator to its end
+_next_serial = itertools.count(1).__next__
 
 
 class SharedPayload:

@@ -54,8 +54,8 @@ class LoadersMain(Destination):
 
         def reduce(obj: type, context: Context) -> Reduction:
             reduction = inner(obj, context)
-            is_cloned = obj is self.root and not hasattr(obj, "_fields")  # dill finds a named tuple
-            if is_cloned and class_rules.is_by_value(reduction):
+            is_found = hasattr(obj, "_fields") and script_name(obj)  # as dill finds a named tuple
+            if obj is self.root and not is_found and class_rules.is_by_value(reduction):
                 key = Call(bytes.hex, Call(os.urandom, 16))
                 return class_rules.adapted(reduction, script.fill_if_new, key=key)
             return class_rules.like_dill(obj, reduction, script_name(obj), None)
