@@ -25,7 +25,21 @@ def test_examples_run(page, tmp_path):
     run_script(script, tmp_path, env={"HF_HOME": str(tmp_path / "hf")})
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
+    return [(page.parent / to if to else page, anchor) for to, anchor in found]
+
+
 def test_links_lead_somewhere():
-    link = re.compile(r"\]\((?!https?:)([^)#]+)")
-    links = [page.parent / to for page in PAGES for to in link.findall(page.read_text("utf-8"))]
-    assert links and [path for path in links if not path.exists()] == []
+    links = [link for page in PAGES for link in links_of(page)]
+    assert links and [path for path, _ in links if not path.exists()] == []
+    assert [(path, at) for path, at in links if at and at not in anchors_of(path)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) - {path for path, _ in links_of(PAGES[0])} == set()
