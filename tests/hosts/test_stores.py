@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import shelve
 import socket
 import threading
@@ -148,6 +149,8 @@ def test_joblibs_cache_takes_lambdas_and_keeps_its_keys(tmp_path):
     with safepickle.patch("joblib"):
         assert [wrapped(constant(n))() for n in (1, 2, 1)] == [1, 2, 1] and len(calls) == 2
         assert joblib.hash(plain()) == key
+        with pytest.raises(pickle.PicklingError):
+            joblib.hash(constant(1))
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -87,5 +87,5 @@ SEAMS = {
     "joblib.pool": _patch_pool,
     "joblib.numpy_pickle": joblib_files.patch_dump,
     "joblib._store_backends": joblib_files.patch_store,
-    "joblib.hashing": joblib_files.patch_hash,
+    "joblib.memory": joblib_files.patch_keys,
 }

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import hashlib
 import operator
 import pickle
 import sys
@@ -21,7 +20,7 @@ from safepickle.dumping.destination import ANYWHERE
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
 from safepickle.hosts import stores
-from safepickle.hosts.changes import Changes
+from safepickle.hosts.changes import Changes, StandIn
 from safepickle.imports import lazy_module
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
@@ -139,15 +138,14 @@ class _Arrays:
         return reduce
 
 
-def patch_hash(hashing: ModuleType, changes: Changes) -> None:
-    changes.wrap(hashing.Hasher, "hash", _hash)
+def patch_keys(memory: ModuleType, changes: Changes) -> None:
+    key = functools.partial(_key, memory.hashing.hash)
+    changes.replace(memory, "hashing", StandIn(memory.hashing, hash=key))
 
 
-def _hash(stock: Callable[..., Any], hasher: Any, obj: object, return_digest: bool = True) -> Any:
+def _key(stock: Callable[..., str], arguments: object, **options: object) -> str:
     """Every hash that joblib can compute stays as it is, and so every cache stays valid."""
-    found: list[object] = []
-    if stores.succeeds(lambda: found.append(stock(hasher, obj, return_digest))):
-        return found[0]
-    digest = hasher._hash = hashlib.new(hasher._hash.name, usedforsecurity=False)
-    digest.update(lazy_module("hashing").fingerprint(obj).encode())
-    return digest.hexdigest() if return_digest else None
+    found: list[str] = []
+    if not stores.succeeds(lambda: found.append(stock(arguments, **options))):
+        found.append(lazy_module("hashing").fingerprint(arguments))
+    return found[0]
