@@ -1,29 +1,38 @@
-"""Time `dumps` beside cloudpickle's on objects that other projects designed.
+"""Time `dumps` beside cloudpickle's on objects that were not designed for a benchmark.
 
-    python tests/benchmarks/real_objects.py
+    python tests/benchmarks/real_objects.py [--no-corpus]
 
-A figure is the best of several rounds of CPU time, warm. Needs the extra `test-all`.
+They are other projects' objects, and the cases of the corpus that cloudpickle carries rightly.
+A figure is the best of several rounds of CPU time, warm. Needs the extra `test-all`, and `fork`.
 """
 
-import functools
+import contextlib
 import gc
+import importlib
+import io
 import statistics
 import sys
-import time
+import tempfile
+from pathlib import Path
 
-import cloudpickle
 import networkx
 import numpy as np
 import pandas as pd
 import pydantic
+import pytest
 import sympy
 import torch
 from sklearn import ensemble, linear_model, pipeline, preprocessing
+from warm_ratio import best_times
 
-import safepickle
+sys.path.append(str(Path(__file__).parent.parent))
+
+import cases
+import warm
+from corpus import test_corpus, ways
 
 WORST, MEAN = 1.5, 0.7  # targets, as multiples of cloudpickle's time
-ROUNDS, ROUND_SECONDS = 7, 0.02
+TIMER = "__import__('benchmarks.warm_ratio').warm_ratio.time_case()"
 
 
 class Order(pydantic.BaseModel):
@@ -49,32 +58,59 @@ def objects():
     }
 
 
-def seconds_each(call, repeats):
-    start = time.process_time()
-    for _ in range(repeats):
-        call()
-    return (time.process_time() - start) / repeats
+def library_times():
+    work = objects()
+    gc.disable()
+    for name, obj in work.items():
+        yield name, best_times(obj, 0.02)
+    gc.enable()
 
 
-def ratio(obj):
-    calls = [functools.partial(module.dumps, obj, 5) for module in (safepickle, cloudpickle)]
-    for call in calls:
-        call()
-    repeats = max(1, int(ROUND_SECONDS / seconds_each(calls[1], 2)))
-    rounds = [[seconds_each(call, repeats) for call in calls] for _ in range(ROUNDS)]
-    ours, theirs = map(min, zip(*rounds, strict=True))
-    return ours / theirs
+def is_carried(case):
+    """Whether the case's check passes after unpatched cloudpickle has sent it."""
+    if case.get("expect") == "refuse":
+        return False
+    failures = pytest.skip.Exception, AssertionError  # a library is missing; cloudpickle crashed
+    with contextlib.suppress(*failures), contextlib.redirect_stderr(io.StringIO()):
+        return test_corpus.travel(case, "cloudpickle", "unpatched") == ways.PASSED
+    return False
+
+
+def corpus_times():
+    importlib.import_module("conftest")  # it keeps client libraries on this machine
+    for case in filter(is_carried, sorted(cases.CASES, key=test_corpus.needs)):
+        with tempfile.TemporaryDirectory() as folder:
+            cases.prepare(case, folder)
+            preload = test_corpus.sender_preload(case)
+            done = warm.run("-c", TIMER, cwd=folder, preload=preload)
+            assert done.status == 0, f"{case['name']} could not be timed:\n{done.stderr}"
+            yield case["name"], tuple(map(float, Path(folder, "times").read_text().split()))
+
+
+def report(title, times):
+    """Print a row for each object and a summary, and return the ratios."""
+    ratios = []
+    for name, (ours, theirs) in times:
+        ratios.append(ours / theirs)
+        print(f"{name:64} {ratios[-1]:6.2f}x  {ours * 1e6:.0f} us", flush=True)
+    summarise(title, ratios)
+    return ratios
+
+
+def summarise(title, ratios):
+    mean, over = statistics.geometric_mean(ratios), sum(ratio > WORST for ratio in ratios)
+    print(
+        f"{title}: geometric mean {mean:.2f} (target {MEAN}), best {min(ratios):.2f}, "
+        f"worst {max(ratios):.2f}, {over} of {len(ratios)} above {WORST}\n"
+    )
 
 
 def main():
-    work, ratios = objects(), []
-    gc.disable()
-    for name, obj in work.items():
-        ratios.append(ratio(obj))
-        print(f"{name:26} {ratios[-1]:5.2f}x cloudpickle (target {WORST})", flush=True)
-    mean = statistics.geometric_mean(ratios)
-    print(f"{'geometric mean':26} {mean:5.2f}x cloudpickle (target {MEAN})")
-    return max(ratios) > WORST or mean > MEAN
+    ratios = report("libraries", library_times())
+    if "--no-corpus" not in sys.argv:
+        ratios += report("corpus", corpus_times())
+        summarise("all", ratios)
+    return max(ratios) > WORST or statistics.geometric_mean(ratios) > MEAN
 
 
 if __name__ == "__main__":

@@ -41,10 +41,14 @@ def imports_own_module(case, node):
     return any(name.partition(".")[0] in own for name in names)
 
 
+def sender_preload(case):
+    return f"{preload_for(needs(case))}; ways.start_resource_trackers()"
+
+
 def travel(case, way, *options):
     """How the case's object fares. What the interpreters print goes into the test's report."""
     preload = preload_for(needs(case))
-    sender = {"preload": f"{preload}; ways.start_resource_trackers()"}
+    sender = {"preload": sender_preload(case)}
     loader = sender if needs(case) else {"preload": preload, "hash_seed": 2}
     if way == "default":  # it shows that nothing relies on an import that was made beforehand
         loader = {"preload": "import corpus.ways", "hash_seed": 2}
