@@ -1,5 +1,6 @@
 """What one dump learned of a class never outlasts a change to it, and never keeps it alive."""
 
+import argparse
 import gc
 import weakref
 
@@ -72,6 +73,85 @@ def test_hook_lost():
     warm(child())
     del base.__getattr__
     assert safepickle.loads(safepickle.dumps(child())).value == 1
+
+
+def with_inherited_hook():
+    """A base whose hook names what it keeps, and a subclass with an attribute besides."""
+    module = {"__name__": __name__, "pick": lambda obj: {"value": obj.value}}
+    exec("def state(self): return pick(self)", module)
+
+    class Base:
+        __getstate__ = module["state"]
+        listed = ["value"]  # noqa: RUF012
+
+        def reset(self):
+            pass
+
+    class Child(Base):
+        def __init__(self):
+            self.value, self.cache = 1, 2
+
+    return Child(), Base, module
+
+
+def clear_cache(self):
+    self.cache = None
+
+
+def pick_from_all(obj):
+    return {"value": vars(obj)["value"]}
+
+
+# After each, the base knows of `cache`, and so leaves it out on purpose.
+LESSONS = {
+    "method": lambda base, module: setattr(base, "reset", clear_cache),
+    "code": lambda base, module: setattr(base.reset, "__code__", clear_cache.__code__),
+    "list": lambda base, module: base.listed.append("cache"),
+    "hook": lambda base, module: setattr(base, "__getstate__", pick_from_all),
+    "helper": lambda base, module: module.update(pick=pick_from_all),
+}
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_what_an_inherited_hook_knows_is_read_again(lesson):
+    obj, base, module = with_inherited_hook()
+    warm(obj)
+    assert vars(safepickle.copy(obj)) == {"value": 1, "cache": 2}
+    LESSONS[lesson](base, module)
+    assert vars(safepickle.copy(obj)) == {"value": 1}
+
+
+def test_constructor_of_a_base_replaced():
+    base, child = family()
+    base.__new__ = lambda cls, name=None: object.__new__(cls)
+    obj = child()
+    warm(obj)
+    base.__new__ = lambda cls, name=None: object.__new__(cls) if name else "another object"
+    assert safepickle.copy(obj).value == 1
+
+
+def test_librarys_class_changed(monkeypatch):
+    obj = argparse.Namespace(value=1)
+    warm(obj)
+    gc.collect()
+    monkeypatch.setattr(argparse.Namespace.__base__, "__getattr__", forward, raising=False)
+    assert safepickle.loads(safepickle.dumps(obj)).real == 1
+
+
+def test_hook_of_one_instance_among_others():
+    child = family()[1]
+    objects = [child(), child()]
+    objects[1].__reduce_ex__ = lambda protocol: (int, ("7",))
+    assert safepickle.loads(safepickle.dumps(objects))[1] == 7
+
+
+def test_replaced_class_attribute_is_not_kept_alive():
+    obj, base, _ = with_inherited_hook()
+    base.data = {1}
+    watcher = weakref.ref(base.data)
+    warm(obj)
+    base.data = None
+    assert watcher() is None
 
 
 def test_no_class_outlives_a_collection():

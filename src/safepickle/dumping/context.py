@@ -10,13 +10,13 @@ from typing import Any, TypeVar, final
 
 import cloudpickle
 
-from safepickle.dumping.class_notes import Notes
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import catalog, origins
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
+from safepickle.reducers.class_notes import Notes, Reader
 from safepickle.reducers.context import BuiltinReducer, Globals, Variables
 from safepickle.reducers.functions import module_identity
 from safepickle.registry import Registry, default_registry
@@ -101,7 +101,7 @@ class DumpContext:
         """Choose the reducer for a type, for this dump. None leaves it to pickle."""
         own = self._own_reducer(cls) if self._has_entries or self.table is not None else None
         if own is None:
-            reducer = self._defaults.reducer_for(cls, {} if notes is None else notes)
+            reducer = self._defaults.reducer_for(cls, notes)
         else:
             self._own_reducers[cls] = own
             reducer = _without_context(own)
@@ -180,16 +180,26 @@ class _Defaults:
         self.settled: dict[type, BuiltinReducer | None] = {}  # immutable, and not registered
         self.registered: dict[type, object] = {}
 
-    def reducer_for(self, cls: type, notes: Notes) -> BuiltinReducer | None:
-        reducer: BuiltinReducer | None = notes.get(self, _UNKNOWN)
-        if reducer is not _UNKNOWN:
-            return reducer
+    def reducer_for(self, cls: type, notes: Notes | None) -> BuiltinReducer | None:
+        if notes is None:
+            if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
+                return self._settle(cls)
+            notes = Reader().on(cls)
+        choice: _Choice | None = notes.get(_Defaults)
+        if choice is None or choice[0] is not self:
+            choice = notes.work_out(_Defaults, self._choose)
+        return choice[1]
+
+    def _settle(self, cls: type) -> BuiltinReducer | None:
         if cls in self.settled:
             return self.settled[cls]
-        reducer = notes[self] = self._registered(cls) or catalog.reducer_for(cls)
-        if (cls.__flags__ & IMMUTABLE_TYPE or cls is Call) and cls not in self.registered:
+        reducer = self._choose(cls)[1]
+        if cls not in self.registered:
             self.settled[cls] = reducer
         return reducer
+
+    def _choose(self, cls: type) -> _Choice:
+        return self, self._registered(cls) or catalog.reducer_for(cls)
 
     def _registered(self, cls: type) -> BuiltinReducer | None:
         in_copyreg, in_cloudpickle, in_dill = self.tables
@@ -208,6 +218,7 @@ class _Defaults:
         return reducer
 
 
+_Choice = tuple[_Defaults, BuiltinReducer | None]
 _defaults = _Defaults([])
 
 

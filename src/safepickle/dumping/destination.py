@@ -25,9 +25,9 @@ class Destination:
         module = getattr(obj, "__module__", None)
         if module == "__main__" or type(module) is not str:
             return False
-        return origins.resolve(module, obj.__qualname__) is obj and not (
-            context.sends_modules and context.module_by_value(module)
-        )
+        if origins.resolve(module, obj.__qualname__) is not obj:
+            return False
+        return not (context.sends_modules and context.module_by_value(module))
 
     def module_by_value(self, name: str) -> bool:
         """Whether the loader cannot import this module. Such a destination `sends_modules`."""

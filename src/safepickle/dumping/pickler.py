@@ -6,7 +6,7 @@ import collections
 import copyreg
 import pickle
 import sys
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 import cloudpickle
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from safepickle.dumping import destination as destinations
     from safepickle.dumping import dill_pickler, recovery, reductions
     from safepickle.dumping import standalone as carrying
+    from safepickle.reducers import instances
     from safepickle.reducers.calls import Reduction
     from safepickle.registry import Registry
 else:
@@ -36,41 +37,108 @@ else:
     dill_pickler = lazy_module("dumping.dill_pickler")
     destinations = lazy_module("dumping.destination")
     carrying = lazy_module("dumping.standalone")
+    instances = lazy_module("reducers.instances")
     recovery = lazy_module("dumping.recovery")
     reductions = lazy_module("dumping.reductions")
 
 _StockPickler = pickle.Pickler
 _stock_dump = pickle.Pickler.dump
 _UNKNOWN: Any = object()
+_NO_REDUCERS: dict[type, Any] = {}
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 _recursion_limit = sys.getrecursionlimit
 
 
 class _Quick(pickle.Pickler):
     """The pickler behind `dumps`. Plain data never reaches Python, so it gets no context."""
 
-    protocol: int
-    chunks: Chunks
-    root: object
+    # Slots, since a pickler's dict is slow to read.
+    __slots__ = (
+        "answers",
+        "chunks",
+        "context",
+        "ordinary",
+        "protocol",
+        "reducers",
+        "root",
+        "wrappers",
+    )
+
     context: contexts.DumpContext
-    answers: reductions.Reductions | None = None
-    reducers: Any = MappingProxyType({})
+    ordinary: object  # the reducer of instances that are no more than their dict
+    root: object
+    wrappers: Sequence[contexts.Wrapper]
+
+    def __init__(self, protocol: int) -> None:
+        self.protocol, self.chunks = protocol, Chunks()
+        self.answers: reductions.Reductions | None = None
+        self.reducers: Any = _NO_REDUCERS
+        _StockPickler.__init__(self, self.chunks, protocol)
 
     def reducer_override(self, obj: Any) -> Reduction:
         reducer = self.reducers.get(type(obj), _UNKNOWN)
+        if reducer is None:
+            return NotImplemented
         if reducer is _UNKNOWN:
             reducer = (self.answers or self.start()).reducer_for(type(obj))
-        return NotImplemented if reducer is None else reducer(obj, self.context)
+            return NotImplemented if reducer is None else reducer(obj, self.context)
+        if reducer is self.ordinary:
+            # pickle's own answer, without its search for hooks that the class is known to lack.
+            state = obj.__dict__
+            if state and "__getstate__" not in state and "__reduce_ex__" not in state:
+                return _NEW, (type(obj),), state
+        return reducer(obj, self.context)
 
     def start(self) -> reductions.Reductions:
-        self.context = contexts.DumpContext(self.protocol)
-        self.answers = reductions.Reductions(self.context, self.root, self.chunks)
-        self.reducers = self.answers.reducers
-        return self.answers
+        table = Pickler.dispatch_table
+        if table is _STOCK_TABLE and not table.maps[0]:
+            table = None
+        self.context = contexts.DumpContext(self.protocol, wrappers=self.wrappers, table=table)
+        answers = self.answers = reductions.Reductions(self.context, self.root, self.chunks)
+        self.reducers = answers.reducers
+        self.ordinary = instances.reduce_ordinary if self.protocol >= 2 else None
+        return answers
 
 
-# Making a pickler is half the cost of a small message, so those that met only plain data are kept.
-_idle: dict[int, list[tuple[_Quick, Chunks]]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
+# Making a pickler is half the cost of a small message, so those that wrote little are kept.
+_idle: dict[int, list[_Quick]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
 _SMALL = 2048
+
+
+def quick_chunks(obj: object, protocol: int, wrappers: Sequence[contexts.Wrapper]) -> list[Any]:
+    """The payload of a dump without options, as a list of bytes-like pieces."""
+    idle = _idle.get(protocol)
+    if idle is None or (LIMIT_GUARDS_STACK and _recursion_limit() > SAFE_DEPTH):
+        protocol, table = checked_protocol(protocol), Pickler.dispatch_table
+        context = contexts.DumpContext(protocol, wrappers=wrappers, table=table)
+        return driver.dump_chunks(obj, context)
+    try:
+        pickler = idle.pop()
+    except IndexError:
+        pickler = _Quick(protocol)
+    pickler.root, pickler.wrappers, chunks = obj, wrappers, pickler.chunks
+    try:
+        pickler.dump(obj)
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
+        failure: Exception | None = error
+    else:
+        answers, failure = pickler.answers, None
+        if answers is None or not (answers.hashed and answers.may_hash_in_a_cycle()):
+            if len(chunks) > 1 or len(chunks[0]) >= _SMALL:
+                return chunks
+            if answers is not None:
+                pickler.answers, pickler.reducers = None, _NO_REDUCERS
+                del pickler.context
+            pickler.clear_memo()
+            pickler.root, pickler.wrappers, payload = None, (), [chunks.pop()]
+            idle.append(pickler)
+            return payload
+    answers = pickler.answers or pickler.start()
+    chunks.clear()
+    del pickler
+    return recovery.Recovery(obj, answers).finish(failure).chunks
 
 
 def dumps(
@@ -113,38 +181,7 @@ def dumps(
             file, protocol, buffer_callback=buffer_callback, fix_imports=fix_imports, **options
         ).dump(obj)
         return b"".join(file)
-    idle = _idle.get(protocol)
-    if idle is None or (LIMIT_GUARDS_STACK and _recursion_limit() > SAFE_DEPTH):
-        return b"".join(driver.dump_chunks(obj, contexts.DumpContext(checked_protocol(protocol))))
-    try:
-        pickler, file = idle.pop()
-    except IndexError:
-        file = Chunks()
-        pickler = _Quick(file, protocol)
-        pickler.protocol, pickler.chunks = protocol, file
-    pickler.root = obj
-    try:
-        pickler.dump(obj)
-    except Exception as error:
-        if raised_by_signal_handler(error):
-            raise
-        failure: Exception | None = error
-    else:
-        if pickler.answers is None:
-            payload = b"".join(file)
-            if len(payload) < _SMALL:
-                pickler.clear_memo()
-                pickler.root = None
-                file.clear()
-                idle.append((pickler, file))
-            return payload
-        if not pickler.answers.may_hash_in_a_cycle():
-            return b"".join(file)
-        failure = None
-    answers = pickler.answers or pickler.start()
-    file.clear()
-    del pickler
-    return b"".join(recovery.Recovery(obj, answers).finish(failure).chunks)
+    return b"".join(quick_chunks(obj, protocol, ()))
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -266,6 +303,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 _our_override = Pickler.reducer_override
+_STOCK_TABLE = Pickler.dispatch_table
 
 
 def pickler_class(name: str) -> Any:

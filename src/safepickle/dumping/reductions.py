@@ -10,12 +10,11 @@ from collections.abc import Callable, Container
 from types import BuiltinFunctionType, MethodDescriptorType, NoneType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
-from safepickle.dumping import class_notes
 from safepickle.dumping.buffers import Borrowed, memory_viewed
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.fast import Declined, ran_out_of_stack
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import hash_cycles
+from safepickle.reducers import class_notes, hash_cycles
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer
 
@@ -42,9 +41,6 @@ class _Traits(NamedTuple):
     has_hooks: bool
     may_write: bool  # to a buffer that the payload has borrowed
     hash_reads_state: bool
-
-
-_NATIVE_TRAITS = _Traits(False, False, False)
 
 
 class Reductions:
@@ -80,8 +76,8 @@ class Reductions:
         self.hashed: list[object] = []  # instances whose hash reads their attributes
         self.hashed_types: set[type] = set()
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
-        self._override = override
-        self._notes: class_notes.ClassNotes | None = None  # held, so that it lasts this dump
+        self._override = None if override is None else _ignoring_context(override)
+        self._notes: class_notes.Reader | None = None  # held, so that it lasts this dump
         self._answers: dict[int, tuple[object, Reduction]] = {}
         self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
         self._unchecked: list[int] = []  # answers that may hold a view of a buffer
@@ -99,39 +95,47 @@ class Reductions:
         if reducer is not _UNKNOWN:
             return reducer
         if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
-            notes, traits = None, _NATIVE_TRAITS
+            notes, has_hooks, may_write, is_hashed = None, False, False, False
         else:
             if self._notes is None:
-                self._notes = class_notes.current()
+                self._notes = class_notes.Reader()
             notes = self._notes.on(cls)
-            traits = notes.get(_Traits) or notes.setdefault(_Traits, _traits(cls))
-        if (override := self._override) is not None:
-            reducer = self._recording(cls, lambda obj, _: override(obj), traits.has_hooks, True)
+            has_hooks, may_write, is_hashed = notes.get(_traits) or notes.work_out(_traits, _traits)
+        if is_hashed:
+            self.hashed_types.add(cls)
+        if self._override is not None:
+            reducer = self._recording(cls, self._override, has_hooks, True, is_hashed)
         else:
             reducer = context.reducers.get(cls, _UNKNOWN)
             if reducer is _UNKNOWN:
                 reducer = context.reducer_for(cls, notes)
             if (registered := context.registered_reducer(cls)) is not None:
-                may_write = traits.may_write or not _only_reads(registered)
-                reducer = self._recording(cls, reducer, traits.has_hooks, may_write)
-            elif traits.has_hooks:
-                reducer = self._recording(cls, reducer, True, traits.may_write)
-        if traits.hash_reads_state:
-            self.hashed_types.add(cls)
-            reducer = _noting(self.hashed, reducer)
+                may_write = may_write or not _only_reads(registered)
+            if has_hooks or registered is not None:
+                reducer = self._recording(cls, reducer, has_hooks, may_write, is_hashed)
+            elif is_hashed:
+                reducer = _noting(self.hashed, reducer)
         self.reducers[cls] = reducer
         return reducer
 
     def _recording(
-        self, cls: type, inner: BuiltinReducer | None, has_hooks: bool, may_write: bool
+        self,
+        cls: type,
+        inner: BuiltinReducer | None,
+        has_hooks: bool,
+        may_write: bool,
+        is_hashed: bool,
     ) -> BuiltinReducer:
         # The function holds no `self`: that cycle would keep the dumped objects alive.
         answers, askers, borrowed = self._answers, self._askers, self.borrowed
         unchecked, asked = self._unchecked, self.context.asked
         default = copyreg.dispatch_table.get(cls)
         calls_hook = has_hooks or default is not None
+        hashed = self.hashed if is_hashed else None
 
         def reduce(obj: Any, context: Any) -> Reduction:
+            if hashed is not None:
+                hashed.append(obj)
             if may_write:
                 borrowed.copy()
                 unchecked.append(id(obj))
@@ -241,6 +245,10 @@ def _with_items(answer: tuple[Any, ...], convert: Callable[[Any], object]) -> Re
     if len(answer) < 4 or (answer[3] is None and (len(answer) == 4 or answer[4] is None)):
         return answer
     return *answer[:3], *(p if p is None else convert(p) for p in answer[3:5]), *answer[5:]
+
+
+def _ignoring_context(override: Callable[[Any], Reduction]) -> BuiltinReducer:
+    return lambda obj, _: override(obj)
 
 
 def _noting(hashed: list[object], inner: BuiltinReducer | None) -> BuiltinReducer:

@@ -21,7 +21,7 @@ from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context, Variables
-from safepickle.reducers.unimportable import is_unimportable
+from safepickle.reducers.unimportable import is_known_library, is_unimportable
 
 if TYPE_CHECKING:
     from safepickle.reducers import source
@@ -50,6 +50,8 @@ def reduce_function(func: FunctionType, context: Context) -> Reduction:
 
 def lacks_module(name: str, context: Context) -> bool:
     """Whether the loader may lack a module that would go by name. A copy then goes along."""
+    if is_known_library(name):
+        return False
     return context.shared(("unimportable", name), None, lambda: is_unimportable(name))
 
 

@@ -25,6 +25,8 @@ _HASHES_OF_IDENTITY = {
 _READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astuple", "asdict"})
 _METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
 
+_NO_ANSWER = None, None
+
 Answers = Mapping[int, tuple[object, Reduction]]
 
 
@@ -72,6 +74,8 @@ def may_hash_in_a_cycle(
     Each round keeps the keys of the containers that the last round's keys lead to. Only a cycle
     keeps that going. `cleared` has what earlier calls found harmless, and gains what this one does.
     """
+    if _are_made_of_each_other(hashed, references, answers):
+        return False
     keys, first, count = hashed, None, None
     for _ in range(_DEEPEST_KEYS):
         found = _reached(keys, references, answers, cleared or {})
@@ -85,6 +89,33 @@ def may_hash_in_a_cycle(
         if len(keys) == count:
             break
         count = len(keys)
+    return True
+
+
+def _are_made_of_each_other(
+    hashed: list[Any], references: Mapping[int, object], answers: Answers
+) -> bool:
+    """Whether each is whole once it is made, from the others and from what leads nowhere.
+
+    Then none leads to a set or a dict of keys. This is the quick answer for an expression's tree.
+    """
+    parts: list[Any] = []
+    for obj in hashed:
+        answer = answers.get(id(obj), _NO_ANSWER)[1]
+        if not _is_made_whole(answer) or len(answer) < 2 or type(answer[1]) is not tuple:
+            return False
+        parts.append(answer[0])
+        parts += answer[1]
+    addresses = set(map(id, hashed))
+    for part in parts:
+        if id(part) in addresses or type(part) in ATOMS:
+            continue
+        if issubclass(type(part), OPAQUE) and id(part) not in references:  # it goes by name
+            continue
+        if type(part) not in (tuple, dict) or not ATOMS.issuperset(map(type, part)):
+            return False
+        if type(part) is dict and not ATOMS.issuperset(map(type, part.values())):
+            return False
     return True
 
 
@@ -127,7 +158,12 @@ def _reached(
 
 
 def _is_made_whole(answer: Reduction) -> bool:
-    return type(answer) is tuple and all(part is None for part in answer[2:])
+    if type(answer) is not tuple:
+        return False
+    for part in answer[2:]:  # noqa: SIM110  (a generator takes three times as long)
+        if part is not None:
+            return False
+    return True
 
 
 def names_read(cls: type, method: str) -> set[str]:

@@ -12,6 +12,7 @@ import enum
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import mentions, origins
+from safepickle.reducers import class_notes, mentions, origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes
@@ -32,6 +33,7 @@ _CONSTRUCTORS = ("__init__", "__new__")
 # A hook that uses one of these sees the subclass's attributes, and so drops any on purpose.
 _SEES_VARIABLES = frozenset({"__dict__", "vars", "dir"})
 _SEES_SLOTS = frozenset({"__slots__", "_slotnames", "dir"})
+_ANY_COUNT = range(sys.maxsize)
 _get = object.__getattribute__
 _copyreg: Any = copyreg
 _NEW, _NEW_WITH_KEYWORDS = _copyreg.__newobj__, _copyreg.__newobj_ex__
@@ -50,9 +52,10 @@ class _Hooks(NamedTuple):
     has_unused_new_arguments: bool
     blind_to_variables: bool
     blind_to_slots: bool
-    known: frozenset[str]  # the attributes that the hooks' own class knows
+    known: frozenset[str] | None  # the attributes that the hooks' own class knows, if often needed
     # If the hooks come from the same library, only what these constructors set is carried.
     set_by_init: frozenset[str] | None
+    new_takes_nothing: bool  # worked out only then too
 
 
 def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
@@ -62,8 +65,10 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     hooks = _hooks_of(cls)
     if hooks is None:
         return inner
-    known, has_variables = hooks.known, hooks.blind_to_variables and cls.__dictoffset__
+    known = hooks.known or frozenset()
+    has_variables = hooks.blind_to_variables and cls.__dictoffset__
     may_be_whole = hooks.constructors_fit and not hooks.blind_to_slots
+    trusted = _trusted_counts(cls, hooks)
 
     def reduce(obj: Any, context: Context) -> Reduction:
         reduction = NotImplemented if inner is None else inner(obj, context)
@@ -73,11 +78,27 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
             return reduction
         if reduction is NotImplemented:
             reduction = cls.__reduce_ex__(obj, context.protocol)  # type: ignore[call-arg]
-        if whole and type(reduction) is tuple and reduction and reduction[0] is cls:
-            return reduction
+        if type(reduction) is tuple and len(reduction) > 1 and type(reduction[1]) is tuple:
+            make, arguments = reduction[0], reduction[1]
+            if make is cls:
+                if whole:
+                    return reduction
+            elif make is _NEW and len(arguments) - 1 in trusted and arguments[0] is cls:
+                return reduction
         return _mend(obj, reduction, hooks, context)
 
     return reduce
+
+
+def _trusted_counts(cls: type, hooks: _Hooks) -> range:
+    """The numbers of arguments to `__new__` with which `_mend` would find nothing to do."""
+    if hooks.set_by_init != frozenset() or hooks.has_unused_new_arguments:
+        return range(0)
+    at = hooks.new_arguments_at
+    counts = _ANY_COUNT
+    if at and hooks.constructors_at["__new__"] < at:
+        counts = (at in hooks.in_library and _counts_accepted(cls.__new__, {})) or range(0)
+    return range(max(counts.start, 0 if hooks.new_takes_nothing else 1), counts.stop)
 
 
 def wrap_container(cls: type, inner: BuiltinReducer) -> BuiltinReducer | None:
@@ -118,8 +139,8 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
     new_at = _defined_at(cls, _NEW_ARGUMENTS) if rebuild.native_base(cls) is object else None
     state_at = _defined_at(cls, _STATE)
     variables = slots = False
-    known: frozenset[str] = frozenset()
-    set_by_init = None
+    known: frozenset[str] | None = frozenset()
+    set_by_init, new_takes_nothing = None, False
     if state_at is not None and (state_at or is_error):
         variables, slots = (False, False) if _lists_its_state(cls, state_at) else _blind_spots(cls)
         slots = slots and bool(rebuild.slots_of(cls))
@@ -127,9 +148,12 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
             set_by_init = mentions.assigned(mentions.methods(mro[:state_at], ["__init__"]))
             if not mentions.methods(mro[state_at:], _STATE):  # C, whose code cannot be read
                 return None
-        if variables or slots:
-            known = mentions.mentioned(mentions.methods(mro[state_at:], _STATE))
-            known = known.union(*map(mentions.known_to, mro[state_at:]))
+            new_takes_nothing = _new_takes_nothing(cls)
+        if set_by_init == frozenset():  # watching a library's whole classes would slow each dump
+            known = None
+            variables, slots = variables and not new_takes_nothing, slots and not new_takes_nothing
+        elif variables or slots:
+            known = _known_to_hooks(cls)
             slots = slots and not known.issuperset(rebuild.slots_of(cls))
     unused = _has_unused_new_arguments(cls)
     if not (variables or slots or reduce_at or new_at or unused):
@@ -139,7 +163,17 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
     fit = min(depths.values()) >= (reduce_at or 0) and depths["__new__"] >= (new_at or 0)
     fit = fit and not unused
     return _Hooks(
-        reduce_at, new_at, library, fit, depths, unused, variables, slots, known, set_by_init
+        reduce_at,
+        new_at,
+        library,
+        fit,
+        depths,
+        unused,
+        variables,
+        slots,
+        known,
+        set_by_init,
+        new_takes_nothing,
     )
 
 
@@ -147,11 +181,19 @@ _hooks_of = mentions.once_per_class(functools.partial(_read_hooks, is_error=Fals
 _hooks_of_error = mentions.once_per_class(functools.partial(_read_hooks, is_error=True))
 
 
+@mentions.once_per_class
+def _known_to_hooks(cls: type) -> frozenset[str]:
+    owners = cls.__mro__[_defined_at(cls, _STATE) :]
+    read = mentions.mentioned(mentions.methods(owners, _STATE))
+    return read.union(*map(mentions.known_to, owners))
+
+
 def _lists_its_state(cls: type, at: int) -> bool:
     """Whether a subclass tells the hook what to keep, in a list of names that the hook reads."""
     read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _STATE))
     if "getattr" not in read:
         return False
+    class_notes.rest_on_attributes(cls.__mro__[:at], read)
     bodies = map(vars, cls.__mro__[:at])
     lists = [body[name] for body in bodies for name in read & body.keys() if not is_dunder(name)]
     return any(type(names) in (tuple, list, set, frozenset) for names in lists)
@@ -239,16 +281,19 @@ def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> 
 
 def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks) -> dict[str, Any]:
     """The attributes that the hook's class has never heard of, and that it did not return."""
+    if not (hooks.blind_to_slots or hooks.blind_to_variables):
+        return {}
+    known = _known_to_hooks(type(obj)) if hooks.known is None else hooks.known
     if not hooks.blind_to_slots:
-        variables = _variables(obj) if hooks.blind_to_variables else {}
-        names = variables.keys() - hooks.known
+        variables = _variables(obj)
+        names = variables.keys() - known
         if not names:
             return {}
         found = {name: value for name, value in variables.items() if name in names}
     else:
         variables, slots = raw_attributes(obj)
         everything = {**variables, **slots} if hooks.blind_to_variables else slots
-        found = {name: value for name, value in everything.items() if name not in hooks.known}
+        found = {name: value for name, value in everything.items() if name not in known}
     if variables is obj or not found:
         return {}
     tables = [part for part in _parts(returned) if type(part) is dict]
@@ -286,7 +331,7 @@ def _needed_in_library(
     """What a library's own subclass cannot do without. The rest of what it drops are caches."""
     if make not in (_NEW, _NEW_WITH_KEYWORDS):
         return {}
-    if len(arguments) == 1 and not _new_takes_nothing(type(obj)):  # its `__new__` is told nothing
+    if len(arguments) == 1 and not hooks.new_takes_nothing:  # its `__new__` is told nothing
         return _added(obj, (state, arguments), hooks)
     if not hooks.set_by_init:
         return {}
@@ -294,7 +339,6 @@ def _needed_in_library(
     return {name: value for name, value in added.items() if name in hooks.set_by_init}
 
 
-@mentions.once_per_class
 def _new_takes_nothing(cls: type) -> bool:
     at = _defined_at(cls, _NEW_ARGUMENTS) or 0
     return not any(map(mentions.reads_arguments, mentions.methods(cls.__mro__[:at], ["__new__"])))
@@ -385,6 +429,7 @@ def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
         read = mentions.mentioned(mentions.with_helpers(mentions.methods(above[:1], hooks), cls))
         constructors = mentions.methods(above, _CONSTRUCTORS)
         stored = mentions.assigned(constructors) | mentions.quoted(constructors)
+        class_notes.rest_on_attributes(below, read)
         overridden = {name for base in below for name in vars(base) if not is_dunder(name)}
         overridden |= mentions.assigned(mentions.methods(below, _CONSTRUCTORS))
         answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)
@@ -400,25 +445,31 @@ def _parameters(method: Any) -> list[str]:
 
 def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     """Whether a constructor's signature fits. One written in C is taken to."""
-    if type(method) is not FunctionType:
-        return True
-    inner = method
-    if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
-        inner = method.__wrapped__  # type: ignore[attr-defined]
     # `inspect` takes twenty times as long, so it gets only what counting cannot settle.
-    if type(inner) is FunctionType and "__wrapped__" not in vars(inner):
-        code = inner.__code__
-        is_described = (inner is not method or keywords) and "__signature__" in vars(inner)
-        if not is_described and _needs_only_counting(inner, keywords):
-            most = code.co_argcount - 1
-            fewest = most - len(inner.__defaults__ or ())
-            starred = code.co_flags & inspect.CO_VARARGS
-            return fewest <= len(arguments) and (len(arguments) <= most or bool(starred))
+    if (counts := _counts_accepted(method, keywords)) is not None:
+        return len(arguments) in counts
     try:
         inspect.signature(method).bind(None, *arguments, **keywords)
     except TypeError:
         return False
     return True
+
+
+def _counts_accepted(method: Any, keywords: dict[str, Any]) -> range | None:
+    """How many arguments a constructor takes beside these keywords, if its code tells."""
+    if type(method) is not FunctionType:
+        return _ANY_COUNT
+    inner = method
+    if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
+        inner = method.__wrapped__  # type: ignore[attr-defined]
+    if type(inner) is not FunctionType or "__wrapped__" in vars(inner):
+        return None
+    is_described = (inner is not method or keywords) and "__signature__" in vars(inner)
+    if is_described or not _needs_only_counting(inner, keywords):
+        return None
+    most = inner.__code__.co_argcount - 1
+    starred = inner.__code__.co_flags & inspect.CO_VARARGS
+    return range(most - len(inner.__defaults__ or ()), sys.maxsize if starred else most + 1)
 
 
 def _needs_only_counting(func: FunctionType, keywords: dict[str, Any]) -> bool:

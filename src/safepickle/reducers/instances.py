@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import copyreg
+import operator
 import sys
 from types import FunctionType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
@@ -106,7 +107,7 @@ def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
     if simple and _HOOKS.isdisjoint(vars(cls)):  # most classes, for which the rest is too slow
         if getattr(cls, "__slots__", None):
             return None
-        return _reduce_plain if cls.__dictoffset__ else reduce_stateless
+        return _reducer_for_default(cls)
     if type(cls.__new__) is FunctionType and not _describes_its_new(cls):
         return _reduce_constructed
     if type(cls.__getattribute__) is FunctionType and rebuild.native_base(cls) is object:
@@ -121,7 +122,31 @@ def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
         return None
     if hasattr(cls, "__slots__") and rebuild.slots_of(cls):
         return None
-    return _reduce_plain if cls.__dictoffset__ else reduce_stateless
+    return _reducer_for_default(cls)
+
+
+class _Ordinary:
+    """Its instances have a dict and weak references, and nothing else."""
+
+
+def _reducer_for_default(cls: type) -> BuiltinReducer:
+    if not cls.__dictoffset__:
+        return reduce_stateless
+    hides_dict = any(
+        type(vars(base).get("__dict__", _DICT_GETTER)) is not type(_DICT_GETTER)
+        for base in cls.__mro__
+    )
+    is_ordinary = _layout_of(cls) == _layout_of(_Ordinary) and not hides_dict
+    return reduce_ordinary if is_ordinary else _reduce_plain
+
+
+_DICT_GETTER = vars(_Ordinary)["__dict__"]
+_layout_of = operator.attrgetter("__basicsize__", "__dictoffset__", "__weakrefoffset__")
+
+
+def reduce_ordinary(obj: Any, context: Context) -> Reduction:
+    """For a class whose instances pickle makes by `__new__`, and fills from their dict alone."""
+    return NotImplemented if obj.__dict__ else reduce_stateless(obj, context)
 
 
 def _is_namespace_with_state_hooks(cls: Any) -> bool:
@@ -134,7 +159,8 @@ def _is_namespace_with_state_hooks(cls: Any) -> bool:
 
 
 def _reduce_plain(obj: Any, context: Context) -> Reduction:
-    return NotImplemented if obj.__dict__ else reduce_stateless(obj, context)
+    """The same, where the class may hold more than its dict, which pickle must judge."""
+    return reduce_ordinary(obj, context)
 
 
 def _describes_its_new(cls: Any) -> bool:

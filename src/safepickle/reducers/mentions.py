@@ -1,53 +1,27 @@
-"""Which attribute names a piece of code mentions. It tells what a hook can know about."""
+"""Which attribute names a piece of code mentions. It tells what a hook can know about.
+
+Each function that looks in a class or a module tells `class_notes`, so no note outlasts a change.
+"""
 
 from __future__ import annotations
 
 import dis
-import functools
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar
 
 from safepickle.rebuild.definition import is_dunder
+from safepickle.reducers import class_notes
+from safepickle.reducers.class_notes import once_per_class as once_per_class
+from safepickle.reducers.watching import functions_in as functions_in
+from safepickle.reducers.watching import strings_in
 
-T = TypeVar("T")
 _STORE_ATTR = dis.opmap["STORE_ATTR"]
 _DEPTH = 2  # a hook's helpers and theirs count; beyond them lies the whole library
 
 
-def once_per_class(compute: Callable[[Any], T]) -> Callable[[type], T]:
-    """Remember a result until the class dies or gains an attribute. It must not hold the class."""
-    known: dict[int, tuple[weakref.ref[type], int, T]] = {}
-
-    @functools.wraps(compute)
-    def remembered(cls: type) -> T:
-        found, size = known.get(id(cls)), len(cls.__dict__)
-        if found is None or found[0]() is not cls or found[1] != size:
-            watcher = weakref.ref(cls, functools.partial(known.pop, id(cls)))
-            found = known[id(cls)] = watcher, size, compute(cls)
-        return found[2]
-
-    return remembered
-
-
-def functions_in(value: object) -> list[FunctionType]:
-    """The Python functions behind an attribute of a class, and those that they wrap."""
-    if issubclass(type(value), (classmethod, staticmethod)):
-        return functions_in(value.__func__)  # type: ignore[attr-defined]
-    if issubclass(type(value), property):
-        return [*functions_in(value.fget), *functions_in(value.fset)]  # type: ignore[attr-defined]
-    if type(value) is functools.cached_property:
-        return functions_in(value.func)
-    found: list[FunctionType] = []
-    while type(value) is FunctionType and value not in found:
-        found.append(value)
-        value = vars(value).get("__wrapped__")
-    return found
-
-
-def methods(classes: Iterable[type], names: Iterable[str]) -> list[FunctionType]:
+def methods(classes: Sequence[type], names: Collection[str]) -> list[FunctionType]:
+    class_notes.rest_on_attributes(classes, names)
     bodies = [vars(cls) for cls in classes]
     return [f for name in names for body in bodies for f in functions_in(body.get(name))]
 
@@ -66,9 +40,11 @@ def with_helpers(functions: Iterable[FunctionType], cls: type) -> list[FunctionT
 def _named_by(func: FunctionType, cls: type) -> Iterator[FunctionType]:
     names = [n for code in _codes([func]) for n in code.co_names if not is_dunder(n)]
     yield from methods(cls.__mro__, names)
+    class_notes.rest_on_names(func.__globals__, names)
     for value in map(func.__globals__.get, names):
         yield from functions_in(value)
         if type(value) is ModuleType:
+            class_notes.rest_on_names(vars(value), names)
             yield from (f for name in names for f in functions_in(vars(value).get(name)))
 
 
@@ -77,7 +53,7 @@ def mentioned(functions: Iterable[FunctionType]) -> frozenset[str]:
     return frozenset(
         name
         for code in _codes(functions)
-        for name in (*code.co_names, *_strings(code.co_consts))
+        for name in (*code.co_names, *strings_in(code.co_consts))
         if name.isidentifier()
     )
 
@@ -93,12 +69,12 @@ def assigned(functions: Iterable[FunctionType]) -> frozenset[str]:
                 names.add(code.co_names[high | low])
             high = (high | low) << 8 if opcode == dis.EXTENDED_ARG else 0
         if not {"setattr", "__setattr__"}.isdisjoint(code.co_names):
-            names.update(_strings(code.co_consts))
+            names.update(strings_in(code.co_consts))
     return frozenset(names)
 
 
 def quoted(functions: Iterable[FunctionType]) -> frozenset[str]:
-    return frozenset(text for code in _codes(functions) for text in _strings(code.co_consts))
+    return frozenset(text for code in _codes(functions) for text in strings_in(code.co_consts))
 
 
 def reads_arguments(func: FunctionType) -> bool:
@@ -110,7 +86,7 @@ def reads_arguments(func: FunctionType) -> bool:
     if not parameters.isdisjoint(code.co_cellvars):
         return True
     return any(
-        not parameters.isdisjoint(_strings((instruction.argval,)))
+        not parameters.isdisjoint(strings_in((instruction.argval,)))
         for instruction in dis.get_instructions(code)
         if "LOAD_FAST" in instruction.opname
     )
@@ -119,6 +95,7 @@ def reads_arguments(func: FunctionType) -> bool:
 @once_per_class
 def known_to(cls: type) -> frozenset[str]:
     """The attributes that the class's own body declares, assigns or names in a string."""
+    class_notes.rest_on_bodies([cls])
     body = vars(cls).copy()
     functions = [func for value in body.values() for func in functions_in(value)]
     listed = [v for v in body.values() if type(v) in (tuple, list, set, frozenset)]
@@ -126,7 +103,7 @@ def known_to(cls: type) -> frozenset[str]:
     # A plain value in the body is a default, which a subclass's instances may well replace.
     described = [name for name, value in body.items() if hasattr(type(value), "__get__")]
     declared = declared if type(declared) is dict else ()
-    return assigned(functions).union(described, declared, quoted(functions), _strings(listed))
+    return assigned(functions).union(described, declared, quoted(functions), strings_in(listed))
 
 
 def _codes(functions: Iterable[FunctionType]) -> Iterator[CodeType]:
@@ -135,11 +112,3 @@ def _codes(functions: Iterable[FunctionType]) -> Iterator[CodeType]:
         code = pending.pop()
         pending += [constant for constant in code.co_consts if type(constant) is CodeType]
         yield code
-
-
-def _strings(values: Iterable[Any]) -> Iterator[str]:
-    for value in values:
-        if type(value) is str:
-            yield value
-        elif type(value) in (tuple, list, set, frozenset):
-            yield from (item for item in value if type(item) is str)

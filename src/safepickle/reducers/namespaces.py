@@ -130,11 +130,19 @@ def _names_made(code: CodeType | None) -> frozenset[str]:
     )
 
 
+class _NoImportSince:
+    """Holds until `sys.modules` changes. Unlike `Imported`, it keeps no module alive."""
+
+    def holds(self) -> bool:
+        return imported().unchanged is self
+
+
 class Imported:
     """The modules at one moment, in the order that their imports ended: makers before importers."""
 
     def __init__(self, known: Mapping[str, Module]) -> None:
         self._entries = sys.modules.copy()
+        self.unchanged = _NoImportSince()
         self.count = len(self._entries)
         self.newest = next(reversed(self._entries.values()))
         self.known = {name: module for name, module in known.items() if name in self._entries}

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import instances, origins, places
+from safepickle.reducers import class_notes, instances, origins, places
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.namespaces import imported
@@ -47,12 +47,20 @@ _OBJECT_EQ = object.__eq__
 def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     """`inner`, behind a check for services if the class's own library keeps an instance of it."""
     module = getattr(cls, "__module__", None)
-    if module == "__main__" or type(module) is not str or _is_value(cls):
+    if module == "__main__" or type(module) is not str:
         return inner
     if cls.__flags__ & IMMUTABLE_TYPE:  # its reducer is chosen once, and would miss later imports
         return inner
-    kept = imported().instances(cls, "package globals")
-    if not kept or _is_marked_as_data(cls):
+    class_notes.rest_on_attributes(cls.__mro__, ("__eq__", "keys"))
+    if _is_value(cls):
+        return inner
+    modules = imported()
+    class_notes.rest_on(modules.unchanged)  # an import may add a shared instance of the class
+    kept = modules.instances(cls, "package globals")
+    if not kept:
+        return inner
+    class_notes.rest_on_attributes(cls.__mro__, _MARKS_OF_DATA)
+    if _is_marked_as_data(cls):
         return inner
 
     def reduce(obj: object, context: Context) -> Reduction:

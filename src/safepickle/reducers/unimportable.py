@@ -12,6 +12,12 @@ from safepickle.reducers import origins
 _ORDINARY: dict[str, object] = {}  # the spec of each module of a library, which nearly all are
 
 
+def is_known_library(name: str) -> bool:
+    """Whether `is_unimportable` has found this very module in a library. It is the quick test."""
+    module = sys.modules.get(name)
+    return type(module) is ModuleType and _ORDINARY.get(name, name) is module.__spec__
+
+
 def is_unimportable(name: object) -> bool:
     """Whether a module was loaded from a path, or made by hand and put into `sys.modules`."""
     module = sys.modules.get(name) if type(name) is str else None
