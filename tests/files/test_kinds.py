@@ -119,6 +119,23 @@ def test_files_of_numpy_are_named(tmp_path):
         load(tmp_path / "m.npz")
 
 
+def test_small_records_among_larger_pickles(tmp_path):
+    def ends_its_frame_like_a_pickle(data):
+        return data[10 + int.from_bytes(data[3:11], "little")] == pickle.STOP[0]
+
+    records = [{"id": n, "text": "." * (n % 300)} for n in range(2000)]
+    records[5::200] = [[range(3), n] for n in range(10)]
+    data = b"".join(map(dumps, records))
+    two_frames = dumps((0, ord("."), bytes(1 << 17)))
+    assert ends_its_frame_like_a_pickle(two_frames)
+    (tmp_path / "rows").write_bytes(two_frames + data + data[:20])
+    with open(tmp_path / "rows", "rb") as file:
+        assert load(file) == (0, ord("."), bytes(1 << 17))
+        assert [load(file) for _ in records] == records
+        with pytest.raises(UnpicklingError):
+            load(file)
+
+
 def test_a_compressed_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe.gz")
     writer = threading.Thread(target=dump, args=([1], tmp_path / "pipe.gz"))

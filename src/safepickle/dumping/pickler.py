@@ -105,8 +105,12 @@ _idle: dict[int, list[_Quick]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
 _SMALL = 2048
 
 
-def quick_chunks(obj: object, protocol: int, wrappers: Sequence[contexts.Wrapper]) -> list[Any]:
+def quick_chunks(
+    obj: object, protocol: int | None, wrappers: Sequence[contexts.Wrapper]
+) -> list[Any]:
     """The payload of a dump without options, as a list of bytes-like pieces."""
+    if protocol is None:
+        protocol = DEFAULT_PROTOCOL
     idle = _idle.get(protocol)
     if idle is None or (LIMIT_GUARDS_STACK and _recursion_limit() > SAFE_DEPTH):
         protocol, table = checked_protocol(protocol), Pickler.dispatch_table
@@ -163,8 +167,6 @@ def dumps(
     makes a payload that loads without safepickle. dill's `byref`, `fmode` and `recurse` are
     accepted, and have no effect.
     """
-    if protocol is None:
-        protocol = DEFAULT_PROTOCOL
     if (
         buffer_callback is not None
         or registry is not None

@@ -15,16 +15,37 @@ _HEAD = 64
 JOBLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0", b"\x04\x22\x4d\x18", b"ZF0x"
 _MAGICS = ZIP_MAGIC, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
 _UNDECIDED = frozenset(magic[:size] for magic in _MAGICS for size in range(len(magic)))
+_FRAMED = tuple(pickle.PROTO + bytes([protocol]) + pickle.FRAME for protocol in (4, 5))
 # What torch.save wrote before it wrote zips starts with a pickle of this number.
 OLD_TORCH = pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.PROTO
+
+
+def buffered_plain_pickle(file: Any) -> bytes | None:
+    """The next frame, if it is in the buffer, may be a whole pickle, and names no code."""
+    try:
+        head: bytes = file.peek(_HEAD)
+    except EOFError as error:
+        raise _truncated(error) from error
+    if not head.startswith(_FRAMED):
+        return None
+    end = 11 + int.from_bytes(head[3:11], "little")
+    frame = head[:end]
+    # A name ends in a newline, or is followed by STACK_GLOBAL.
+    is_plain = len(frame) == end and 10 not in frame and 0x93 not in frame
+    return frame if is_plain and frame.endswith(pickle.STOP) else None
 
 
 def head_of(file: Any) -> tuple[bytes, IO[bytes]]:
     """The first bytes, and the file to read from the start. Never waits for more than a pickle."""
     try:
         return _head_of(file)
-    except EOFError as error:  # a decompressor's, which would end the caller's loop quietly
-        raise LoadError(f"the pickle is truncated: {error}") from error
+    except EOFError as error:
+        raise _truncated(error) from error
+
+
+def _truncated(error: EOFError) -> LoadError:
+    """In place of a decompressor's error, which would end the caller's loop quietly."""
+    return LoadError(f"the pickle is truncated: {error}")
 
 
 def expanded_head_of(file: IO[bytes], codec: compression.Codec) -> tuple[bytes, IO[bytes]]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import pickle
 from typing import IO, TYPE_CHECKING, Any
 
-from safepickle.errors import LoadError, add_note
+from safepickle.errors import LoadError, add_note, raised_by_signal_handler
 from safepickle.files import archive_format, compression, detection, streams
 from safepickle.imports import lazy_module
 from safepickle.loading.unpickler import Unpickler
@@ -53,6 +54,17 @@ def load(
     It warns where a class that came by value differs from the one here: see `classes`.
     The end of a file is an EOFError; an end in the middle of a payload is an UnpicklingError.
     """
+    # A loop over many small records would spend most of its time on the general way.
+    is_simple = type(file) is io.BufferedReader and key is mmap_mode is None and not options
+    if is_simple and (frame := detection.buffered_plain_pickle(file)):
+        try:
+            loaded = pickle.loads(frame)
+        except Exception as error:  # it has more frames, or damage that the general way explains
+            if raised_by_signal_handler(error):
+                raise
+        else:
+            file.read(len(frame))  # type: ignore[union-attr]
+            return loaded
     if mmap_mode is not None:
         archive_reader.check_mmap_mode(mmap_mode)
     loader = _Loader(key, mmap_mode, progress, options)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safepickle.dumping import driver
 from safepickle.dumping.context import ByValue, DumpContext, Wrapper
-from safepickle.dumping.pickler import pickler_class
+from safepickle.dumping.pickler import pickler_class, quick_chunks
 from safepickle.files import archive_format, compression, streams
 from safepickle.imports import lazy_module
 
@@ -29,6 +29,9 @@ class _Options(NamedTuple):
     portable: bool
     standalone: bool
     backend: str
+
+
+_NO_OPTIONS = True, None, None, False, False, "cloudpickle"
 
 
 def save(
@@ -96,8 +99,14 @@ def dump(
     A path that ends in .gz, .bz2, .xz or .zst is compressed. fsspec's `storage_options` are for a
     URL, and the other options are those of `dumps`.
     """
+    given = fix_imports, registry, by_value, portable, standalone, backend
+    is_open = hasattr(file, "write")
+    if is_open and given == _NO_OPTIONS and buffer_callback is None and "torch" not in sys.modules:
+        for chunk in quick_chunks(obj, protocol, ()):  # a loop of small dumps feels each step below
+            file.write(chunk)  # type: ignore[union-attr]
+        return
     is_path = streams.is_path(file, "write")
-    if not (is_path or hasattr(file, "write")):
+    if not (is_path or is_open):
         raise TypeError("file must have a 'write' attribute")
     options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
     chunks, write = _plain_chunks(obj, protocol, buffer_callback, options)
@@ -133,6 +142,8 @@ def _chunks(
     options: _Options,
     wrappers: Sequence[Wrapper],
 ) -> list[Any]:
+    if callback is None and options == _NO_OPTIONS:
+        return quick_chunks(obj, protocol, wrappers)
     chunks, named = driver.Chunks(), options._asdict()
     make = pickler_class(named.pop("backend"))
     pickler = make(chunks, protocol, buffer_callback=callback, **named)

@@ -6,7 +6,7 @@ Data counts only by its type. It is not held, since that would keep it alive onc
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, KeysView
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -59,7 +59,7 @@ class Watch:
         self.owner = owner
         namespace: Any = body_of(owner) if issubclass(type(owner), type) else owner
         self.namespace: dict[str, Any] = namespace
-        self._keys = self.namespace.keys()
+        self._keys: KeysView[str] = namespace.keys()
         self._absent: set[str] = set()
         self._present: set[str] = set()
         self._objects: list[tuple[str, object]] = []
