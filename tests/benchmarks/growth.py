@@ -48,18 +48,22 @@ def cost(call_for, size, results, traced):
     results.put((took, peak_bytes(call) if traced else added))
 
 
-def grows_linearly(title, call_for, size, traced=False):
+def grows_linearly(title, call_for, size, traced=False, rounds=1):
     """Print the time and memory at 1, 10 and 100 times `size`. `call_for(size)` sets up a call.
 
     `traced` counts allocations instead, for a call whose set-up has already raised the peak.
     """
-    context, costs = multiprocessing.get_context("fork"), []
-    for factor in 1, 10, 100:
+    context = multiprocessing.get_context("fork")
+
+    def measure(factor):
         results = context.Queue()
         child = context.Process(target=cost, args=(call_for, size * factor, results, traced))
         child.start()
         child.join()
-        costs.append(results.get(timeout=1))
+        return results.get(timeout=1)
+
+    tries = [[measure(factor) for factor in (1, 10, 100)] for _ in range(rounds)]
+    costs = list(map(min, zip(*tries, strict=True)))
     row = "  ".join(f"{took:6.2f} s {peak / 1e6:5.0f} MB" for took, peak in costs)
     (took, peak), (last_took, last_peak) = costs[1:]
     growth = last_took / took / 10, last_peak / max(peak, MEMORY_NOISE) / 10
