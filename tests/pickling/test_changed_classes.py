@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import weakref
 
 import pytest
@@ -136,6 +137,26 @@ def test_librarys_class_changed(monkeypatch):
     gc.collect()
     monkeypatch.setattr(argparse.Namespace.__base__, "__getattr__", forward, raising=False)
     assert safepickle.loads(safepickle.dumps(obj)).real == 1
+
+
+class Interned:
+    made = {}  # noqa: RUF012
+
+    def __new__(cls, name):
+        return cls.made.setdefault(name, super().__new__(cls))
+
+    def __init__(self, name):
+        self.name = name
+
+
+def test_a_picklers_next_dump_sees_what_has_changed():
+    file = io.BytesIO()
+    pickler = safepickle.Pickler(file)
+    for name in "ab":
+        pickler.dump(Interned(name))
+    file.seek(0)
+    unpickler = safepickle.Unpickler(file)
+    assert [unpickler.load(), unpickler.load()] == [Interned("a"), Interned("b")]
 
 
 def test_hook_of_one_instance_among_others():

@@ -82,7 +82,7 @@ class DumpContext:
         self.optional: dict[int, object] = {}
         self.dropped: set[int] = set()
         self.asked: list[int] = []  # the part of each call to `mark_optional`
-        self.places_are_fresh = False
+        self._facts: dict[tuple[object, int], tuple[object, Any]] = {}
         self.root: tuple[object] | None = None  # the object being dumped, in a tuple
 
     def forget(self) -> None:
@@ -159,6 +159,14 @@ class DumpContext:
         found = self._shared.get(key)
         if found is None:
             found = self._shared[key] = owner, make()
+        return found[1]
+
+    def fact(self, work_out: Callable[[Any], T], subject: Any) -> T:
+        """`work_out(subject)`, once in a dump. A pickler's next dump asks again."""
+        key = work_out, id(subject)
+        found = self._facts.get(key)
+        if found is None:
+            found = self._facts[key] = subject, work_out(subject)
         return found[1]
 
     def mark_optional(self, part: object) -> bool:

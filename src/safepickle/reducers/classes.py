@@ -85,7 +85,7 @@ def reduce_class(
     stated = None
     if statement is not None:
         stated = statement(cls, body, context)
-    elif rebuild.has_native_new(type(cls)):
+    elif type(cls) is not type and rebuild.has_native_new(type(cls)):
         _check_native_metaclass(cls, body)
     elif hooks:
         stated = statements.statement_of(cls, body, hooks, context)
@@ -115,9 +115,11 @@ def _filling(cls: type, attributes: dict[str, Any], context: Context) -> tuple[A
 def _imported_hooks(cls: type, context: Context) -> list[FunctionType]:
     """The functions that will see the class being made. The standard library's need no body."""
     meta: type = type(cls)
-    if meta is type and cls.__bases__ == (object,):
+    bases = cls.__mro__[1:-1]
+    is_standard = meta is type or meta is abc.ABCMeta
+    if is_standard and not (bases and any("__init_subclass__" in vars(base) for base in bases)):
         return []
-    owners = [(base, ["__init_subclass__"]) for base in cls.__mro__[1:-1]]
+    owners = [(base, ["__init_subclass__"]) for base in bases]
     owners += [(base, ["__new__", "__init__"]) for base in meta.__mro__[:-2]]
     return [
         hook

@@ -28,7 +28,6 @@ class Context(Protocol):
     shares_module_globals: bool
     sends_modules: bool
     references: dict[int, object]
-    places_are_fresh: bool
     root: tuple[object] | None
 
     def by_name(self, obj: FunctionType | type) -> bool: ...
@@ -42,6 +41,8 @@ class Context(Protocol):
     def blank_module(self, variables: Variables, cls: type) -> Call: ...
 
     def shared(self, key: object, owner: object, make: Callable[[], T]) -> T: ...
+
+    def fact(self, work_out: Callable[[Any], T], subject: Any) -> T: ...
 
     def mark_optional(self, part: object) -> bool: ...
 

@@ -50,9 +50,7 @@ def reduce_function(func: FunctionType, context: Context) -> Reduction:
 
 def lacks_module(name: str, context: Context) -> bool:
     """Whether the loader may lack a module that would go by name. A copy then goes along."""
-    if is_known_library(name):
-        return False
-    return context.shared(("unimportable", name), None, lambda: is_unimportable(name))
+    return not is_known_library(name) and context.fact(is_unimportable, name)
 
 
 def _own_or(module: str, qualname: str, copy: Reduction) -> Reduction:

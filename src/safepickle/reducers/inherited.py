@@ -111,7 +111,7 @@ def mend_error(
     error: BaseException, reduction: Reduction, context: Context, own_too: bool
 ) -> Reduction:
     """An error gains attributes on its way up the stack, so with `own_too` any hook is checked."""
-    hooks = (_hooks_of_error if own_too else _hooks_of)(type(error))
+    hooks = context.fact(_hooks_of_error if own_too else _hooks_of, type(error))
     return reduction if hooks is None else _mend(error, reduction, hooks, context)
 
 

@@ -222,9 +222,7 @@ def _reduce_forwarding(obj: Any, context: Context) -> Reduction:
     base = rebuild.native_base(cls)
     if base is not object and base not in _VALUES:  # only C knows what else it holds
         return NotImplemented
-    if base is object and context.shared(
-        ("answers", id(cls)), cls, lambda: _answers_when_empty(cls)
-    ):
+    if base is object and context.fact(_answers_when_empty, cls):
         return NotImplemented
     return _reduce_past_hooks(obj, context)
 

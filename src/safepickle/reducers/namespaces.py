@@ -228,12 +228,17 @@ def imported() -> Imported:
     return last
 
 
-def addresses_in(modules: Iterable[Module], in_classes: bool) -> set[int]:
+def addresses(modules: Iterable[Module]) -> set[int]:
+    """Those of the modules' globals, and of the attributes of their classes."""
     values: list[object] = []
     for module in modules:
-        for namespace in module.namespaces(in_classes).values():
+        for namespace in module.namespaces().values():
             values += namespace.values()
     return set(map(id, values))
+
+
+def global_addresses(modules: Iterable[Module]) -> set[int]:
+    return {id(value) for module in modules for value in _values(module.variables)}
 
 
 def places_in(modules: Iterable[Module], obj: object) -> Iterator[Place]:

@@ -33,7 +33,7 @@ def interning_arguments(obj: Any, context: Context) -> tuple[Any, ...] | None:
     a wrong guess would leave a stray instance in its table.
     """
     cls = type(obj)
-    keys = context.shared(("interned", id(cls)), cls, lambda: _kept_by_new(cls))
+    keys = context.fact(_kept_by_new, cls)
     if id(obj) not in keys:
         return None
     key = keys[id(obj)][1]

@@ -20,7 +20,8 @@ from safepickle.reducers.context import Context
 from safepickle.reducers.namespaces import (
     Module,
     Scope,
-    addresses_in,
+    addresses,
+    global_addresses,
     imported,
     package_of,
     places_in,
@@ -38,27 +39,16 @@ def likely_places(obj: object, context: Context, any_library: bool = False) -> I
         for place in modules.instances(type(obj), within).get(id(obj), ()):
             if place.holds(obj) and not context.module_by_value(place.module):
                 yield place
-    if users := modules.users():
-        yield from _places_now(obj, context, "users", users)
+    yield from _places_now(obj, context, modules.users())
 
 
 def _places_now(
-    obj: object, context: Context, group: str, modules: list[Module], in_classes: bool = True
-) -> Iterator[Place]:
+    obj: object, context: Context, modules: list[Module], in_classes: bool = True
+) -> Iterable[Place]:
     """A group of modules is read once in a dump, however many objects are looked for in it."""
-    read = _read_in_this_dump(context)
-    if group not in read:
-        read[group] = addresses_in(modules, in_classes)
-    if id(obj) in read[group]:
-        yield from _importable(places_in(modules, obj), context)
-
-
-def _read_in_this_dump(context: Context) -> dict[str, set[int]]:
-    read: dict[str, set[int]] = context.shared("places", None, dict)
-    if not context.places_are_fresh:  # a Pickler's context serves many dumps
-        read.clear()
-        context.places_are_fresh = True
-    return read
+    if modules and id(obj) in context.fact(addresses if in_classes else global_addresses, modules):
+        return _importable(places_in(modules, obj), context)
+    return ()
 
 
 def _importable(places: Iterable[Place], context: Context) -> Iterator[Place]:
@@ -79,9 +69,9 @@ def _all_places(obj: object, context: Context) -> Iterator[Place]:
     home = modules.named([str(getattr(cls, "__module__", ""))])
     yield from _importable(places_in(home, obj), context)
     package = package_of(cls)  # type: ignore[arg-type]
-    yield from _places_now(obj, context, f"in {package}", modules.library(package))
-    yield from _places_now(obj, context, "users", modules.users())
-    yield from _places_now(obj, context, "libraries", modules.libraries(), in_classes=False)
+    yield from _places_now(obj, context, modules.library(package))
+    yield from _places_now(obj, context, modules.users())
+    yield from _places_now(obj, context, modules.libraries(), in_classes=False)
     yield from likely_places(obj, context, any_library=True)
 
 
