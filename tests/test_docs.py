@@ -19,6 +19,8 @@ def script_of(page):
 @pytest.mark.parametrize("page", [*filter(script_of, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     script = script_of(page)
+    if {"ray", "pyspark"}.intersection(IMPORT.findall(script)):
+        pytest.skip("`.ci/extended ray spark` runs it, with loopback for its only network")
     for name in OPTIONAL.intersection(IMPORT.findall(script)):
         if not importlib.util.find_spec(name):
             pytest.skip(f"needs {name}")

@@ -185,10 +185,22 @@ def test_a_host_that_has_moved_is_noticed_at_its_import(tmp_path):
 
 
 def test_a_wrong_name_patches_nothing():
-    with pytest.raises(ValueError, match="no host 'ray'; the hosts are dill"):
-        safepickle.patch("cloudpickle", "ray")
+    with pytest.raises(ValueError, match="no host 'beam'; the hosts are dill"):
+        safepickle.patch("cloudpickle", "beam")
     with pytest.raises(TypeError, match="by its name"):
         safepickle.unpatch(safepickle)
+    assert not safepickle.hosts.activation.hosts_on()
+
+
+def test_ray_and_spark_are_patched_only_by_name():
+    with safepickle.patch() as everything:
+        assert "ray" not in repr(everything) and "pyspark" not in repr(everything)
+    with pytest.raises(ValueError, match="by_value is for"):
+        safepickle.patch("dask", by_value="local")
+    with pytest.raises(ValueError, match="no such module"):
+        safepickle.patch("ray", by_value=["no_such_module"])
+    with safepickle.patch("ray", "pyspark", by_value="local") as both:
+        assert repr(both) == "<safepickle patch of ray, pyspark>"
     assert not safepickle.hosts.activation.hosts_on()
 
 

@@ -76,6 +76,21 @@ def test_buffers_go_out_of_band_once(host):
     assert bytes(pickle.loads(payload, buffers=buffers)[0]) == b"abc"
 
 
+def test_the_host_takes_over_after_buffers_went_out_of_band(host):
+    def refuse(_):
+        raise safepickle.UnpicklableError("not by us")
+
+    buffers = []
+    value = [pickle.PickleBuffer(b"abc"), range(2), pickle.PickleBuffer(b"de")]
+    safepickle.register(range, refuse)
+    try:
+        payload = host.dumps(value, protocol=5, buffer_callback=buffers.append)
+    finally:
+        safepickle.unregister(range)
+    first, span, last = pickle.loads(payload, buffers=buffers)
+    assert (bytes(first), span, bytes(last)) == (b"abc", range(2), b"de")
+
+
 def test_an_instances_own_hooks_keep_their_effect(host):
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, name):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safepickle.hosts import activation
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.dumping.context import ByValue
 
 __all__ = ["HOSTS", "Patch", "patch", "unpatch"]
 
@@ -20,6 +24,9 @@ HOSTS = (
     "pandas",
     "shelve",
 )
+# These are patched only when they are named, since the patch then goes to other machines.
+_CLUSTERS = ("ray", "pyspark")
+_ALL = (*HOSTS, *_CLUSTERS)
 
 
 class Patch:
@@ -35,16 +42,29 @@ class Patch:
         _remove(self._added)
 
     def __repr__(self) -> str:
-        return f"<safepickle patch of {', '.join(filter(activation.is_on, HOSTS)) or 'nothing'}>"
+        return f"<safepickle patch of {', '.join(filter(activation.is_on, _ALL)) or 'nothing'}>"
 
 
-def patch(*hosts: str, fingerprints: bool = False) -> Patch:
+def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> Patch:
     """Make the named libraries, or all of `HOSTS`, pickle with safepickle's reducers.
 
     It imports none of them, works before or after their import, and reaches child processes.
     With `fingerprints`, datasets and joblib key their caches by `safepickle.fingerprint`.
+
+    "ray" and "pyspark" are patched only when they are named. For those two, `by_value` sends
+    modules with the tasks, as in `dumps`.
     """
-    names = [*_checked(hosts), *(("datasets", "fingerprints") if fingerprints else ())]
+    names = [*(_checked(hosts) or HOSTS), *(("datasets", "fingerprints") if fingerprints else ())]
+    clusters = [lazy_module(f"hosts.{name}").CLUSTER for name in _CLUSTERS if name in names]
+    if by_value is not None:
+        if not clusters:
+            raise ValueError(
+                "by_value is for patch('ray') and patch('pyspark'); "
+                "for dask, pass it to safepickle.dask.install"
+            )
+        by_value = list(by_value) if hasattr(by_value, "__next__") else by_value
+    for cluster in clusters:
+        cluster.prepare(by_value)
     if fingerprints and "joblib" in names:
         names.append("joblib_memory")
     activation.turn_on("children")
@@ -53,7 +73,7 @@ def patch(*hosts: str, fingerprints: bool = False) -> Patch:
 
 def unpatch(*hosts: str) -> None:
     """Put the named libraries, or all of them, back as they were."""
-    _remove(list(_checked(hosts)))
+    _remove(list(_checked(hosts) or _ALL))
 
 
 def _remove(names: list[str]) -> None:
@@ -62,8 +82,10 @@ def _remove(names: list[str]) -> None:
     if "joblib" in names:
         activation.turn_off("joblib_memory")
     for name in reversed(names):
+        if name in _CLUSTERS and name in activation.hosts_on():
+            lazy_module(f"hosts.{name}").CLUSTER.by_value = None
         activation.turn_off(name)
-    if not any(map(activation.is_on, HOSTS)):
+    if not any(map(activation.is_on, _ALL)):
         activation.turn_off("children")
 
 
@@ -71,6 +93,6 @@ def _checked(hosts: tuple[str, ...]) -> tuple[str, ...]:
     for name in hosts:
         if not isinstance(name, str):
             raise TypeError(f"a host is given by its name, such as 'dill', not as {name!r}")
-        if name not in HOSTS:
-            raise ValueError(f"there is no host {name!r}; the hosts are {', '.join(HOSTS)}")
-    return hosts or HOSTS
+        if name not in _ALL:
+            raise ValueError(f"there is no host {name!r}; the hosts are {', '.join(_ALL)}")
+    return hosts

@@ -1,14 +1,18 @@
-"""cloudpickle's `dump`, `dumps` and `Pickler`."""
+"""cloudpickle's `dump`, `dumps` and `Pickler`, and those of the libraries that embed a copy."""
 
 from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import cloudpickle
 
+from safepickle.dumping.context import Wrapper
+from safepickle.dumping.destination import Destination
+from safepickle.dumping.like_host import HostTable
 from safepickle.dumping.pickler import Pickler
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
@@ -16,29 +20,48 @@ from safepickle.hosts.takeover import host_context, take_over
 from safepickle.script.class_rules import LikeCloudpickle
 
 
-class _Stock(cloudpickle.Pickler):  # type: ignore[misc]
-    """The patch leaves subclasses alone."""
+def _stock_dumps_of(cls: type) -> Callable[..., bytes]:
+    stock = type(cls.__name__, (cls,), {})  # the patch leaves subclasses alone
+
+    def dumps(obj: Any, protocol: int | None = None, buffer_callback: Any = None) -> bytes:
+        file = io.BytesIO()
+        stock(file, protocol, buffer_callback).dump(obj)
+        return file.getvalue()
+
+    return dumps
 
 
-def stock_dumps(obj: Any, protocol: int | None = None, buffer_callback: Any = None) -> bytes:
-    file = io.BytesIO()
-    _Stock(file, protocol, buffer_callback).dump(obj)
-    return file.getvalue()
+stock_dumps = _stock_dumps_of(cloudpickle.Pickler)
 
 
-def _our_pickler(
-    host: Any, file: Any, protocol: int | None = None, buffer_callback: Any = None
-) -> Any:
-    if "dask" in sys.modules and _would_harm_dask():
-        return None
-    pickler = Pickler(file, host.proto, buffer_callback)
-    pickler.dump_context = host_context(host.proto, LikeCloudpickle(), stock_dumps)
-    pickler.dispatch_table = host.dispatch_table
-    return pickler
+def take_over_cloudpickle(
+    cls: type, changes: Changes, destination: Callable[[], Destination | None], *wrappers: Wrapper
+) -> None:
+    """Patch the pickler of cloudpickle, or of a library's own copy of it.
+
+    `destination` is asked for each pickler, and answers None to leave that one alone.
+    """
+    stock = _stock_dumps_of(cls)
+
+    def our_pickler(
+        host: Any, file: Any, protocol: int | None = None, buffer_callback: Any = None
+    ) -> Pickler | None:
+        if (chosen := destination()) is None:
+            return None
+        pickler = Pickler(file, host.proto, buffer_callback)
+        pickler.dump_context = host_context(host.proto, chosen, stock, *wrappers)
+        pickler.dispatch_table = HostTable(host.dispatch_table)
+        return pickler
+
+    take_over(cls, changes, our_pickler)
 
 
 def _patch_pickler(module: Any, changes: Changes) -> None:
-    take_over(module.Pickler, changes, _our_pickler)
+    take_over_cloudpickle(module.Pickler, changes, _destination)
+
+
+def _destination() -> Destination | None:
+    return None if "dask" in sys.modules and _would_harm_dask() else LikeCloudpickle()
 
 
 def _would_harm_dask() -> bool:

@@ -26,6 +26,8 @@ PicklerFactory = Callable[..., Any]
 Dump = Callable[[Any, Any], None]
 _FILES = ("file", "writer")
 _HOOKS = ("persistent_id", "reducer_override", "save", "dispatch")
+_PROTOCOL_5 = pickle.PROTO + bytes([5])
+_SKIP_BUFFER = pickle.NEXT_BUFFER + pickle.POP
 
 
 def host_context(
@@ -83,38 +85,61 @@ class _Delegate:
     def dump(self, host: Any, obj: Any, make: PicklerFactory, stock: Dump) -> None:
         if self._write is not None:
             return self._write(host, obj)
-        pickler = None if _is_customised(host) else make(host, *self.args, **self.kwargs)
+        handed: list[None] = []  # an entry for each buffer that has gone out of band
+        args = (*self.args[:1], *(_counting(value, handed) for value in self.args[1:]))
+        kwargs = {k: v if k in _FILES else _counting(v, handed) for k, v in self.kwargs.items()}
+        pickler = None if _is_customised(host) else make(host, *args, **kwargs)
         if pickler is None:
             self._write = stock
             return stock(host, obj)
         self.context = pickler.dump_context
         self._write = lambda _, later: pickler.dump(later)
-        if any(map(callable, (*self.args[1:], self.kwargs.get("buffer_callback")))):
-            pickler.dump(obj)  # a second pickler would hand over each buffer again
-        else:
-            dump_or_leave(lambda: pickler.dump(obj), lambda: self._leave(host, obj, stock, pickler))
+        dump_or_leave(
+            lambda: pickler.dump(obj), lambda: self._leave(host, obj, stock, pickler, len(handed))
+        )
 
-    def _leave(self, host: Any, obj: Any, stock: Dump, ours: Any) -> None:
-        """Dump as the host does, but write nothing if that fails too."""
+    def _leave(self, host: Any, obj: Any, stock: Dump, ours: Any, handed: int) -> None:
+        """Dump as the host does, but write nothing if that fails too.
+
+        The buffers that ours has `handed` over cannot be taken back, so the load skips them.
+        """
         chunks: list[Any] = []
         options = {name: value for name, value in self.kwargs.items() if name not in _FILES}
         twin = type(host)(SimpleNamespace(write=chunks.append), *self.args[1:], **options)
         if isinstance(ours.dump_context.table, HostTable):  # it has reduced some objects already
-            twin.dispatch_table = ours.dump_context.table.for_host()
+            _set_table(twin, ours.dump_context.table.for_host())
         elif "dispatch_table" in vars(host):
             twin.dispatch_table = host.dispatch_table
         file = (
             self.args[0] if self.args else next(self.kwargs[n] for n in _FILES if n in self.kwargs)
         )
 
-        def write(_: Any, obj: Any) -> None:
-            chunks.clear()
+        def write(_: Any, obj: Any, skipped: int = 0) -> None:
+            chunks[:] = [_PROTOCOL_5 + _SKIP_BUFFER * skipped] if skipped else []
             stock(twin, obj)
             for chunk in chunks:
                 file.write(chunk)
 
-        write(host, obj)
+        write(host, obj, handed)
         self._write = write
+
+
+def _counting(argument: Any, handed: list[None]) -> Any:
+    """A pickler's argument. The only callable one, the `buffer_callback`, is made to count."""
+
+    def callback(buffer: pickle.PickleBuffer) -> Any:
+        in_band = argument(buffer)
+        if not in_band:
+            handed.append(None)
+        return in_band
+
+    return callback if callable(argument) else argument
+
+
+def _set_table(pickler: Any, table: dict[type, Any]) -> None:
+    pickler.dispatch_table = table
+    if isinstance(pickler, pickle.Pickler):  # a subclass's table hides the one that C reads
+        vars(pickle.Pickler)["dispatch_table"].__set__(pickler, table)
 
 
 def _is_customised(host: Any) -> bool:

@@ -31,6 +31,7 @@ class Record:
 _by_id: dict[int, Record] = {}
 _by_key: dict[str, Record] = {}
 lock = threading.RLock()
+_CLOUDPICKLES = tuple(f"{owner}cloudpickle.cloudpickle" for owner in ("ray.", "pyspark.", ""))
 
 
 def key_of(obj: Any) -> str:
@@ -41,7 +42,10 @@ def key_of(obj: Any) -> str:
 def find(key: str) -> Any:
     record = _by_key.get(key)
     found = record.ref() if record else None
-    return _cloudpickles_tables()[1].get(key) if found is None else found
+    for _, classes in _cloudpickles_tables() if found is None else ():
+        if (found := classes.get(key)) is not None:
+            break
+    return found
 
 
 def copy_record(obj: Any) -> Record | None:
@@ -74,7 +78,8 @@ def _own_key(obj: Any) -> str:
     record = _record_of(obj)
     if record is None:
         with lock:
-            key = _cloudpickles_tables()[0].get(obj) or os.urandom(16).hex()
+            known = (keys.get(obj) for keys, _ in _cloudpickles_tables())
+            key = next(filter(None, known), None) or os.urandom(16).hex()
             record = _record_of(obj) or _track(obj, key, is_copy=False)
     return record.key
 
@@ -84,20 +89,22 @@ def _track(obj: Any, key: str, is_copy: bool) -> Record:
     return record
 
 
-def _cloudpickles_tables() -> tuple[Any, Any]:
-    """Its keys by class, and its classes by key. A standalone payload may load without it."""
-    peer = sys.modules.get("cloudpickle.cloudpickle")
-    if peer is None:
-        return {}, {}
-    return peer._DYNAMIC_CLASS_TRACKER_BY_CLASS, peer._DYNAMIC_CLASS_TRACKER_BY_ID
+def _cloudpickles_tables() -> list[tuple[Any, Any]]:
+    """Keys by class and classes by key, of each cloudpickle in use: Ray and Spark embed one."""
+    return [
+        (peer._DYNAMIC_CLASS_TRACKER_BY_CLASS, peer._DYNAMIC_CLASS_TRACKER_BY_ID)
+        for peer in map(sys.modules.get, _CLOUDPICKLES)
+        # Another thread may be importing it.
+        if peer is not None and hasattr(peer, "_DYNAMIC_CLASS_TRACKER_BY_ID")
+    ]
 
 
 def _share_with_cloudpickle(obj: Any, key: str) -> str:
     """Then a class comes home even if the way back is cloudpickle's."""
-    keys, classes = _cloudpickles_tables()
-    if key not in classes:
-        classes[key] = obj
-        keys.setdefault(obj, key)
+    for keys, classes in _cloudpickles_tables():
+        if key not in classes:
+            classes[key] = obj
+            keys.setdefault(obj, key)
     return key
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
+from typing import Any
 
 from cloudpickle import cloudpickle
 
@@ -47,6 +48,8 @@ def like_dill(cls: type, reduction: Reduction, name: str | None, parent: int | N
 class LikeCloudpickle(Destination):
     """Anywhere, but each load resets a class's data, and the loader's own classes stay apart."""
 
+    peer: Any = cloudpickle  # or a library's own copy of that module
+
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         if inner is None or not issubclass(cls, type):
             return inner
@@ -55,7 +58,7 @@ class LikeCloudpickle(Destination):
             if context.by_name(obj):
                 return inner(obj, context)
             # A forked child knows its own classes by our keys, but not by cloudpickle's.
-            key = cloudpickle._get_or_create_tracker_id(obj)
+            key = self.peer._get_or_create_tracker_id(obj)
             reduction = inner(obj, context)
             if not is_by_value(reduction):
                 return reduction

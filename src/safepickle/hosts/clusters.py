@@ -1,0 +1,198 @@
+"""What Ray and Spark share: a cloudpickle of their own, and workers that we do not start.
+
+Both send a task's code before its data. So the code's payload gets a preamble, which patches the
+process that loads it. That needs no hook or setting of the host's, and reaches late workers too.
+
+    driver                                  worker
+    preamble(Settings) + code  ---------->  cluster_start.start: imports safepickle, or unpacks it
+    safepickle, as a zip  --- the host -->     '--> arrive: patches, and registers the reducers
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import importlib
+import inspect
+import io
+import itertools
+import os
+import pickle
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn
+
+from safepickle.dumping.context import ByValue, Wrapper
+from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.hosts import activation, cluster_archive, cluster_start
+from safepickle.hosts.changes import Changes
+from safepickle.hosts.cloudpickle import take_over_cloudpickle
+from safepickle.reducers.origins import Choice, is_within
+from safepickle.registry import Entry, Purpose, Target, default_registry
+from safepickle.script.class_rules import LikeCloudpickle
+
+_is_left_alone = contextvars.ContextVar("is_left_alone", default=False)
+_THIS_PROGRAM = os.urandom(8)
+
+
+class Settings(NamedTuple):
+    """What a driver tells its workers. A worker that sends code passes them on."""
+
+    driver: bytes
+    serial: int  # a worker may load the driver's payloads in any order
+    archive: str | None  # the name under which the host has safepickle
+    # Each registered reducer, less its target and function, and the payload of the whole entry.
+    reducers: list[tuple[tuple[str, bool, Purpose, bool], bytes]]
+
+
+class Cluster:
+    """The patch of one such host, in a driver or a worker.
+
+    `packages` are the host's own. `is_running` tells whether the program has started it, and
+    `too_late` says what the patch then cannot reach.
+    """
+
+    def __init__(
+        self, packages: tuple[str, ...], is_running: Callable[[], bool], too_late: str
+    ) -> None:
+        self.name, self.packages = packages[0], packages
+        self.by_value: Choice | None = None
+        self._is_running, self._too_late = is_running, too_late
+        self._serials = itertools.count()
+        self._received: Settings | None = None
+        self._registered: list[Entry] = []
+
+    def prepare(self, by_value: ByValue) -> None:
+        """What `patch` does before it turns the host on."""
+        choice = self.by_value if by_value is None else Choice(by_value)
+        if self.name not in activation.hosts_on() and self._is_running():
+            warnings.warn(self._too_late, RuntimeWarning, stacklevel=3)
+        self.by_value = choice
+
+    def take_over(self, changes: Changes, *wrappers: Wrapper) -> None:
+        """Patch the host's own cloudpickle."""
+        package = importlib.import_module(f"{self.name}.cloudpickle")
+        peer = importlib.import_module(f"{self.name}.cloudpickle.cloudpickle")
+        if not all(hasattr(peer, name) for name in _Workers.NEEDS):
+            raise AttributeError(f"its cloudpickle lacks one of {_Workers.NEEDS}")
+        self._dumps: Callable[[object], bytes] = package.dumps
+        take_over_cloudpickle(
+            package.CloudPickler,
+            changes,
+            lambda: None if _is_left_alone.get() else _Workers(peer, self),
+            *wrappers,
+        )
+
+    def preamble(self, send: Callable[[str, bytes], None] | None) -> bytes:
+        """Opcodes to put before a payload. `send` gives the host safepickle, under a file name."""
+        reducers = [(_outline(entry), self._dump_entry(entry)) for entry in default_registry]
+        if self._received is not None:
+            settings = self._received._replace(reducers=reducers)
+        else:
+            name = None
+            if send is not None:
+                name, archive = cluster_archive.archive()
+                send(name, archive)
+            settings = Settings(_THIS_PROGRAM, next(self._serials), name, reducers)
+        file = io.BytesIO()
+        pickler = pickle.Pickler(file, 4)
+        pickler.fast = True  # no memo, whose entries the payload would take for its own
+        pickler.dump(_Start(self.name, settings))
+        return file.getvalue().removesuffix(pickle.STOP) + pickle.POP
+
+    def arrive(self, *values: Any) -> None:
+        """What a preamble runs. A driver loads some too, such as those of its broadcasts."""
+        settings, last = Settings(*values), self._received
+        if settings.driver == _THIS_PROGRAM:
+            return
+        if last is not None and last.driver == settings.driver and last.serial > settings.serial:
+            return
+        activation.turn_on(self.name)
+        if last is None or last.reducers != settings.reducers:
+            self._register([_load_entry(*reducer) for reducer in settings.reducers])
+        self._received = settings
+
+    def _register(self, entries: list[Entry]) -> None:
+        for entry in self._registered:
+            if entry in list(default_registry):
+                default_registry.unregister(entry.target, purpose=entry.purpose)
+        for entry in entries:
+            default_registry.register(**entry._asdict())
+        self._registered = entries
+
+    def _dump_entry(self, entry: Entry) -> bytes:
+        try:
+            return self._dumps(entry)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            return self._dumps(_refusing(_outline(entry), error))
+
+
+@contextlib.contextmanager
+def left_alone() -> Iterator[None]:
+    """Within this, the hosts' own picklers write what they would without the patch."""
+    token = _is_left_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_left_alone.reset(token)
+
+
+class _Workers(LikeCloudpickle):
+    """A host's workers. Its cloudpickle has the keys of classes, and a list of modules to send."""
+
+    NEEDS = ("_get_or_create_tracker_id", "_PICKLE_BY_VALUE_MODULES")
+
+    def __init__(self, peer: Any, cluster: Cluster) -> None:
+        self.peer, self._cluster = peer, cluster
+        self.sends_modules = bool(peer._PICKLE_BY_VALUE_MODULES) or cluster.by_value is not None
+
+    def module_by_value(self, name: str) -> bool:
+        if is_within(name, self.peer._PICKLE_BY_VALUE_MODULES):
+            return True
+        # spark-submit imports Spark from its own folder, which looks like one of the user's.
+        chosen = self._cluster.by_value
+        return chosen is not None and not is_within(name, self._cluster.packages) and name in chosen
+
+
+class _Start:
+    """Loads as a call of `cluster_start.start`, and names nothing of ours."""
+
+    def __init__(self, host: str, settings: Settings) -> None:
+        self.arguments = host, settings.archive, tuple(settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exec, (_start_source(), {"__name__": __name__, "arguments": self.arguments})
+
+
+@functools.cache
+def _start_source() -> str:
+    return f"{inspect.getsource(cluster_start)}\nstart(*arguments)"
+
+
+def _outline(entry: Entry) -> tuple[str, bool, Purpose, bool]:
+    target: Target = entry.target
+    name = target if isinstance(target, str) else f"{target.__module__}.{target.__qualname__}"
+    return name, entry.subclasses, entry.purpose, entry.over_hooks
+
+
+def _load_entry(outline: tuple[str, bool, Purpose, bool], payload: bytes) -> Entry:
+    try:
+        entry: Entry = pickle.loads(payload)
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
+        return _refusing(outline, error)
+    return entry
+
+
+def _refusing(outline: tuple[str, bool, Purpose, bool], error: Exception) -> Entry:
+    """Stands for a reducer that cannot travel, so that only the tasks that need it hear of that."""
+    reason = f"the reducer registered for it could not be sent to this worker: {error!r}"
+    return Entry(outline[0], functools.partial(_refuse, reason), *outline[1:])
+
+
+def _refuse(reason: str, obj: object) -> NoReturn:
+    raise UnpicklableError(reason)

@@ -1,0 +1,132 @@
+"""PySpark: its own cloudpickle, the commands that it sends to workers, and its broadcasts.
+
+One class of serializer writes both what Python reads and what the JVM does. The JVM knows no
+function of ours, so a serializer that writes for it is marked, and left to Spark's own pickler.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import IO, Any
+
+from safepickle.hosts.changes import Changes, StandIn, optional
+from safepickle.hosts.clusters import Cluster, left_alone
+
+# Spark keeps workers apart by their environment. With this variable, those that we patch serve
+# only commands made under the patch, and those that run RDDs serve no SQL.
+_KIND = "SAFEPICKLE_SPARK_TASKS"
+# A serializer's attribute: its payloads are for the JVM, or may be the first that a worker loads.
+_ROLE = "safepickle_role"
+
+
+def _is_running() -> bool:
+    context = getattr(sys.modules.get("pyspark"), "SparkContext", None)
+    return context is not None and context._active_spark_context is not None
+
+
+CLUSTER = Cluster(
+    ("pyspark", "py4j"),
+    _is_running,
+    "safepickle.patch('pyspark') was called after Spark had started. Broadcasts that exist, and "
+    "RDDs and UDFs that were used before, keep Spark's own pickler. Call patch('pyspark') before "
+    "the session is built",
+)
+
+
+def _patch(pyspark: Any, changes: Changes) -> None:
+    CLUSTER.take_over(changes)
+    changes.wrap(pyspark.serializers.CloudPickleSerializer, "dumps", _dumps)
+    changes.redirect(sys.modules[pyspark.RDD.__module__]._prepare_for_python_RDD, _prepare_command)
+    changes.wrap(pyspark.RDD, "_pickled", _pickled_for_jvm)
+    broadcasts = sys.modules[pyspark.Broadcast.__module__]
+    changes.replace(broadcasts, "pickle", StandIn(pickle, dump=_dump_broadcast))
+
+
+def _dumps(stock: Callable[[Any, object], bytes], serializer: Any, obj: object) -> bytes:
+    role = vars(serializer).get(_ROLE)
+    if role == "jvm" or (role is None and _runs_sql()):
+        with left_alone():
+            return stock(serializer, obj)
+    payload = stock(serializer, obj)
+    return _self_contained(payload) if role == "first" else payload
+
+
+def _runs_sql() -> bool:
+    """Whether this worker's results go to the JVM. It makes their serializer before we arrive."""
+    is_worker = sys.modules["pyspark"].SparkFiles._is_running_on_worker
+    return bool(is_worker) and os.environ.get(_KIND) != "rdd"
+
+
+def _self_contained(payload: bytes) -> bytes:
+    return _preamble() + payload if b"safepickle." in payload else payload
+
+
+def _preamble() -> bytes:
+    context = sys.modules["pyspark"].SparkContext._active_spark_context
+    return CLUSTER.preamble(None if context is None else functools.partial(_send, context))
+
+
+def _send(context: Any, name: str, archive: bytes) -> None:
+    path = os.path.join(context._temp_dir, name)
+    with context._lock:
+        if not os.path.exists(path):
+            with open(path, "wb") as file:
+                file.write(archive)
+            context.addFile(path)
+
+
+def _prepare_command(stock: Callable[..., Any], context: Any, command: Any) -> tuple[Any, ...]:
+    preamble = _preamble()  # first, so that a broadcast in a reducer is counted as the command's
+    payload, broadcasts, environment, *rest = stock(context, command)
+    serializer = sys.modules["pyspark.serializers"].Serializer
+    is_rdd = type(command) is tuple and isinstance(command[-1], serializer)
+    return preamble + payload, broadcasts, {**environment, _KIND: "rdd" if is_rdd else "sql"}, *rest
+
+
+def _pickled_for_jvm(stock: Callable[[Any], Any], rdd: Any) -> Any:
+    serializers = sys.modules["pyspark.serializers"]
+    rows = _marked(serializers.CPickleSerializer, "jvm")
+    return rdd._reserialize(serializers.AutoBatchedSerializer(rows))
+
+
+def _dump_broadcast(value: object, file: IO[bytes], protocol: int) -> None:
+    """With encryption on, a worker loads a broadcast before the task's command."""
+    file.write(_preamble())
+    sys.modules["pyspark.cloudpickle"].dump(value, file, protocol)
+
+
+def _marked(cls: type, role: str, *args: Any, **kwargs: Any) -> Any:
+    serializer = cls(*args, **kwargs)
+    setattr(serializer, _ROLE, role)
+    return serializer
+
+
+def _marking(name: str, role: str) -> Callable[[Any, Changes], None]:
+    """A seam that marks the serializers which one module makes."""
+
+    def seam(module: Any, changes: Changes) -> None:
+        changes.replace(module, name, functools.partial(_marked, getattr(module, name), role))
+
+    return seam
+
+
+def _patch_worker(module: Any, changes: Changes) -> None:
+    """This one writes accumulators' updates, and the commands that a data source plans."""
+    changes.add(module.pickleSer, _ROLE, "first")
+
+
+_FOR_CONNECT = optional(_marking("CloudPickleSerializer", "first"))
+SEAMS = {
+    "pyspark": _patch,
+    "pyspark.worker_util": _patch_worker,
+    "pyspark.sql.types": _marking("CloudPickleSerializer", "jvm"),  # a class, in a stored schema
+    "pyspark.ml.common": _marking("CPickleSerializer", "jvm"),
+    "pyspark.mllib.common": _marking("CPickleSerializer", "jvm"),
+    "pyspark.sql.connect.expressions": _FOR_CONNECT,
+    "pyspark.sql.connect.plan": _FOR_CONNECT,
+    "pyspark.sql.connect.streaming.readwriter": _FOR_CONNECT,
+}
