@@ -119,6 +119,34 @@ def test_joblibs_own_list_of_modules_to_send_by_value(tmp_path):
     assert run_script(script, tmp_path) == "[2, 3]\n"
 
 
+def test_a_class_stays_itself_beside_what_joblib_wraps_with_its_own_cloudpickle(tmp_path):
+    pytest.importorskip("joblib")
+    script = """
+    import enum, safepickle
+
+    class Colour(enum.Enum):
+        RED = 1
+
+    class Refused(Exception):
+        pass
+
+    safepickle.dumps(Colour)  # it has a key of ours before joblib's cloudpickle is imported
+    import joblib, pytest
+    safepickle.patch()
+
+    @joblib.wrap_non_picklable_objects
+    def check(colour):
+        if colour is None:
+            raise Refused
+        return colour is Colour.RED, Colour.RED
+
+    with pytest.raises(Refused):
+        joblib.Parallel(2)([joblib.delayed(check)(None)])
+    assert joblib.Parallel(2)([joblib.delayed(check)(Colour.RED)]) == [(True, Colour.RED)]
+    """
+    run_script(script, tmp_path)
+
+
 def test_a_numpy_generator_goes_on_and_spawns_as_the_original_does():
     generator = pytest.importorskip("numpy").random.default_rng(7)
     generator.random(), generator.spawn(2)

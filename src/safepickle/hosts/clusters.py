@@ -30,7 +30,7 @@ from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import take_over_cloudpickle
 from safepickle.reducers.origins import Choice, is_within
 from safepickle.registry import Entry, Purpose, Target, default_registry
-from safepickle.script.class_rules import LikeCloudpickle
+from safepickle.script.class_rules import LikeVendoredCloudpickle
 
 _is_left_alone = contextvars.ContextVar("is_left_alone", default=False)
 _THIS_PROGRAM = os.urandom(8)
@@ -140,17 +140,18 @@ def left_alone() -> Iterator[None]:
         _is_left_alone.reset(token)
 
 
-class _Workers(LikeCloudpickle):
-    """A host's workers. Its cloudpickle has the keys of classes, and a list of modules to send."""
+class _Workers(LikeVendoredCloudpickle):
+    """A host's workers, which also get the modules that `install` was told to send."""
 
     NEEDS = ("_get_or_create_tracker_id", "_PICKLE_BY_VALUE_MODULES")
 
     def __init__(self, peer: Any, cluster: Cluster) -> None:
-        self.peer, self._cluster = peer, cluster
-        self.sends_modules = bool(peer._PICKLE_BY_VALUE_MODULES) or cluster.by_value is not None
+        super().__init__(peer)
+        self._cluster = cluster
+        self.sends_modules |= cluster.by_value is not None
 
     def module_by_value(self, name: str) -> bool:
-        if is_within(name, self.peer._PICKLE_BY_VALUE_MODULES):
+        if super().module_by_value(name):
             return True
         # spark-submit imports Spark from its own folder, which looks like one of the user's.
         chosen = self._cluster.by_value

@@ -17,7 +17,7 @@ from safepickle.hosts import joblib_files
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import stock_dumps
 from safepickle.hosts.takeover import host_context, pickler_for_pipes, take_over
-from safepickle.script.class_rules import LikeCloudpickle
+from safepickle.script.class_rules import LikeCloudpickle, LikeVendoredCloudpickle
 
 _VENDORED = "joblib.externals.cloudpickle"
 
@@ -47,9 +47,7 @@ def _dump_for_loky(lokys: Any, ours: Callable[[Any, Any], None], pickler: Any, o
     table = pickler.dispatch_table = HostTable(registered)
     # loky also gives its table to C, which would use the reducers that HostTable leaves out.
     vars(pickle.Pickler)["dispatch_table"].__set__(pickler, copyreg.dispatch_table)
-    pickler.dump_context = host_context(
-        pickler.proto, LikeCloudpickle(), stock_dumps, by_value=_vendored_by_value(lokys)
-    )
+    pickler.dump_context = host_context(pickler.proto, _destination(lokys), stock_dumps)
 
     def dump_as_loky() -> None:
         chunks = Chunks()
@@ -63,12 +61,11 @@ def _dump_for_loky(lokys: Any, ours: Callable[[Any, Any], None], pickler: Any, o
     warn_of_copies(obj, pickler.dump_context)
 
 
-def _vendored_by_value(lokys: type) -> set[str] | None:
-    """joblib up to 1.5 has a copy of cloudpickle, with its own list of modules to send by value."""
-    if not lokys.__mro__[1].__module__.startswith(_VENDORED):
-        return None
-    names = sys.modules[f"{_VENDORED}.cloudpickle"].list_registry_pickle_by_value()
-    return sys.modules.keys() & names or None
+def _destination(lokys: type) -> LikeCloudpickle:
+    """joblib up to 1.5 has a copy of cloudpickle, which `wrap_non_picklable_objects` uses too."""
+    if lokys.__mro__[1].__module__.startswith(_VENDORED):
+        return LikeVendoredCloudpickle(sys.modules[f"{_VENDORED}.cloudpickle"])
+    return LikeCloudpickle()
 
 
 def _our_pickler(

@@ -31,7 +31,9 @@ class Record:
 _by_id: dict[int, Record] = {}
 _by_key: dict[str, Record] = {}
 lock = threading.RLock()
-_CLOUDPICKLES = tuple(f"{owner}cloudpickle.cloudpickle" for owner in ("ray.", "pyspark.", ""))
+_CLOUDPICKLES = tuple(
+    f"{owner}cloudpickle.cloudpickle" for owner in ("ray.", "pyspark.", "", "joblib.externals.")
+)
 
 
 def key_of(obj: Any) -> str:
@@ -90,7 +92,7 @@ def _track(obj: Any, key: str, is_copy: bool) -> Record:
 
 
 def _cloudpickles_tables() -> list[tuple[Any, Any]]:
-    """Keys by class and classes by key, of each cloudpickle in use: Ray and Spark embed one."""
+    """Keys by class and classes by key, of each cloudpickle in use: some hosts embed one."""
     return [
         (peer._DYNAMIC_CLASS_TRACKER_BY_CLASS, peer._DYNAMIC_CLASS_TRACKER_BY_ID)
         for peer in map(sys.modules.get, _CLOUDPICKLES)

@@ -16,6 +16,7 @@ from safepickle.rebuild import script
 from safepickle.rebuild.definition import body_digest
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.origins import is_within
 from safepickle.script.namespace import is_small_and_plain
 
 _KEY = 4  # its place among the arguments of `bare_class`, and of the functions like it
@@ -68,6 +69,17 @@ class LikeCloudpickle(Destination):
 
     def class_digest(self, cls: type) -> None:
         return None
+
+
+class LikeVendoredCloudpickle(LikeCloudpickle):
+    """A host's own copy of cloudpickle has the keys of classes, and a list of modules to send."""
+
+    def __init__(self, peer: Any) -> None:
+        self.peer = peer
+        self.sends_modules = bool(peer._PICKLE_BY_VALUE_MODULES)
+
+    def module_by_value(self, name: str) -> bool:
+        return is_within(name, self.peer._PICKLE_BY_VALUE_MODULES)
 
 
 def _plain_data(cls: type) -> dict[str, object]:
