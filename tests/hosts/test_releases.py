@@ -170,6 +170,81 @@ def test_an_engine_keeps_its_class_and_isolation(tmp_path, options):
     assert type(copy) is type(engine)
 
 
+def test_statements_about_models_give_the_same_rows_in_another_process(tmp_path):
+    pytest.importorskip("sqlalchemy")
+    models = """
+    import sqlalchemy as sa
+    from sqlalchemy import orm
+
+    Base = orm.declarative_base()
+    links = sa.Table(
+        "links", Base.metadata,
+        sa.Column("user", sa.ForeignKey("users.id")), sa.Column("tag", sa.ForeignKey("tags.id")),
+    )
+
+    class Tag(Base):
+        __tablename__ = "tags"
+        id = sa.Column(sa.Integer, primary_key=True)
+
+    class User(Base):
+        __tablename__ = "users"
+        id = sa.Column(sa.Integer, primary_key=True)
+        name, kind = sa.Column("user_name", sa.String), sa.Column(sa.String)
+        twice = orm.column_property(id * 2)
+        tags = orm.relationship(Tag, secondary=links)
+        __mapper_args__ = {"polymorphic_on": kind, "polymorphic_identity": "user"}
+
+        def __repr__(self):
+            return self.name
+
+    class Admin(User):
+        __mapper_args__ = {"polymorphic_identity": "admin"}
+
+    def run(statements, condition):
+        engine = sa.create_engine("sqlite://")
+        Base.metadata.create_all(engine)
+        session = orm.Session(engine)
+        session.add_all([User(id=1, name="a"), User(id=2, name="b", tags=[Tag(id=7)])])
+        session.add(Admin(id=3, name="c"))
+        for statement in [*statements, sa.select(User).where(condition)]:
+            result = session.execute(statement)
+            print([row._asdict() for row in result] if statement.is_select else result.rowcount)
+    """
+    writer = """
+    import pathlib, safepickle
+    from models import *
+
+    other, table, select = orm.aliased(User, name="other"), User.__table__, sa.select
+    outside = sa.Table("tags", sa.MetaData(), sa.Column("id", sa.Integer))
+    statements = [
+        select(User).where(User.id > 1),
+        select(User).where(table.c.id > 1),
+        select(User.name, User.twice).where(User.id.in_([1, 3])),
+        select(Admin.name),
+        select(User).join(User.tags).where(Tag.id == 7),
+        select(User).where(User.tags.any()).options(orm.selectinload(User.tags)),
+        select(User, other).where(User.id == other.id + 1),
+        select(select(User.id).where(User.id < 3).subquery()),
+        select(User.id, outside.c.id).where(User.id < outside.c.id),
+        sa.update(User).where(User.id == 1).values(name="z"),
+        sa.delete(User).where(User.id == 3),
+    ]
+    pathlib.Path("work").write_bytes(safepickle.dumps((statements, User.id != 2)))
+    run(statements, User.id != 2)
+    """
+    reader = """
+    import pathlib, safepickle
+
+    work = safepickle.loads(pathlib.Path("work").read_bytes())
+    from models import run
+    run(*work)
+    """
+    write_files(tmp_path, {"models.py": models})
+    expected = run_script(writer, tmp_path)
+    assert expected.endswith("[{'User': z}]\n")
+    assert run_script(reader, tmp_path) == expected
+
+
 @pytest.mark.parametrize("is_imported", [True, False])
 def test_a_pydantic_model_still_validates_in_another_process(tmp_path, is_imported):
     pydantic = pytest.importorskip("pydantic")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import pickle
 import weakref
 from typing import Any
 
@@ -15,6 +17,7 @@ __all__ = [
     "h5py_reader",
     "lxml_nodes",
     "netcdf_reader",
+    "sql_expression",
     "system_tls_context",
     "tensor_storage",
     "tls_context",
@@ -84,6 +87,16 @@ def fill_engine(new: Any, listeners: list[dict[str, list[Any]]]) -> None:
         for name, functions in events.items():
             getattr(target.dispatch, name).for_modify(target.dispatch).listeners.extend(functions)
             target._has_events = True
+
+
+def sql_expression(tree: bytes, parts: list[Any]) -> Any:
+    """A pickle of SQLAlchemy's, whose persistent ids are places in `parts`."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return parts[place]
+
+    return Unpickler(io.BytesIO(tree)).load()
 
 
 def fill_signal(signal: Any, state: tuple[Any, dict[str, Any], list[Any]]) -> None:

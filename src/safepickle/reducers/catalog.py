@@ -307,6 +307,11 @@ _add("libraries.numba.reduce_dict", "numba.typed.typeddict.Dict")
 _add(
     "libraries.pydantic.reduce_model_class", "pydantic._internal._model_construction.ModelMetaclass"
 )
+_add(
+    "libraries.sqlalchemy_expressions.reduce_expression",
+    "sqlalchemy.sql.elements.ClauseElement",
+    over_hooks=True,
+)
 _add("libraries.sqlalchemy.reduce_mapper", "sqlalchemy.orm.mapper.Mapper")
 _add(
     "libraries.structlog.reduce_writer",
