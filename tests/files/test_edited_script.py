@@ -1,5 +1,8 @@
 """A checkpoint that is loaded after its script was edited."""
 
+import argparse
+import warnings
+
 import pytest
 from support import run_script
 
@@ -153,3 +156,13 @@ model, mode, settings, _ = safepickle.load("archive")
 assert type(model) is Model and mode is Mode.TRAIN and settings == Settings()
 """
     run_script(OLD + SAVE + OLD + check, tmp_path)
+
+
+@pytest.mark.parametrize("classes", ["warn", "current"])
+def test_a_subclass_under_its_bases_name_is_not_taken_for_that_base(tmp_path, classes):
+    base = argparse.Namespace
+    subclass = type(base.__name__, (base,), {"__module__": base.__module__, "extra": 1})
+    safepickle.save(subclass(), tmp_path / "saved")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert safepickle.load(tmp_path / "saved", classes=classes).extra == 1

@@ -49,6 +49,8 @@ class ClassChooser:
         body = arguments[3]
         name = Name(str(body.get("__module__")), body["__qualname__"])
         chosen = self._renamed(name)
+        if chosen is None and _extends_namesake(name, arguments[2]):
+            return make(*arguments)
         if chosen is None and self._classes == "current":
             chosen = _own_class(name, may_import=True)
         if chosen is not None:
@@ -121,6 +123,12 @@ def _attributes_in(state: object) -> dict[str, Any]:
     while isinstance(state, tuple):
         state = next((part for part in state if not callable(part)), None)
     return state if isinstance(state, dict) else {}
+
+
+def _extends_namesake(name: Name, bases: tuple[type, ...]) -> bool:
+    """A subclass under its base's name, as `sessionmaker` makes, is no older form of that base."""
+    own = _own_class(name, may_import=False)
+    return any(base is own for base in bases)
 
 
 def _own_class(name: Name, may_import: bool, finder: Finder | None = None) -> type | None:
