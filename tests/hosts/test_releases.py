@@ -147,6 +147,22 @@ def test_a_class_stays_itself_beside_what_joblib_wraps_with_its_own_cloudpickle(
     run_script(script, tmp_path)
 
 
+@pytest.mark.parametrize("name", ["_PICKLE_BY_VALUE_MODULES", "_get_or_create_tracker_id"])
+def test_joblib_is_dropped_if_its_own_cloudpickle_has_changed(tmp_path, name):
+    pytest.importorskip("joblib.externals.cloudpickle.cloudpickle")
+    script = f"""
+    import pytest, safepickle
+    from joblib.externals.cloudpickle import cloudpickle
+    from joblib.externals.loky.backend import reduction
+
+    del cloudpickle.{name}
+    with pytest.warns(RuntimeWarning, match="leaves joblib unpatched"):
+        safepickle.patch()
+    assert reduction.get_loky_pickler_name() == "cloudpickle"
+    """
+    run_script(script, tmp_path)
+
+
 def test_a_numpy_generator_goes_on_and_spawns_as_the_original_does():
     generator = pytest.importorskip("numpy").random.default_rng(7)
     generator.random(), generator.spawn(2)

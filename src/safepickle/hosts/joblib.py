@@ -27,6 +27,7 @@ def _patch_loky(reduction: Any, changes: Changes) -> None:
         return  # the user's own choice
 
     earlier = reduction.get_loky_pickler()
+    _destination(earlier)  # a name that has moved drops the host now, and fails no task later
 
     def restore() -> None:
         if reduction.get_loky_pickler_name() == "safepickle":

@@ -49,7 +49,7 @@ def like_dill(cls: type, reduction: Reduction, name: str | None, parent: int | N
 class LikeCloudpickle(Destination):
     """Anywhere, but each load resets a class's data, and the loader's own classes stay apart."""
 
-    peer: Any = cloudpickle  # or a library's own copy of that module
+    key_of = staticmethod(cloudpickle._get_or_create_tracker_id)
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         if inner is None or not issubclass(cls, type):
@@ -59,7 +59,7 @@ class LikeCloudpickle(Destination):
             if context.by_name(obj):
                 return inner(obj, context)
             # A forked child knows its own classes by our keys, but not by cloudpickle's.
-            key = self.peer._get_or_create_tracker_id(obj)
+            key = self.key_of(obj)
             reduction = inner(obj, context)
             if not is_by_value(reduction):
                 return reduction
@@ -75,6 +75,7 @@ class LikeVendoredCloudpickle(LikeCloudpickle):
     """A host's own copy of cloudpickle has the keys of classes, and a list of modules to send."""
 
     def __init__(self, peer: Any) -> None:
+        self.key_of = peer._get_or_create_tracker_id
         self.peer = peer
         self.sends_modules = bool(peer._PICKLE_BY_VALUE_MODULES)
 
