@@ -1,6 +1,7 @@
 """What one dump learned of a class never outlasts a change to it, and never keeps it alive."""
 
 import argparse
+import copyreg
 import gc
 import io
 import weakref
@@ -129,6 +130,27 @@ def test_constructor_of_a_base_replaced():
     warm(obj)
     base.__new__ = lambda cls, name=None: object.__new__(cls) if name else "another object"
     assert safepickle.copy(obj).value == 1
+
+
+def test_constructor_loses_its_defaults():
+    base, child = family()
+    base.__new__ = lambda cls, unused=None: object.__new__(cls)
+    obj = child()
+    warm(obj)
+    base.__new__.__defaults__ = None
+    assert safepickle.copy(obj).value == 1
+
+
+def test_reducer_registered_and_withdrawn():
+    child = family()[1]
+    warm(child())
+    for table in copyreg.dispatch_table, safepickle.Pickler.dispatch_table:
+        table[child] = lambda obj: (int, ("7",))
+        try:
+            assert safepickle.loads(safepickle.dumps(child())) == 7
+        finally:
+            del table[child]
+        assert safepickle.loads(safepickle.dumps(child())).value == 1
 
 
 def test_librarys_class_changed(monkeypatch):

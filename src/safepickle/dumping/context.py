@@ -70,6 +70,8 @@ class DumpContext:
         self._has_entries = self.registry.parent is not None or bool(self.registry)
         self._defaults = _current_defaults()
         is_default = not (self._has_entries or self._wrappers or self.table is not None)
+        # Contexts that have the same object here, other than None, choose the same reducers.
+        self.only_defaults: object = self._defaults if is_default and self.protocol >= 2 else None
         self.settled = self._defaults.settled if is_default else {}  # for reading only
         self.reducers = self.settled.copy()
         self._registered_by_value: set[str] = _BY_VALUE_MODULES()

@@ -80,7 +80,9 @@ class _Quick(pickle.Pickler):
         if reducer is None:
             return NotImplemented
         if reducer is _UNKNOWN:
-            reducer = (self.answers or self.start()).reducer_for(type(obj))
+            if self.answers is None:
+                return self.start().reduce(obj)
+            reducer = self.answers.reducer_for(type(obj))
             return NotImplemented if reducer is None else reducer(obj, self.context)
         if reducer is self.ordinary:
             # pickle's own answer, without its search for hooks that the class is known to lack.

@@ -7,7 +7,13 @@ from __future__ import annotations
 
 import copyreg
 from collections.abc import Callable, Container
-from types import BuiltinFunctionType, MethodDescriptorType, NoneType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    MethodDescriptorType,
+    MethodType,
+    NoneType,
+    WrapperDescriptorType,
+)
 from typing import Any, NamedTuple
 
 from safepickle.dumping.buffers import Borrowed, memory_viewed
@@ -27,6 +33,7 @@ _READ_ONLY_HOOKS = frozenset(
     | {"typing", "re", "copyreg", "fractions", "logging", "random"}
 )
 _UNKNOWN: Any = object()
+_COPYREG_TABLE = copyreg.dispatch_table
 
 
 class _Raised(NamedTuple):
@@ -43,15 +50,44 @@ class _Traits(NamedTuple):
     hash_reads_state: bool
 
 
+_PLAIN = _Traits(has_hooks=False, may_write=False, hash_reads_state=False)
+
+
+class _Log:
+    """What the reducers of one dump write down.
+
+    They are bound to this and not to `Reductions`, whose cycle would keep the dumped objects alive.
+    """
+
+    __slots__ = ("answers", "askers", "borrowed", "hashed", "unchecked")
+
+    def __init__(self, chunks: list[Any]) -> None:
+        self.answers: dict[int, tuple[object, Reduction]] = {}
+        self.askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
+        self.borrowed = Borrowed(chunks)
+        self.hashed: list[object] = []  # instances whose hash reads their attributes
+        self.unchecked: list[int] = []  # answers that may hold a view of a buffer
+
+
+_Logging = Callable[[_Log, Any, Any], Reduction]
+
+
+class _Plan(NamedTuple):
+    """How the instances of a class are reduced. It holds nothing of any one dump."""
+
+    reducer: BuiltinReducer | None  # the context's choice
+    logging: _Logging | None  # what runs in its place, if anything must be written down
+    hash_reads_state: bool
+    defaults: object  # those of the context that made it
+
+
 class Reductions:
     """The `reducer_override` of one dump. `reduce` serves its first pass, `replay` the others."""
 
     __slots__ = (
-        "_answers",
-        "_askers",
+        "_log",
         "_notes",
         "_override",
-        "_unchecked",
         "_viewers",
         "borrowed",
         "context",
@@ -71,16 +107,13 @@ class Reductions:
         """`override` is that of a pickler's subclass, which asks the context itself."""
         context.root = (root,)
         self.context = context
-        self.borrowed = Borrowed(chunks)
+        log = self._log = _Log(chunks)
+        self.borrowed, self.hashed = log.borrowed, log.hashed
         self.reducers = context.settled.copy() if override is None else {}
-        self.hashed: list[object] = []  # instances whose hash reads their attributes
         self.hashed_types: set[type] = set()
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
-        self._override = None if override is None else _ignoring_context(override)
+        self._override = override
         self._notes: class_notes.Reader | None = None  # held, so that it lasts this dump
-        self._answers: dict[int, tuple[object, Reduction]] = {}
-        self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
-        self._unchecked: list[int] = []  # answers that may hold a view of a buffer
         self._viewers: dict[int, tuple[object, set[int]]] = {}
 
     def reduce(self, obj: object) -> Reduction:
@@ -90,91 +123,59 @@ class Reductions:
         return NotImplemented if reducer is None else reducer(obj, self.context)
 
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
+        """Choose the reducer for a type that is not yet in `reducers`."""
         context = self.context
-        reducer: BuiltinReducer | None = self.reducers.get(cls, _UNKNOWN)
-        if reducer is not _UNKNOWN:
-            return reducer
         if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
-            notes, has_hooks, may_write, is_hashed = None, False, False, False
+            plan = self._plan(cls, None)
         else:
             if self._notes is None:
                 self._notes = class_notes.Reader()
             notes = self._notes.on(cls)
-            has_hooks, may_write, is_hashed = notes.get(_traits) or notes.work_out(_traits, _traits)
+            if context.only_defaults is None or self._override is not None:
+                plan = self._plan(cls, notes)
+            else:
+                plan = notes.get(_Plan)  # type: ignore[assignment]
+                if plan is None or plan.defaults is not context.only_defaults:
+                    plan = notes[_Plan] = self._plan(cls, notes)
+                context.reducers[cls] = plan.reducer
+        reducer, logging, is_hashed, _ = plan
         if is_hashed:
             self.hashed_types.add(cls)
-        if self._override is not None:
-            reducer = self._recording(cls, self._override, has_hooks, True, is_hashed)
-        else:
-            reducer = context.reducers.get(cls, _UNKNOWN)
-            if reducer is _UNKNOWN:
-                reducer = context.reducer_for(cls, notes)
-            if (registered := context.registered_reducer(cls)) is not None:
-                may_write = may_write or not _only_reads(registered)
-            if has_hooks or registered is not None:
-                reducer = self._recording(cls, reducer, has_hooks, may_write, is_hashed)
-            elif is_hashed:
-                reducer = _noting(self.hashed, reducer)
+        if logging is not None:
+            reducer = MethodType(logging, self._log)
         self.reducers[cls] = reducer
         return reducer
 
-    def _recording(
-        self,
-        cls: type,
-        inner: BuiltinReducer | None,
-        has_hooks: bool,
-        may_write: bool,
-        is_hashed: bool,
-    ) -> BuiltinReducer:
-        # The function holds no `self`: that cycle would keep the dumped objects alive.
-        answers, askers, borrowed = self._answers, self._askers, self.borrowed
-        unchecked, asked = self._unchecked, self.context.asked
-        default = copyreg.dispatch_table.get(cls)
-        calls_hook = has_hooks or default is not None
-        hashed = self.hashed if is_hashed else None
-
-        def reduce(obj: Any, context: Any) -> Reduction:
-            if hashed is not None:
-                hashed.append(obj)
-            if may_write:
-                borrowed.copy()
-                unchecked.append(id(obj))
-            before = len(asked)
-            try:
-                answer = NotImplemented if inner is None else inner(obj, context)
-                if answer is NotImplemented and calls_hook:
-                    answer = default(obj) if default else obj.__reduce_ex__(context.protocol)
-                    if answer is NotImplemented:  # the pickler would take it for ours
-                        answer = None
-                kept = answer
-                size = len(answer) if isinstance(answer, tuple) else 0
-                if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
-                    kept = _with_items(answer, list)
-                    answer = answer if kept is answer else _with_items(kept, iter)
-            except Exception as error:
-                if not ran_out_of_stack(error):  # which the walker, with its own, may not
-                    answers[id(obj)] = obj, _Raised(error)
-                raise
-            answers[id(obj)] = obj, kept
-            if may_write and borrowed.log is not None:
-                borrowed.log.note_views(kept)
-            if len(asked) != before:
-                for part in asked[before:]:
-                    askers.setdefault(part, []).append(id(obj))
-            return answer
-
-        return reduce
+    def _plan(self, cls: type, notes: class_notes.Notes | None) -> _Plan:
+        context = self.context
+        traits = _PLAIN if notes is None else notes.get(_traits) or notes.work_out(_traits, _traits)
+        has_hooks, may_write, is_hashed = traits
+        logging: _Logging | None
+        if self._override is not None:
+            logging = _recording(cls, _ignoring_context(self._override), has_hooks, True, is_hashed)
+            return _Plan(None, logging, is_hashed, None)
+        reducer = context.reducers.get(cls, _UNKNOWN)
+        if reducer is _UNKNOWN or context.only_defaults is not None:  # as the notes are now
+            reducer = context.reducer_for(cls, notes)
+        if (registered := context.registered_reducer(cls)) is not None:
+            may_write = may_write or not _only_reads(registered)
+        if has_hooks or registered is not None:
+            logging = _recording(cls, reducer, has_hooks, may_write, is_hashed)
+        else:
+            logging = _noting(reducer) if is_hashed else None
+        return _Plan(reducer, logging, is_hashed, context.only_defaults)
 
     def replay(self, obj: object) -> Reduction:
         """As `reduce`, for an object that this pass meets for the first time."""
         address = id(obj)
         if address in self.replaced:
             return self.replaced[address][1]
-        if address in self._answers and self._unchecked:
+        answers = self._log.answers
+        if address in answers and self._log.unchecked:
             self._forget_shared_memory()
-        if address not in self._answers:
+        if address not in answers:
             return self.reduce(obj)
-        answer = self._answers[address][1]
+        answer = answers[address][1]
         if type(answer) is _Raised:
             raise answer.error
         return _with_items(answer, iter) if isinstance(answer, tuple) else answer
@@ -197,19 +198,20 @@ class Reductions:
     def drop(self, part: object) -> None:
         """Do without an optional part. The reducers that asked for it will be asked again."""
         self.context.dropped.add(id(part))
-        for address in self._askers.pop(id(part), ()):
-            self._answers.pop(address, None)
+        for address in self._log.askers.pop(id(part), ()):
+            self._log.answers.pop(address, None)
 
     def _forget_shared_memory(self) -> None:
         """Hooks that answer with views of one buffer may each fill it, so they must run again."""
-        for address in self._unchecked:
-            for owner in memory_viewed(self._answers.get(address, (None, None))[1]):
+        answers, unchecked = self._log.answers, self._log.unchecked
+        for address in unchecked:
+            for owner in memory_viewed(answers.get(address, (None, None))[1]):
                 viewers = self._viewers.setdefault(id(owner), (owner, set()))[1]
                 viewers.add(address)
                 if len(viewers) > 1:
                     for viewer in viewers if len(viewers) == 2 else (address,):
-                        self._answers.pop(viewer, None)
-        self._unchecked.clear()
+                        answers.pop(viewer, None)
+        unchecked.clear()
 
     def may_hash_in_a_cycle(
         self, among: list[object] | None = None, cleared: dict[int, object] | None = None
@@ -217,7 +219,7 @@ class Reductions:
         """Whether what the C pickler wrote might hash a key at the load before that is whole."""
         hashed = self.hashed if among is None else among
         return bool(hashed) and hash_cycles.may_hash_in_a_cycle(
-            hashed, self.context.references, self._answers, cleared
+            hashed, self.context.references, self._log.answers, cleared
         )
 
 
@@ -251,9 +253,48 @@ def _ignoring_context(override: Callable[[Any], Reduction]) -> BuiltinReducer:
     return lambda obj, _: override(obj)
 
 
-def _noting(hashed: list[object], inner: BuiltinReducer | None) -> BuiltinReducer:
-    def reduce(obj: object, context: Any) -> Reduction:
-        hashed.append(obj)
+def _recording(
+    cls: type, inner: BuiltinReducer | None, has_hooks: bool, may_write: bool, is_hashed: bool
+) -> _Logging:
+    """`inner`, then pickle's own way where that runs a hook, with the answer written down."""
+
+    def reduce(log: _Log, obj: Any, context: DumpContext) -> Reduction:
+        if is_hashed:
+            log.hashed.append(obj)
+        if may_write:
+            log.borrowed.copy()
+            log.unchecked.append(id(obj))
+        before = len(context.asked)
+        try:
+            answer = NotImplemented if inner is None else inner(obj, context)
+            if answer is NotImplemented and (has_hooks or cls in _COPYREG_TABLE):
+                default = _COPYREG_TABLE.get(cls)
+                answer = default(obj) if default else obj.__reduce_ex__(context.protocol)
+                if answer is NotImplemented:  # the pickler would take it for ours
+                    answer = None
+            kept = answer
+            size = len(answer) if isinstance(answer, tuple) else 0
+            if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
+                kept = _with_items(answer, list)
+                answer = _with_items(kept, iter)
+        except Exception as error:
+            if not ran_out_of_stack(error):  # which the walker, with its own, may not
+                log.answers[id(obj)] = obj, _Raised(error)
+            raise
+        log.answers[id(obj)] = obj, kept
+        if may_write and log.borrowed.log is not None:
+            log.borrowed.log.note_views(kept)
+        if len(context.asked) != before:
+            for part in context.asked[before:]:
+                log.askers.setdefault(part, []).append(id(obj))
+        return answer
+
+    return reduce
+
+
+def _noting(inner: BuiltinReducer | None) -> _Logging:
+    def reduce(log: _Log, obj: object, context: DumpContext) -> Reduction:
+        log.hashed.append(obj)
         return NotImplemented if inner is None else inner(obj, context)
 
     return reduce

@@ -26,6 +26,7 @@ _READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astupl
 _METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
 
 _NO_ANSWER = None, None
+_NOTHING = frozenset({type(None)})
 
 Answers = Mapping[int, tuple[object, Reduction]]
 
@@ -99,18 +100,23 @@ def _are_made_of_each_other(
 
     Then none leads to a set or a dict of keys. This is the quick answer for an expression's tree.
     """
-    parts: list[Any] = []
-    for obj in hashed:
-        answer = answers.get(id(obj), _NO_ANSWER)[1]
-        if not _is_made_whole(answer) or len(answer) < 2 or type(answer[1]) is not tuple:
-            return False
-        parts.append(answer[0])
-        parts += answer[1]
     addresses = set(map(id, hashed))
-    for part in parts:
-        if id(part) in addresses or type(part) in ATOMS:
+    parts: list[Any] = []
+    afterwards: list[object] = []  # states and items
+    for address in addresses:
+        answer = answers.get(address, _NO_ANSWER)[1]
+        if type(answer) is not tuple or len(answer) < 2 or type(answer[1]) is not tuple:
+            return False
+        parts += (answer[0], *answer[1])
+        afterwards += answer[2:]
+    if not _NOTHING.issuperset(map(type, afterwards)):
+        return False
+    distinct = dict(zip(map(id, parts), parts, strict=True))
+    for address in distinct.keys() - addresses:
+        part = distinct[address]
+        if type(part) in ATOMS:
             continue
-        if issubclass(type(part), OPAQUE) and id(part) not in references:  # it goes by name
+        if issubclass(type(part), OPAQUE) and address not in references:  # it goes by name
             continue
         if type(part) not in (tuple, dict) or not ATOMS.issuperset(map(type, part)):
             return False

@@ -6,6 +6,7 @@ Libraries are many, so they are searched by the object's type, starting with its
 
 from __future__ import annotations
 
+import copyreg
 import itertools
 import operator
 import os
@@ -30,6 +31,8 @@ from safepickle.reducers.namespaces import Place as Place
 
 _OWN_LIBRARY: tuple[Scope, ...] = ("home", "package")
 _ANY_LIBRARY: tuple[Scope, ...] = ("all",)
+# pickle's own answer, for which it would search `object` for slots each time.
+_NEW_OBJECT = copyreg.__newobj__, (object,), None, None, None  # type: ignore[attr-defined]
 
 
 def likely_places(obj: object, context: Context, any_library: bool = False) -> Iterator[Place]:
@@ -115,7 +118,7 @@ def _reduce_bare_object(obj: object, context: Context) -> Reduction:
         for place in likely_places(obj, context, any_library=True):
             return names.sentinel, (*place, object)
         if not _is_scripts_global(obj):
-            return NotImplemented
+            return _NEW_OBJECT if context.protocol >= 2 else NotImplemented
         names.SENTINEL_BY_KEY[names.KEY_BY_SENTINEL.setdefault(obj, os.urandom(16).hex())] = obj
     return names.script_sentinel, (names.KEY_BY_SENTINEL[obj],)
 

@@ -1,6 +1,8 @@
 """Telling whether some names in a class's body, or in a module, still mean what they did.
 
 Data counts only by its type. It is not held, since that would keep it alive once it is replaced.
+A function counts by its code and what it wraps. Only `__new__` counts by its defaults too, so no
+note may rest on those of another.
 """
 
 from __future__ import annotations
@@ -50,6 +52,7 @@ class Watch:
         "_keys",
         "_objects",
         "_present",
+        "_signatures",
         "_types",
         "namespace",
         "owner",
@@ -64,7 +67,8 @@ class Watch:
         self._present: set[str] = set()
         self._objects: list[tuple[str, object]] = []
         self._types: list[tuple[str, type]] = []
-        self._functions: list[tuple[Any, ...]] = []
+        self._functions: list[tuple[FunctionType, object, object]] = []
+        self._signatures: list[tuple[FunctionType, object, object]] = []
 
     def add(self, names: Iterable[str]) -> None:
         for name in {*names} - self._absent - self._present:
@@ -78,9 +82,9 @@ class Watch:
             else:
                 self._types.append((name, type(value)))
             # autoreload replaces these parts of a function in place.
-            self._functions += [
-                (f, f.__code__, f.__defaults__, f.__kwdefaults__, f.__dict__) for f in functions
-            ]
+            self._functions += [(f, f.__code__, f.__dict__) for f in functions]
+            if name == "__new__":
+                self._signatures += [(f, f.__defaults__, f.__kwdefaults__) for f in functions]
             self._present.add(name)
 
     def holds(self) -> bool:
@@ -92,13 +96,11 @@ class Watch:
             for name, kind in self._types:
                 if type(namespace[name]) is not kind:
                     return False
-            for func, code, defaults, keywords, attributes in self._functions:
-                if (
-                    func.__code__ is not code
-                    or func.__defaults__ is not defaults
-                    or func.__kwdefaults__ is not keywords
-                    or func.__dict__ is not attributes
-                ):
+            for func, code, attributes in self._functions:
+                if func.__code__ is not code or func.__dict__ is not attributes:
+                    return False
+            for func, defaults, keywords in self._signatures:
+                if func.__defaults__ is not defaults or func.__kwdefaults__ is not keywords:
                     return False
             return self._keys.isdisjoint(self._absent)
         except (KeyError, RuntimeError):  # a name was deleted, or another thread is adding one
