@@ -176,6 +176,7 @@ def test_a_dead_code_objects_facts_are_not_given_to_a_new_one(monkeypatch):
     assert bytecode.facts_of(new).names == ("second",)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the working folder cannot be removed")
 def test_a_dump_works_once_the_working_folder_is_removed(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.path", ["", *sys.path])
     monkeypatch.chdir(tmp_path)

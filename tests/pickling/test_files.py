@@ -1,5 +1,6 @@
 import os
 import pickle
+import sys
 
 import pytest
 
@@ -35,7 +36,8 @@ def test_copies_of_a_writer_do_not_overwrite_each_other(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with open("log", "w") as file:
         file.write("0")
-        monkeypatch.chdir("/")
+        if sys.platform == "linux":  # elsewhere a file is found by its name alone
+            monkeypatch.chdir("/")
         with safepickle.copy(file) as first, safepickle.copy(first) as second:
             first.write("1")
             second.write("2")

@@ -22,6 +22,8 @@ __all__ = [
     "writer",
 ]
 
+_CAN_STOP_APPENDING = os.name == "posix"  # Windows cannot take O_APPEND off an open file
+
 
 class Content(io.BytesIO):
     """A file's bytes in memory, under the file's name and mode."""
@@ -52,11 +54,17 @@ class Appender(io.FileIO):
         before = self.tell()
         after = super().seek(offset, whence)
         if after != before and (offset, whence) != (0, os.SEEK_END):
-            import fcntl
-
             self.follows_end = False
-            fcntl.fcntl(self, fcntl.F_SETFL, fcntl.fcntl(self, fcntl.F_GETFL) & ~os.O_APPEND)
+            if _CAN_STOP_APPENDING:
+                import fcntl
+
+                fcntl.fcntl(self, fcntl.F_SETFL, fcntl.fcntl(self, fcntl.F_GETFL) & ~os.O_APPEND)
         return after
+
+    def write(self, data: Any, /) -> int:
+        if self.follows_end and not _CAN_STOP_APPENDING:
+            super().seek(0, os.SEEK_END)
+        return super().write(data)
 
 
 def standard_stream(name: str, binary: bool) -> Any:
@@ -89,8 +97,9 @@ def unchanged_path(path: str, size: int, modified_ns: int) -> str:
 
 def writer(path: str, mode: str, position: int | None) -> io.FileIO:
     """With no position, the file was at its end, and the copy appends."""
-    follows_end = position is None and "a" not in mode and os.name == "posix"
-    file = _reopen(Appender if follows_end else io.FileIO, path, mode, follows_end * os.O_APPEND)
+    follows_end = position is None and "a" not in mode
+    flags = os.O_APPEND if follows_end and _CAN_STOP_APPENDING else 0
+    file = _reopen(Appender if follows_end else io.FileIO, path, mode, flags)
     file.seek(*((0, os.SEEK_END) if position is None else (position,)))
     return file
 

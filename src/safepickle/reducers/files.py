@@ -163,9 +163,11 @@ def reduce_raw(file: Any) -> Reduction:
 
 def path_of(name: str | bytes | int, descriptor: int) -> str | None:
     """Where a file is now: the process may have changed folder, or the file been renamed."""
-    named = [] if isinstance(name, int) else [os.path.abspath(os.fsdecode(name))]
+    paths = [] if isinstance(name, int) else [os.path.abspath(os.fsdecode(name))]
+    if sys.platform == "linux":
+        paths.append(os.path.realpath(f"/proc/self/fd/{descriptor}"))
     status = os.fstat(descriptor)
-    for path in (*named, os.path.realpath(f"/proc/self/fd/{descriptor}")):
+    for path in paths:
         if os.path.exists(path) and os.path.samestat(os.stat(path), status):
             return path
     return None
