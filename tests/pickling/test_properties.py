@@ -43,7 +43,7 @@ class Node:
 def random_array(rng, dtype):
     dtype = np.dtype(dtype)
     if dtype.kind in "Ub":  # not every pattern of bits is a character or a truth value
-        return np.array([rng.choice(["", "a", "é1"]) for _ in range(6)]).astype(dtype)
+        return np.array([rng.choice(["", "a", "é1"]) for _ in range(6)], object).astype(dtype)
     return np.frombuffer(bytearray(rng.randbytes(6 * dtype.itemsize)), dtype)
 
 
@@ -84,7 +84,7 @@ def random_graph(rng):
 
 
 def value_bytes(array):
-    if array.dtype.char in "gG":  # some of a long double's bytes are padding
+    if array.dtype.char in "gG" and np.dtype("g").itemsize == 16:  # some of the bytes are padding
         return np.frombuffer(array.tobytes(), "u1").reshape(-1, 16)[:, :10].tobytes()
     return array.tobytes()
 
@@ -100,7 +100,11 @@ def assert_same(a, b, pairs):
     assert not any(b is known for _, known in pairs.values()) or isinstance(a, np.generic)
     pairs[id(a)] = a, b
     if isinstance(a, (np.ndarray, np.generic)):
-        assert (a.dtype, a.dtype.type, a.shape) == (b.dtype, b.dtype.type, b.shape)
+        assert (a.dtype, a.shape) == (b.dtype, b.shape)
+        # numpy writes a long double by its size, which on Windows is a double's.
+        assert a.dtype.type is b.dtype.type or (a.dtype.char, b.dtype.char) in zip(
+            "gG", "dD", strict=True
+        )
         assert value_bytes(a) == value_bytes(b)
         assert isinstance(a, np.generic) or a.flags.writeable == b.flags.writeable
         return

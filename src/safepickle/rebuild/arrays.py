@@ -36,7 +36,11 @@ def scalar(cls: Any, dtype: Any, data: bytes) -> Any:
     """A scalar with exactly these bits."""
     _check_plain(dtype)
     value = np.ndarray((), dtype, bytearray(data))[()]
-    return value if type(value) is cls else dtype.type.__new__(cls, value)
+    if type(value) is cls:
+        return value
+    # Where `longdouble` has the size of `float64`, its dtype arrives as that one's.
+    twins = [base for base in (np.longdouble, np.clongdouble) if issubclass(cls, base)]
+    return (twins[0] if twins else dtype.type).__new__(cls, value)
 
 
 def text(cls: Any, value: str | bytes) -> Any:

@@ -234,6 +234,8 @@ _add("libraries.numpy.reduce_scalar", "numpy.generic")
 _add("libraries.numpy.reduce_float", "numpy.float64", "numpy.float32", subclasses=False)
 _add("libraries.numpy.reduce_integer", "numpy.int64", "numpy.int32", subclasses=False)
 _add("libraries.numpy.reduce_dtype", "numpy.dtypes.LongLongDType", "numpy.dtypes.ULongLongDType")
+if sys.platform == "win32":
+    _add("libraries.numpy.reduce_dtype", "numpy.dtypes.IntDType", "numpy.dtypes.UIntDType")
 _add("libraries.numpy.reduce_ufunc", "numpy.ufunc")
 _add("libraries.numpy.reduce_bit_generator", "numpy.random.bit_generator.BitGenerator")
 _add("libraries.numpy.reduce_generator", "numpy.random._generator.Generator", subclasses=False)

@@ -17,6 +17,10 @@ from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_changes
 
 _from_buffer = np.zeros(1).__reduce_ex__(5)[0]
+# Integer types that share a size with another. numpy writes the size alone, so `longlong` would
+# load as `int64`, and on Windows `intc` as `long`. Each of these has one size on every system.
+_TWINS = "".join(char for char in "iIqQ" if np.dtype(np.dtype(char).str).char != char)
+_NUMBERS = frozenset("?bBhHiIlLqQefdFD") - set(_TWINS)
 
 
 def reduce_float(value: Any, context: Context) -> Reduction:
@@ -49,15 +53,16 @@ def reduce_scalar(value: Any, context: Context) -> Reduction:
 
 
 def reduce_dtype(dtype: Any, context: Context) -> Reduction:
-    """numpy writes `longlong` as "i8", which loads as another type."""
-    return NotImplemented if dtype.metadata else (np.dtype, (dtype.byteorder + dtype.char,))
+    if dtype.char not in _TWINS or dtype.metadata or dtype.fields:
+        return NotImplemented
+    return np.dtype, (dtype.byteorder + dtype.char,)
 
 
 def reduce_array(array: Any, context: Context) -> Reduction:
     cls, flags = type(array), array.flags
     dtype = array.dtype if cls is np.ndarray else np.ndarray.dtype.__get__(array)
     if cls is np.ndarray:
-        is_number = dtype.isbuiltin == 1 and dtype.char in "?bBhHiIlLefdFD"
+        is_number = dtype.isbuiltin == 1 and dtype.char in _NUMBERS
         if is_number and context.protocol >= 5 and flags.c_contiguous and array.size:
             # numpy's own form, less the dtype object. As a buffer it keeps its writeable flag.
             return _from_buffer, (pickle.PickleBuffer(array), dtype.str, array.shape, "C")
