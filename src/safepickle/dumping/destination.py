@@ -10,7 +10,7 @@ from safepickle.rebuild.definition import definition
 from safepickle.reducers import origins
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
-from safepickle.reducers.functions import module_identity, submodules_used
+from safepickle.reducers.functions import lacks_module, module_identity, submodules_used
 
 
 class Destination:
@@ -64,8 +64,18 @@ def private_namespace(variables: Variables, context: Context) -> object:
 
     def make() -> object:
         name = variables.get("__name__")
-        if type(name) is str and (name not in sys.modules or context.module_by_value(name)):
+        if type(name) is str and _goes_by_value(name, variables, context):
             return Call(vars, context.blank_module(variables, ModuleType))
         return module_identity(variables)
 
     return context.shared(id(variables), variables, make)
+
+
+def _goes_by_value(name: str, variables: Variables, context: Context) -> bool:
+    """Whether the module of these globals would, if the payload held it."""
+    if name not in sys.modules or context.module_by_value(name):
+        return True
+    if name == "__main__" or variables.get("__spec__") is None:
+        return False
+    is_another = getattr(sys.modules[name], "__file__", None) != variables.get("__file__")
+    return is_another or lacks_module(name, context)

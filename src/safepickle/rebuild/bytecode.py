@@ -101,6 +101,12 @@ def facts_of(code: CodeType) -> Facts:
     return facts
 
 
+def nested_codes(code: CodeType) -> list[CodeType]:
+    """The code, and that of the functions and classes inside it."""
+    inner = (nested_codes(constant) for constant in code.co_consts if type(constant) is CodeType)
+    return [code, *itertools.chain.from_iterable(inner)]
+
+
 def marshal_code(code: CodeType) -> bytes:
     if cell := _NOTEBOOK_CELL.search(code.co_filename):
         # Its path has the kernel's process id, which would make each run's payload differ.

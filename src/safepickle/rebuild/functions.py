@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import importlib
 import marshal
@@ -24,6 +25,8 @@ __all__ = [
     "fill_unless_own",
     "function",
     "home",
+    "if_loaded_from",
+    "import_present",
     "importer",
     "method",
     "own_or_copy",
@@ -72,8 +75,23 @@ def fill_function(
         setattr(func, name, attributes[name])
 
 
-def own_definition(module: str, qualname: str) -> Any:
+def import_present(modules: list[str]) -> None:
+    """Import modules that code may look up by a string. It fails by itself if it needs one more."""
+    for name in modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+
+
+def if_loaded_from(module: str, file: str, value: Any) -> Any:
+    """`value` if this process has the module's package from that file, and otherwise None."""
+    package = sys.modules.get(module.partition(".")[0])
+    return value if getattr(package, "__file__", None) == file else None
+
+
+def own_definition(module: str | None, qualname: str) -> Any:
     """What this process has under the name, or None if it has no such module or attribute."""
+    if module is None:
+        return None
     try:
         found: Any = importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -133,6 +151,11 @@ class Importer:
         full_name = absolute_name(name, level, globals or {})
         if full_name not in self.modules:
             return builtins.__import__(name, globals, locals, fromlist, level)
+        for link, module in self.modules.items():
+            # A package that was written before its submodule was imported lacks that attribute.
+            parent, _, attribute = link.rpartition(".")
+            if parent in self.modules:
+                vars(self.modules[parent]).setdefault(attribute, module)
         return self.modules[full_name if fromlist else full_name.partition(".")[0]]
 
 

@@ -22,7 +22,7 @@ from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
 from safepickle.reducers import data_classes, mentions, origins, places
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.functions import lacks_module, lazy_annotations
+from safepickle.reducers.functions import if_not_shadowed, lacks_module, lazy_annotations
 from safepickle.reducers.instances import attributes_of
 
 if TYPE_CHECKING:
@@ -95,6 +95,8 @@ def reduce_class(
     if stated is None:
         return filled(rebuild.bare_class, arguments, fill, state)
     holder = statements.holder_of(cls, context)
+    if late := statements.late_steps(cls, context):
+        state = after(late, state)
     return filled(rebuild.stated_class, (*arguments, *stated, holder), fill, state)
 
 
@@ -197,9 +199,10 @@ def _metaclass(cls: type, context: Context) -> Any:
     return meta
 
 
-def _identity(cls: type, context: Context) -> tuple[str, bytes | None]:
-    digest = rebuild.IN_ITS_MODULE if context.by_name(cls) else context.class_digest(cls)
-    return tracking.key_of(cls), digest
+def _identity(cls: type, context: Context) -> tuple[str, Any]:
+    if context.by_name(cls):
+        return tracking.key_of(cls), if_not_shadowed(cls.__module__, rebuild.IN_ITS_MODULE)
+    return tracking.key_of(cls), context.class_digest(cls)
 
 
 def _attributes(cls: type, context: Context) -> dict[str, Any]:

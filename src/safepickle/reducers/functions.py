@@ -12,16 +12,18 @@ from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from safepickle.errors import UnpicklableError
+from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.imports import importing, lazy_module
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
 from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.instances import derived, fill_raw
+from safepickle.reducers import submodules
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context, Variables
-from safepickle.reducers.unimportable import is_known_library, is_unimportable
+from safepickle.reducers.namespaces import imported
+from safepickle.reducers.unimportable import is_known_library, is_unimportable, shadowing_file
 
 if TYPE_CHECKING:
     from safepickle.reducers import source
@@ -53,21 +55,46 @@ def lacks_module(name: str, context: Context) -> bool:
     return not is_known_library(name) and context.fact(is_unimportable, name)
 
 
+def if_not_shadowed(module: str, value: object) -> Any:
+    """`value`, which loads as None where the module's name stands for another file than here."""
+    file = shadowing_file(module)
+    return value if file is None else Call(rebuild.if_loaded_from, module, file, value)
+
+
 def _own_or(module: str, qualname: str, copy: Reduction) -> Reduction:
     make, arguments, state, _, _, fill = copy
-    made, filling = (module, qualname, make, arguments), (module, qualname, fill, state)
+    name = if_not_shadowed(module, module)
+    made, filling = (name, qualname, make, arguments), (name, qualname, fill, state)
     return filled(rebuild.own_or_copy, made, rebuild.fill_unless_own, filling)
 
 
 def _is_hidden(func: FunctionType, context: Context) -> bool:
-    """Whether a decorator has taken the name of a function that an importable module defines."""
-    module, qualname = func.__module__, func.__qualname__
-    if type(module) is not str or module in ("__main__", "__mp_main__") or "<" in qualname:
+    """Whether importing a module makes this function, which has no name there to go by.
+
+    It is a lambda, or a decorator has taken its name. What a class's hook makes counts as well,
+    since that hook runs again in the loader's module.
+    """
+    module = func.__globals__.get("__name__")
+    if type(module) is not str or module in ("__main__", "__mp_main__"):
         return False
     if getattr(sys.modules.get(module), "__dict__", None) is not func.__globals__:
         return False
-    is_a_wrapper = func.__code__.co_name != qualname.rpartition(".")[2]
-    return not (is_a_wrapper or context.module_by_value(module) or lacks_module(module, context))
+    code, qualname = func.__code__, func.__qualname__
+    is_at_top = func.__module__ == module and "<locals>" not in qualname
+    is_a_wrapper = code.co_name != qualname.rpartition(".")[2]
+    is_evaluated = code.co_name == "<lambda>" and code.co_filename.startswith("<")
+    if (not is_at_top or is_a_wrapper or is_evaluated) and func not in made_by_hooks(context):
+        return False
+    if context.module_by_value(module) or lacks_module(module, context):
+        return False
+    # A lambda that reads a setting which the program has changed takes it along, as in cloudpickle.
+    read = facts_of(code).global_names if code.co_name == "<lambda>" else ()
+    return not any(home.has_rebound(name) for name in read for home in imported().named([module]))
+
+
+def made_by_hooks(context: Context) -> set[FunctionType]:
+    """The wrappers that imported hooks put around the methods of this dump's classes."""
+    return context.shared("made by hooks", None, set)
 
 
 def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
@@ -79,7 +106,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     needs = list(steps)
     if _is_hidden(func, context) and context.shares_module_globals:
         # It shares its module's globals. The copies serve where there is no such module.
-        home = functools.partial(Call, rebuild.home, func.__module__, namespace)
+        home = functools.partial(Call, rebuild.home, func.__globals__["__name__"], namespace)
         namespace = context.shared(("home of", id(func.__globals__)), func.__globals__, home)
         needs.append(Call(rebuild.supply, namespace, variables))
         variables = {}
@@ -156,7 +183,7 @@ def _without_class_body(
     return tuple(used if name == "__classdict__" else cell for name, cell in cells)
 
 
-def submodules_used(func: FunctionType, values: Iterable[object]) -> list[ModuleType]:
+def submodules_used(func: FunctionType, values: Iterable[object]) -> list[object]:
     """The submodules that a function may reach through the packages among `values`."""
     packages: list[Any] = [value for value in values if issubclass(type(value), ModuleType)]
     if not packages:
@@ -165,7 +192,9 @@ def submodules_used(func: FunctionType, values: Iterable[object]) -> list[Module
     names = dict.fromkeys([*facts.names, *facts.global_names, *facts.quoted_names])
     if not _LOOK_UP_BY_STRING.isdisjoint(facts.names):
         names.update(dict.fromkeys(_names_in_variables(func, facts)))
-    return [submodule for package in packages for submodule in _submodules(package, names)]
+    found = [submodule for package in packages for submodule in _submodules(package, names)]
+    unnamed = submodules.reached_by_strings(func, facts, [*packages, *found])
+    return [*found, Call(rebuild.import_present, unnamed)] if unnamed else [*found]
 
 
 def _names_in_variables(func: FunctionType, facts: Facts) -> list[str]:
@@ -205,21 +234,42 @@ def _custom_builtins(func: FunctionType, own: dict[str, Any], facts: Facts) -> d
 
 
 def _modules_imported(func: Any, facts: Facts, context: Context) -> dict[str, ModuleType]:
-    """The modules that the function imports as it runs, and that go by value."""
+    """The modules that the function imports as it runs, and that the loader may lack."""
     importer = func.__builtins__.get("__import__")
     if isinstance(importer, rebuild.Importer):  # a copy passes on what it came with
         return importer.modules
     modules = {}
-    for statement in facts.imports if context.sends_modules else ():
+    for statement in facts.imports:
         name = rebuild.absolute_name(statement.name, statement.level, func.__globals__)
-        parts = name.split(".")
-        chain = [".".join(parts[: length + 1]) for length in range(len(parts))]
-        if not context.module_by_value(name) or not all(map(_exists, chain)):
-            continue
-        if hasattr(importlib.import_module(name), "__path__"):
-            chain += filter(_exists, (f"{name}.{item}" for item in statement.names))
-        modules.update({link: importlib.import_module(link) for link in chain})
+        if context.module_by_value(name):
+            modules.update(_import(name, statement.names))
+        elif lacks_module(name.partition(".")[0], context):
+            modules.update(_import_if_possible(name, statement.names, context))
     return modules
+
+
+def _import_if_possible(
+    name: str, items: tuple[str, ...], context: Context
+) -> dict[str, ModuleType]:
+    """The statement may never run, so what it cannot have is left for it to fail on."""
+    try:
+        found = _import(name, items)
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
+        return {}
+    return found if all(map(context.mark_optional, found.values())) else {}
+
+
+def _import(name: str, items: tuple[str, ...]) -> dict[str, ModuleType]:
+    """The modules that `from name import items` loads."""
+    parts = name.split(".")
+    chain = [".".join(parts[: length + 1]) for length in range(len(parts))]
+    if not all(map(_exists, chain)):
+        return {}
+    if hasattr(importlib.import_module(name), "__path__"):
+        chain += filter(_exists, (f"{name}.{item}" for item in items))
+    return {link: importlib.import_module(link) for link in chain}
 
 
 def _exists(name: str) -> bool:
@@ -284,10 +334,11 @@ def _reduce_module_by_value(module: ModuleType, context: Context) -> Reduction:
 
 
 def _is_copy(module: ModuleType) -> bool:
-    """Whether a module was made by hand or by a load, under a name that another one has."""
+    """Whether a module was made by hand or from a path, under a name that another one has."""
     other = sys.modules[module.__name__]
-    made_by_hand = type(module) is ModuleType and module.__spec__ is None
-    return made_by_hand and other is not module and type(other) is ModuleType
+    if other is module or type(other) is not ModuleType or type(module) is not ModuleType:
+        return False
+    return module.__spec__ is None or vars(module).get("__file__") != vars(other).get("__file__")
 
 
 def reduce_cached(wrapper: Any, context: Context) -> Reduction:

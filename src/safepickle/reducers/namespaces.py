@@ -54,6 +54,8 @@ class Module:
         self._namespaces: dict[str, Namespace] | None = None
         self._types: dict[bool, set[int]] = {}
         self._made: frozenset[str] | None = None
+        self._code: CodeType | None = None
+        self._constants: dict[str, list[object]] | None = None
 
     def is_current(self, variables: dict[str, Any]) -> bool:
         same = variables is self.variables and variables.get("__spec__") is self.spec
@@ -95,8 +97,21 @@ class Module:
     def makes(self, name: str) -> bool:
         """Whether importing the module makes this global, and none of its functions rebinds it."""
         if self._made is None:
-            self._made = _names_made(_code_of(self.spec))
+            self._made = names_made(self.code)
         return name in self._made
+
+    @property
+    def code(self) -> CodeType | None:
+        if self._code is None:
+            self._code = _code_of(self.spec)
+        return self._code
+
+    def has_rebound(self, name: str) -> bool:
+        """Whether a global that the import sets to a constant has another value now."""
+        if self._constants is None:
+            self._constants = _constants_stored(self.code)
+        now, first = self.variables.get(name), self._constants.get(name)
+        return first is not None and not any(type(now) is type(v) and now == v for v in first)
 
 
 def _values(namespace: Namespace) -> tuple[Any, ...]:
@@ -114,20 +129,33 @@ def _code_of(spec: Any) -> CodeType | None:
         return None
 
 
-def _names_made(code: CodeType | None) -> frozenset[str]:
+def names_made(code: CodeType | None) -> frozenset[str]:
     """The names that a module's code binds to what it computes, rather than imports or spells out.
 
     A name that a function declares `global` is stored by another instruction, and so is left out.
     """
-    import dis
-
-    steps = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG") if code else ()
     return frozenset(
         store.argval
-        for source, store in itertools.pairwise(steps)
+        for source, store in _steps_in_pairs(code)
         if store.opname == "STORE_NAME"
         and source.opname not in ("LOAD_CONST", "IMPORT_FROM", "LOAD_COMMON_CONSTANT")
     )
+
+
+def _constants_stored(code: CodeType | None) -> dict[str, list[object]]:
+    constants: dict[str, list[object]] = {}
+    for source, store in _steps_in_pairs(code):
+        is_constant = source.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+        if is_constant and store.opname in ("STORE_NAME", "STORE_GLOBAL"):
+            constants.setdefault(store.argval, []).append(source.argval)
+    return constants
+
+
+def _steps_in_pairs(code: CodeType | None) -> Iterator[tuple[Any, Any]]:
+    import dis
+
+    steps = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG") if code else ()
+    return itertools.pairwise(steps)
 
 
 class _NoImportSince:

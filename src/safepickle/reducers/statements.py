@@ -15,7 +15,7 @@ import itertools
 import linecache
 import sys
 from collections.abc import Iterable, Iterator
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from safepickle.imports import importing
@@ -24,7 +24,7 @@ from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.classes import Outline
 from safepickle.rebuild.constants import HEAP_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import class_notes, mentions
+from safepickle.reducers import class_notes, mentions, unwrapping
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context
 from safepickle.reducers.functions import lazy_annotations
@@ -41,6 +41,8 @@ def statement_of(
     """The namespace and keywords for the hooks. `body` has what the class must be made with."""
     outline = rebuild.OUTLINES.get(cls) or _outline_from_source(cls) or _guess_outline(cls, hooks)
     own = vars(cls)
+    late_steps(cls, context).clear()  # those of an earlier pass
+    unwrapping.note_added(cls, hooks, context)
     namespace = {k: v for k, v in body.items() if k in _ALWAYS or not is_constant(v)}
     by_hooks = "__slots__" in mentions.mentioned(hooks) and "__slots__" not in outline.names
     if by_hooks:
@@ -58,7 +60,8 @@ def statement_of(
         elif name in outline.literals:  # a hook may have changed it
             namespace[name] = copy.deepcopy(outline.literals[name])
         elif name in own and not _is_slot(cls, own[name]):
-            namespace.update(early(cls, name, own[name], context))
+            value = unwrapping.as_stated(cls, name, hooks, context)
+            namespace.update(early(cls, name, value, context))
     annotations = annotations_of(cls)
     if declared := [name for name in outline.annotated if name in annotations]:
         namespace["__annotations__"] = {
@@ -91,13 +94,22 @@ def early(cls: type, name: str, value: Any, context: Context) -> dict[str, Any]:
         return {name: Call(property)}
     func = getattr(value, "__func__", value)
     marks = {k: v for k, v in getattr(func, "__dict__", {}).items() if is_constant(v)}
-    stand_in = Call(rebuild.forwarder, holder_of(cls, context), name, marks)
+    holder: list[Any] = holder_of(cls, context)
+    if value is not vars(cls).get(name):  # the class has it wrapped, as the stand-in will be
+        holder = [SimpleNamespace()]
+        late_steps(cls, context).append(Call(setattr, holder[0], name, value))
+    stand_in = Call(rebuild.forwarder, holder, name, marks)
     return {name: stand_in if kind is FunctionType else Call(kind, stand_in)}
 
 
 def holder_of(cls: type, context: Context) -> list[type]:
     """The list in which the load puts the class."""
     return context.shared(("made", id(cls)), cls, list)
+
+
+def late_steps(cls: type, context: Context) -> list[Call]:
+    """What the load must do once the class exists, for the stand-ins to work."""
+    return context.shared(("late", id(cls)), cls, list)
 
 
 def _field(field: Any, cls: type, context: Context) -> Call | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from safepickle.reducers import origins
@@ -35,8 +36,32 @@ def is_unimportable(name: object) -> bool:
     if file is not None and not origins.is_local(name):
         _ORDINARY[name] = spec
         return False
+    found = _found(name, spec)
+    return found is None or (not parent and _is_another_file(found, file))
+
+
+def shadowing_file(name: str) -> str | None:
+    """The file of an unimportable module's package, if `import` would find another by its name."""
+    package = name.partition(".")[0]
+    variables = getattr(sys.modules.get(package), "__dict__", {})
+    file = variables.get("__file__")
+    found = _found(package, variables.get("__spec__")) if type(file) is str else None
+    return file if found is not None and _is_another_file(found, file) else None
+
+
+def _found(name: str, spec: object) -> ModuleSpec | None:
+    parent = name.rpartition(".")[0]
     path = getattr(sys.modules[parent], "__path__", ()) if parent else sys.path
-    return not _is_found(name, tuple(path), _working_folder() if "" in path else "", id(spec))
+    return _find(name, tuple(path), _working_folder() if "" in path else "", id(spec))
+
+
+def _is_another_file(found: ModuleSpec, file: str | None) -> bool:
+    if file is None or found.origin == file:
+        return False
+    # A finder that names no file may stand for any. Folders and built-in modules stand for none.
+    if not found.has_location:
+        return found.origin in ("built-in", "frozen") or found.loader is None
+    return os.path.realpath(str(found.origin)) != os.path.realpath(file)
 
 
 def _working_folder() -> str:
@@ -47,8 +72,8 @@ def _working_folder() -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_found(name: str, path: tuple[str, ...], folder: str, edition: int) -> bool:
+def _find(name: str, path: tuple[str, ...], folder: str, edition: int) -> ModuleSpec | None:
     """Ask the finders, as `import` does. The last two arguments only date the answer."""
     search = list(path) if "." in name else None
     finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-    return any(finder.find_spec(name, search) for finder in finders)
+    return next(filter(None, (finder.find_spec(name, search) for finder in finders)), None)
