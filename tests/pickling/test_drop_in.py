@@ -1,5 +1,6 @@
 import collections
 import copyreg
+import dataclasses
 import inspect
 import io
 import pickle
@@ -8,7 +9,7 @@ import threading
 
 import cloudpickle
 import pytest
-from support import run_script
+from support import run_python, run_script
 
 import safepickle
 from safepickle.rebuild import bytecode
@@ -183,3 +184,12 @@ def test_a_dump_works_once_the_working_folder_is_removed(tmp_path, monkeypatch):
     tmp_path.rmdir()
     function = test_a_dump_works_once_the_working_folder_is_removed
     assert safepickle.copy(function) is function
+
+
+@pytest.mark.parametrize("protocol", [0, 1])
+@pytest.mark.parametrize("slots", [False, True])
+def test_dataclass_by_value_under_the_oldest_protocols(protocol, slots, tmp_path):
+    point = dataclasses.make_dataclass("Point", ["x"], slots=slots)(2)
+    check = "import pickle, sys; print(pickle.loads(bytes.fromhex(sys.argv[1])))"
+    done = run_python("-c", check, safepickle.dumps(point, protocol).hex(), cwd=tmp_path)
+    assert done.stdout.strip() == "Point(x=2)"

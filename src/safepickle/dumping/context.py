@@ -13,7 +13,7 @@ import cloudpickle
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import catalog, origins
+from safepickle.reducers import catalog, instances, origins
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
 from safepickle.reducers.class_notes import Notes, Reader
@@ -28,7 +28,7 @@ UsersReducer = Callable[[Any], Reduction]
 Wrapper = Callable[[type, BuiltinReducer | None], BuiltinReducer | None]
 
 # These packages fill copyreg with reducers that the built-in ones mend.
-_MENDED_PACKAGES = ("tblib", "numpy")
+_MENDED_PACKAGES = ("tblib", "numpy", "lxml")
 _COPYREG_TABLE: dict[type, UsersReducer] = copyreg.dispatch_table
 _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
 _UNKNOWN: Any = object()
@@ -107,6 +107,8 @@ class DumpContext:
         else:
             self._own_reducers[cls] = own
             reducer = _without_context(own)
+        if self.protocol < 2:
+            reducer = instances.for_old_protocol(cls, reducer)
         for wrapper in self._wrappers:
             reducer = wrapper(cls, reducer)
         self.reducers[cls] = reducer

@@ -17,6 +17,7 @@ __all__ = [
     "content",
     "large_reader",
     "standard_stream",
+    "subclass_file",
     "text",
     "unchanged_path",
     "writer",
@@ -147,4 +148,24 @@ def compressed(cls: Any, source: Any, position: int) -> Any:
     source.seek(0)
     file = cls(fileobj=source, mode="rb") if hasattr(cls, "myfileobj") else cls(source, "rb")
     file.seek(position)
+    return file
+
+
+def standard_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ in ("_io", "gzip", "bz2", "lzma"))
+
+
+def subclass_file(cls: type, source: Any, position: int | None) -> Any:
+    """A buffered or compressed file from its base's constructor. Its own may take other things."""
+    base = standard_base(cls)
+    file = base.__new__(cls)
+    if base.__module__ == "_io":
+        base.__init__(file, source)
+    else:
+        source.seek(0)
+        base.__init__(
+            file, **{"fileobj" if base.__module__ == "gzip" else "filename": source}, mode="rb"
+        )
+    if position is not None:
+        base.seek(file, position)
     return file

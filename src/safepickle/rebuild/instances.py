@@ -22,6 +22,7 @@ __all__ = [
     "fill_container",
     "fill_raw",
     "fill_remade",
+    "fill_remade_container",
     "made_by",
     "new_or_blank",
     "refill_container",
@@ -201,6 +202,16 @@ def fill_remade(obj: Any, state: tuple[Any, ...]) -> None:
             variables = object.__getattribute__(obj, "__dict__")
             if not (keeps and name in variables):
                 variables[name] = value
+
+
+def fill_remade_container(obj: Any, state: tuple[Any, Any, list[Any]]) -> None:
+    """As `fill_remade`, and then the original's items replace those that the hooks stored."""
+    remade_state, base, items = state
+    fill_remade(obj, remade_state)
+    found, is_the_class = remade_state[3]
+    if is_the_class and not found:
+        base.clear(obj)
+        fill_container(obj, (base, items, None))
 
 
 def fill(obj: Any, state: Any) -> None:

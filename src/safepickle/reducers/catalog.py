@@ -185,6 +185,11 @@ _add("views.reduce_memoryview", memoryview)
 _add("standard.reduce_struct", "_struct.Struct")
 _add("standard.reduce_match", "re.Match")
 _add("standard.reduce_random", "random.Random", over_hooks=True)
+_add("standard.reduce_service", "calendar.TextCalendar", "reprlib.Repr", subclasses=False)
+_add("standard.reduce_service", "decimal.Context", "logging.Manager", subclasses=False)
+_add("standard.reduce_service", "unittest.loader.TestLoader", subclasses=False)
+_add("standard.reduce_service", "multiprocessing.context.DefaultContext", subclasses=False)
+_add("standard.reduce_service", "multiprocess.context.DefaultContext", subclasses=False)
 _add("standard.reduce_environment", "os._Environ")
 _add("standard.reduce_key", "functools.KeyWrapper")
 _add("standard.reduce_argument", "argparse.Action", "argparse._ActionsContainer")
@@ -238,7 +243,7 @@ if sys.platform == "win32":
     _add("libraries.numpy.reduce_dtype", "numpy.dtypes.IntDType", "numpy.dtypes.UIntDType")
 _add("libraries.numpy.reduce_ufunc", "numpy.ufunc")
 _add("libraries.numpy.reduce_bit_generator", "numpy.random.bit_generator.BitGenerator")
-_add("libraries.numpy.reduce_generator", "numpy.random._generator.Generator", subclasses=False)
+_add("libraries.numpy.reduce_generator", "numpy.random._generator.Generator")
 _add("libraries.numpy.reduce_random_state", "numpy.random.mtrand.RandomState")
 
 # These are shared wherever they are made. services.py finds a library's other services by itself.
@@ -251,6 +256,7 @@ _add(
     "services.reduce_service",
     "celery.utils.dispatch.signal.Signal",
     "django.utils.connection.ConnectionProxy",
+    "networkx.utils.configs.BackendPriorities",
     "networkx.utils.configs.NetworkXConfig",
     "opentelemetry.metrics.Instrument",
     "opentelemetry.metrics.Meter",

@@ -13,9 +13,11 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import files as rebuild
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import Context
-from safepickle.reducers.instances import from_state, with_changes
+from safepickle.rebuild.instances import fill_raw
+from safepickle.reducers import inherited, mentions
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.instances import from_state, raw_attributes, with_attributes, with_changes
 from safepickle.reducers.referents import layout_check
 
 LARGEST_CONTENT = 64 * 2**20
@@ -24,9 +26,22 @@ _STREAM = "a pipe, socket or terminal cannot move; send what was read from it, o
 
 
 def reduce_stream(file: Any, context: Context) -> Reduction:
-    """Standard output and error are the loader's own, whatever has been put in their place."""
-    if type(file) in (io.StringIO, io.BytesIO):
+    cls = type(file)
+    if cls in (io.StringIO, io.BytesIO):
         return NotImplemented
+    standard = _reduce_standard(file)
+    if standard is not NotImplemented or not issubclass(cls, (io.StringIO, io.BytesIO)):
+        return standard
+    mended = context.fact(_with_inherited_hooks, cls)
+    return NotImplemented if mended is None else mended(file, context)
+
+
+def _with_inherited_hooks(cls: type) -> BuiltinReducer | None:
+    return inherited.wrap(cls, None)
+
+
+def _reduce_standard(file: Any) -> Reduction:
+    """Standard output and error are the loader's own, whatever has been put in their place."""
     for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
         stream = getattr(sys, name)
         if file is stream or file is getattr(stream, "buffer", None):
@@ -38,7 +53,7 @@ def reduce_stream(file: Any, context: Context) -> Reduction:
 
 def _file_reducer(reduce_open: Callable[[Any], Reduction]) -> Callable[[Any, Context], Reduction]:
     def reduce(file: Any, context: Context) -> Reduction:
-        standard = reduce_stream(file, context)
+        standard = _reduce_standard(file)
         if standard is not NotImplemented:
             return standard
         if file.closed:
@@ -70,7 +85,13 @@ def reduce_text(file: Any) -> Reduction:
         for name in ("encoding", "errors", "line_buffering", "write_through")
     }
     settings["newline"] = _newline(file, cookie)
-    return rebuild.text, (type(file), file.buffer, settings, position), vars(file) or None
+    return _with_state(file, rebuild.text, (type(file), file.buffer, settings, position))
+
+
+def _with_state(file: Any, make: Any, arguments: tuple[Any, ...]) -> Reduction:
+    if raw_attributes(file)[1]:
+        return with_attributes(file, make, arguments)
+    return make, arguments, vars(file) or None
 
 
 def _newline(file: Any, position: int) -> str | None:
@@ -136,11 +157,14 @@ def reduce_buffered(file: Any) -> Reduction:
     if file.writable():
         file.flush()  # which also moves the raw file to the same position
     position = None if file.writable() else file.tell()
-    return rebuild.buffered, (type(file), file.raw, position), vars(file) or None
+    make = rebuild.buffered if type(file).__module__ == "_io" else rebuild.subclass_file
+    return _with_state(file, make, (type(file), file.raw, position))
 
 
 @_file_reducer
 def reduce_raw(file: Any) -> Reduction:
+    if type(file) not in (io.FileIO, rebuild.Appender):
+        raise UnpicklableError("a subclass of FileIO cannot be opened again; send its path")
     status, position = os.fstat(file.fileno()), file.tell()
     if not stat.S_ISREG(status.st_mode):
         if os.path.samestat(status, os.stat(os.devnull)):
@@ -184,7 +208,15 @@ def reduce_compressed(file: Any, context: Context) -> Reduction:
     if file.writable():
         raise UnpicklableError("a compressor's state cannot be read; close it, and send its path")
     source = file.fileobj if hasattr(file, "myfileobj") else file._fp
-    return rebuild.compressed, (type(file), source, file.tell())
+    cls = type(file)
+    arguments = cls, source, file.tell()
+    base = rebuild.standard_base(cls)
+    if cls is base:
+        return rebuild.compressed, arguments
+    variables, slots = raw_attributes(file)
+    own = mentions.known_to(base)
+    added = {name: value for name, value in variables.items() if name not in own}
+    return filled(rebuild.subclass_file, arguments, fill_raw, (added, slots))
 
 
 def reduce_temporary(wrapper: Any, context: Context) -> Reduction:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import class_notes, mentions, origins
+from safepickle.reducers import class_notes, contents, mentions, origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes
@@ -50,6 +50,7 @@ class _Hooks(NamedTuple):
     constructors_fit: bool  # no subclass has replaced those that the hooks were written for
     constructors_at: dict[str, int]
     has_unused_new_arguments: bool
+    may_change_items: bool
     blind_to_variables: bool
     blind_to_slots: bool
     known: frozenset[str] | None  # the attributes that the hooks' own class knows, if often needed
@@ -161,7 +162,8 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
     library = frozenset(at for at in (reduce_at, new_at) if at and _in_one_library(cls, at))
     depths = _constructors_at(cls)
     fit = min(depths.values()) >= (reduce_at or 0) and depths["__new__"] >= (new_at or 0)
-    fit = fit and not unused
+    refills = bool(reduce_at and reduce_at not in library and contents.may_change(cls, reduce_at))
+    fit = fit and not (unused or refills)
     return _Hooks(
         reduce_at,
         new_at,
@@ -169,6 +171,7 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
         fit,
         depths,
         unused,
+        refills,
         variables,
         slots,
         known,
@@ -242,11 +245,22 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
     copyable = added and {k: value for k, value in added.items() if context.mark_optional(value)}
     pickles_way = (make, *arguments)
     ways = _ways(obj, pickles_way, hooks, copyable, len(copyable) == len(added), context)
-    if ways is None and not copyable:
+    restored = None
+    if hooks.may_change_items and hooks.reduce_at:
+        listed = [None if part is None else list(part) for part in (items, pairs)]
+        items, pairs = (None if part is None else iter(part) for part in listed)
+        reduction = (make, arguments, state, items, pairs, setter)[: len(reduction)]
+        restored = contents.items_to_restore(
+            obj, hooks.reduce_at, (arguments, state, *listed), context
+        )
+    if ways is None and not copyable and restored is None:
         return reduction
     shared: list[bool] = []  # the load notes here whether it found the object or made it
     arguments = cls, ways or [pickles_way], shared
     state = state, setter, copyable, shared, *_set_better_by_constructor(obj, make, copyable)
+    if restored is not None:
+        state = state, contents.mutable_base(cls), restored
+        return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade_container
     return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade
 
 
@@ -401,6 +415,8 @@ def _choose(
     if not _accepts(ours, arguments, keywords):
         return [bases] if _accepts(theirs, arguments, keywords) else None
     in_library = cls.__mro__.index(owner) in hooks.in_library
+    if name == "__new__" and not in_library and contents.is_changed_by_new(obj, arguments):
+        return [bases]
     if (in_library and not added) or not _accepts(theirs, arguments, keywords):
         return None
     if in_library or not _passes_own_attributes(cls, owner, name):

@@ -86,6 +86,16 @@ def from_state(obj: Any, state: Any) -> Reduction:
     return filled(rebuild.blank, (type(obj),), rebuild.fill_raw, state)
 
 
+def with_attributes(obj: Any, make: Any, arguments: tuple[Any, ...], *native: Any) -> Reduction:
+    """A subclass of a type in C, which `make` gives, with its attributes and slots.
+
+    `native` is a state of the base's and the function that sets it, if there is one.
+    """
+    variables, slots = raw_attributes(obj)
+    state = *(native or (None, None)), {**variables, **slots}, (False, True)
+    return filled(make, arguments, rebuild.fill_remade, state)
+
+
 def expect(obj: Any, *attributes: str) -> None:
     """Fail loudly if a library no longer has the private attributes that its reducer relies on."""
     if missing := [name for name in attributes if not hasattr(obj, name)]:
@@ -108,7 +118,7 @@ def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
         if getattr(cls, "__slots__", None):
             return None
         return _reducer_for_default(cls)
-    if type(cls.__new__) is FunctionType and not _describes_its_new(cls):
+    if own_new.is_in_python(cls.__new__) and not _describes_its_new(cls):
         return _reduce_constructed
     if type(cls.__getattribute__) is FunctionType and rebuild.native_base(cls) is object:
         return _reduce_intercepting
@@ -147,6 +157,21 @@ _layout_of = operator.attrgetter("__basicsize__", "__dictoffset__", "__weakrefof
 def reduce_ordinary(obj: Any, context: Context) -> Reduction:
     """For a class whose instances pickle makes by `__new__`, and fills from their dict alone."""
     return NotImplemented if obj.__dict__ else reduce_stateless(obj, context)
+
+
+def for_old_protocol(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+    """Below protocol 2 pickle refuses slots, though what it writes for protocol 2 loads there."""
+    is_default = cls.__reduce__ is object.__reduce__ and cls.__reduce_ex__ is object.__reduce_ex__
+    if not is_default or getattr(cls, "__getstate__", None) is not _OBJECT_GETSTATE:
+        return inner
+    if issubclass(cls, type) or not getattr(cls, "__slots__", None):
+        return inner
+
+    def reduce(obj: Any, context: Context) -> Reduction:
+        reduction = NotImplemented if inner is None else inner(obj, context)
+        return object.__reduce_ex__(obj, 2) if reduction is NotImplemented else reduction
+
+    return reduce
 
 
 def _is_namespace_with_state_hooks(cls: Any) -> bool:
@@ -196,6 +221,10 @@ def _reduce_constructed(obj: Any, context: Context) -> Reduction:
 def _maker(obj: Any, context: Context) -> tuple[Any, tuple[Any, ...]]:
     """The call that gives the empty instance, for a `__new__` whose arguments are not known."""
     cls = type(obj)
+    if call := own_new.cached_call(obj, context):
+        # A class sent by value has no `__new__` yet, for an instance in its own body.
+        ways = [(copyreg.__newobj_ex__, cls, *call), (rebuild.blank, cls)]  # type: ignore[attr-defined]
+        return rebuild.remade, (cls, ways, [])
     arguments = own_new.interning_arguments(obj, context)
     if arguments is not None:
         return copyreg.__newobj__, (cls, *arguments)  # type: ignore[attr-defined]
@@ -270,7 +299,7 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     own_dict = cls.__dictoffset__ and raw_attributes(obj)[0] is obj
     calls_class = base not in (dict, list) or isinstance(obj, collections.Counter)
     if not calls_class:
-        new_fits = type(cls.__new__) is not FunctionType or _describes_its_new(cls)
+        new_fits = not own_new.is_in_python(cls.__new__) or _describes_its_new(cls)
         intact = new_fits and not (own_dict or _forwards(cls) or _guards_slots(cls))
     else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base

@@ -7,6 +7,7 @@ from typing import Any
 
 from safepickle.rebuild import instances
 from safepickle.rebuild import loggers as rebuild
+from safepickle.reducers import places
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
@@ -26,6 +27,8 @@ def reduce_logger(logger: Any, context: Context) -> Reduction:
 
 
 def reduce_handler(handler: Any, context: Context) -> Reduction:
+    if handler is vars(logging).get("_defaultLastResort") and context.root is not None:
+        return places.by_place(handler, places.Place("logging", "_defaultLastResort"))
     return _reduce(handler)
 
 

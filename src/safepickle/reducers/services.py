@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import class_notes, instances, origins, places
+from safepickle.reducers import class_notes, instances, nested, origins, places, weak
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.namespaces import imported
@@ -57,7 +57,8 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
     modules = imported()
     class_notes.rest_on(modules.unchanged)  # an import may add a shared instance of the class
     kept = modules.instances(cls, "package globals")
-    if not kept:
+    inside = {} if _is_marked_as_data(cls) else nested.in_own_library(cls)
+    if not (kept or inside):
         return inner
     class_notes.rest_on_attributes(cls.__mro__, _MARKS_OF_DATA)
     if _is_marked_as_data(cls):
@@ -71,6 +72,10 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
                 p for p in kept[id(obj)] if p.holds(obj) and not context.module_by_value(p.module)
             )
             if place:
+                return places.by_place(obj, place)
+        elif id(obj) in inside and context.root is not None:
+            place = _first_nested(obj, inside, context)
+            if place and (_takes_settings(cls) or _holds_wiring(obj)):
                 return places.by_place(obj, place)
         return NotImplemented if inner is None else inner(obj, context)
 
@@ -88,7 +93,22 @@ def reduce_service(obj: object, context: Context) -> Reduction:
 def by_name(obj: object, context: Context) -> Reduction:
     """The reduction of an object that some module makes on import, or None."""
     place = places.first_made_on_import(places.likely_places(obj, context, any_library=True))
+    if place is None:
+        place = _first_nested(obj, context.fact(nested.in_any_module, type(obj)), context)
     return place and places.by_place(obj, place)
+
+
+def _first_nested(
+    obj: object, inside: dict[int, list[places.Place]], context: Context
+) -> places.Place | None:
+    """An object of the user's that travels in the payload takes its own parts along."""
+    for place in inside.get(id(obj), ()):
+        if context.module_by_value(place.module) or not nested.is_made_on_import(obj, place):
+            continue
+        owner = nested.objects_on(place)[-2]
+        if origins.is_library(place.module.partition(".")[0]) or not weak.is_held(owner, context):
+            return place
+    return None
 
 
 def _is_value(cls: Any) -> bool:

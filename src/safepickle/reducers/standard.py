@@ -14,11 +14,22 @@ from typing import Any
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
-from safepickle.reducers import places
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers import origins, places
+from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import attributes_of, from_state, with_changes
+from safepickle.reducers.instances import attributes_of, from_state, raw_attributes, with_changes
 from safepickle.reducers.referents import layout_check, parts_of
+
+# Most of these are behind their module's functions, such as `multiprocessing.set_start_method`.
+_SERVICES = {
+    "calendar": "c",
+    "decimal": "DefaultContext",
+    "logging": "Logger.manager",
+    "multiprocess.context": "_default_context",
+    "multiprocessing.context": "_default_context",
+    "reprlib": "aRepr",
+    "unittest": "defaultTestLoader",
+}
 
 
 def reduce_struct(packer: struct.Struct, context: Context) -> Reduction:
@@ -54,12 +65,21 @@ def reduce_random(generator: Any, context: Context) -> Reduction:
         return places.by_place(generator, places.Place("random", "_inst"))
     cls: Any = type(generator)
     if isinstance(generator, random.SystemRandom):
-        return from_state(generator, vars(generator))
+        return from_state(generator, with_changes(generator))
     if cls is random.Random or cls.__reduce__ is not random.Random.__reduce__:
         return NotImplemented
-    return filled(
-        instances.blank, (cls,), rebuild.fill_random, (generator.getstate(), vars(generator))
-    )
+    state = generator.getstate(), vars(generator)
+    if slots := raw_attributes(generator)[1]:  # before `setstate`, which may read them
+        state = after([Call(instances.fill_raw, generator, (None, slots))], state)  # type: ignore[assignment]
+    return filled(instances.blank, (cls,), rebuild.fill_random, state)
+
+
+def reduce_service(obj: Any, context: Context) -> Reduction:
+    """Settings that the standard library keeps for the whole process. Other instances are data."""
+    for module, path in _SERVICES.items():
+        if origins.resolve(module, path) is obj and context.root is not None:
+            return places.by_place(obj, places.Place(module, path))
+    return NotImplemented
 
 
 def reduce_environment(environment: Any, context: Context) -> Reduction:

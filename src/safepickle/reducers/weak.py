@@ -39,7 +39,7 @@ def weak_target(target: Any, context: Context) -> Any:
     if issubclass(type(target), OPAQUE):
         return target
     place = places.first_made_on_import(places.likely_places(target, context))
-    if place is None or _is_held(target, context):
+    if place is None or is_held(target, context):
         return target
     make, arguments = places.by_place(target, place)
     return Call(make, *arguments)
@@ -51,12 +51,12 @@ def reduce_proxy(proxy: Any, context: Context) -> Reduction:
     except ReferenceError:
         return rebuild.dead_proxy, (callable(proxy),)
     kept = weak_target(target, context)
-    if kept is target and not _is_held(target, context):
+    if kept is target and not is_held(target, context):
         return operator.getitem, ((target,), 0)  # as in pickle; a proxy would arrive dead
     return rebuild.weak_proxy, (kept,)
 
 
-def _is_held(target: object, context: Context) -> bool:
+def is_held(target: object, context: Context) -> bool:
     """The search stops at the target, and the dump's next proxy takes it up from there."""
     if context.root is None:
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import pickle
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from safepickle.rebuild import arrays as rebuild
 from safepickle.rebuild import instances
 from safepickle.rebuild.constants import HEAP_TYPE
+from safepickle.rebuild.functions import same
 from safepickle.reducers import places
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import attributes_of, with_changes
+from safepickle.reducers.instances import attributes_of, with_attributes, with_changes
 
 _from_buffer = np.zeros(1).__reduce_ex__(5)[0]
 # Integer types that share a size with another. numpy writes the size alone, so `longlong` would
@@ -98,16 +100,36 @@ def reduce_ufunc(ufunc: Any, context: Context) -> Reduction:
 
 def _loses_seeds(bits: Any) -> bool:
     """numpy 1 pickles only the state, so a copy would spawn other streams than the original."""
-    is_numpys = type(bits).__module__.startswith("numpy.")
-    return is_numpys and bits._seed_seq is not None and isinstance(bits.__getstate__(), dict)
+    has_seeds = _is_numpys(type(bits)) and bits._seed_seq is not None
+    return has_seeds and isinstance(bits.__getstate__(), dict)
+
+
+def _is_numpys(cls: type) -> bool:
+    return cls.__module__.startswith("numpy.")
+
+
+def _reduce_subclass(obj: Any, base: type, source: Any, *native: Any) -> Reduction:
+    """numpy's hooks give the base, or call the subclass with no arguments."""
+    arguments = type(obj), base, (source,)
+    if type(getattr(type(obj), "__getstate__", None)) is not FunctionType:
+        return with_attributes(obj, instances.derived, arguments, *native)
+    made = Call(instances.derived, *arguments)
+    steps = [Call(instances.fill_remade, made, (*native, {}, (False, True)))] if native else []
+    return filled(same, (after(steps, made),), instances.fill, attributes_of(obj))
 
 
 def reduce_bit_generator(bits: Any, context: Context) -> Reduction:
+    base = next(cls for cls in type(bits).__mro__ if _is_numpys(cls))
+    if base is not type(bits) and base is not np.random.BitGenerator:
+        state = vars(base)["state"]
+        return _reduce_subclass(bits, base, bits._seed_seq, state.__get__(bits), state.__set__)
     return (type(bits), (bits._seed_seq,), bits.state) if _loses_seeds(bits) else NotImplemented
 
 
 def reduce_generator(generator: Any, context: Context) -> Reduction:
     bits = generator.bit_generator
+    if type(generator) is not np.random.Generator:
+        return _reduce_subclass(generator, np.random.Generator, bits)
     return (type(generator), (bits,)) if _loses_seeds(bits) else NotImplemented
 
 
@@ -115,4 +137,8 @@ def reduce_random_state(state: Any, context: Context) -> Reduction:
     """`np.random.normal` and its siblings are methods of one state, which `np.random.seed` sets."""
     if state is np.random.mtrand._rand:
         return places.by_place(state, places.Place("numpy.random.mtrand", "_rand"))
+    base = np.random.RandomState
+    if type(state) is not base:
+        native = base.get_state(state, legacy=False), Call(getattr, base, "set_state")
+        return _reduce_subclass(state, base, state._bit_generator, *native)
     return NotImplemented
