@@ -15,7 +15,9 @@ __all__ = [
     "fill_then_set",
     "h5py_file",
     "h5py_reader",
+    "lxml_built",
     "lxml_nodes",
+    "lxml_with_empty_texts",
     "netcdf_reader",
     "sql_expression",
     "system_tls_context",
@@ -118,7 +120,7 @@ def h5py_reader(path: str, options: dict[str, Any]) -> Any:
 
 
 def h5py_file(cls: Any, reader: Any) -> Any:
-    """A `File`, or a subclass of it, on the same handle as `reader`."""
+    """A `File`, or a subclass of it or of a member, on the same handle as `reader`."""
     file = object.__new__(cls)
     vars(file).update(vars(reader))
     return file
@@ -148,3 +150,47 @@ def lxml_nodes(parser: Any, text: bytes, url: str | None, tail: str | None) -> l
     root = etree.fromstring(text, parser(encoding="utf-8", huge_tree=True, **options), base_url=url)
     root.tail = tail
     return list(root.iter())
+
+
+def lxml_with_empty_texts(way: tuple[Any, ...], empty: list[tuple[int, str]]) -> list[Any]:
+    """The nodes from the call `way`. Parsing gives None for these empty texts and tails."""
+    nodes: list[Any] = way[0](*way[1:])
+    for index, part in empty:
+        if index < len(nodes):  # a document that came out shorter is not used
+            setattr(nodes[index], part, "")
+    return nodes
+
+
+def lxml_built(
+    parser: Any, rows: list[tuple[Any, ...]], url: str | None, ids: tuple[Any, Any] | None
+) -> list[Any]:
+    """The nodes of an HTML document that its parser would repair. `ids` are its doctype's.
+
+    A row has a node's tag, attributes, text, tail and number of children. For a comment or the
+    like, the tag is the function that makes it, and the attributes are its names.
+    """
+    from lxml import etree
+
+    nodes: list[Any] = []
+    parents: list[Any] = []  # each once for every child that it still lacks
+    for tag, attributes, text, tail, children in rows:
+        if isinstance(tag, str):
+            node = etree.SubElement(parents.pop(), tag) if nodes else parser().makeelement(tag)
+            node.text = text
+            for name, value in attributes:
+                node.set(name, value)
+            node.tail = tail
+        else:
+            arguments = attributes if tag is etree.Entity else (*attributes, text)
+            parent = parents.pop()
+            parent.append(tag(*arguments))
+            node = parent[-1]  # asked for again, it gets its class from this document
+            node.tail = tail
+        nodes.append(node)
+        parents += [node] * children
+    document = nodes[0].getroottree().docinfo
+    document.clear()
+    document.URL = url
+    if ids is not None:
+        document.public_id, document.system_url = ids
+    return nodes

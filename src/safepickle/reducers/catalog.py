@@ -281,8 +281,10 @@ _add(
     "h5py._hl.group.Group",
     "h5py._hl.dataset.Dataset",
     "h5py._hl.datatype.Datatype",
-    subclasses=False,
 )
+_add("libraries.hdf5.reduce_h5py_id", "h5py._objects.ObjectID", over_hooks=True)
+_add("libraries.hdf5.reduce_h5py_config", "h5py.h5.H5PYConfig")
+_add("libraries.hdf5.refuse_h5py_reference", "h5py.h5r.Reference", over_hooks=True)
 _add("libraries.hdf5.reduce_netcdf_dataset", "netCDF4._netCDF4.Dataset", subclasses=False)
 _add("libraries.hdf5.reduce_netcdf_group", "netCDF4._netCDF4.Group")
 _add("libraries.hdf5.reduce_netcdf_variable", "netCDF4._netCDF4.Variable")
@@ -299,6 +301,11 @@ _add("libraries.sqlalchemy.reduce_engine", "sqlalchemy.engine.base.Engine")
 _add("libraries.sqlalchemy.reduce_session", "sqlalchemy.orm.session.Session")
 _add("refusals.refuse_database", "sqlalchemy.engine.base.Connection")
 _add("refusals.refuse_database", "sqlalchemy.engine.base.Transaction")
+_add("libraries.sympy.reduce_polynomial", "sympy.polys.polytools.Poly", subclasses=False)
+_add("libraries.sympy.reduce_polynomial", "sympy.polys.polytools.PurePoly", subclasses=False)
+_add("libraries.sympy.reduce_floats", "sympy.polys.domains.realfield.RealField")
+_add("libraries.sympy.reduce_floats", "sympy.polys.domains.complexfield.ComplexField")
+_add("libraries.sympy.reduce_ring", "sympy.polys.rings.PolyRing", subclasses=False)
 _add("libraries.tokenizers.reduce_tokenizer", "tokenizers.Tokenizer")
 _add("libraries.torch.reduce_storage", "torch.storage.TypedStorage", subclasses=False)
 _add("libraries.torch.reduce_untyped", "torch.storage.UntypedStorage", subclasses=False)

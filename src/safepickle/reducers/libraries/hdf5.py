@@ -12,9 +12,12 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild.files import unchanged_path
 from safepickle.rebuild.instances import fill_raw
+from safepickle.rebuild.names import provided
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.files import path_of
+from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.refusals import refusing
 
 _WRITING = "a file that is open for writing cannot be shared; close it, and send its path"
 _CLOSED = "its file is closed; send the path, or the values"
@@ -31,9 +34,41 @@ def reduce_h5py_member(member: Any, context: Context) -> Reduction:
     """A group, a dataset or a named type."""
     handle = _h5py_handle(member, context)
     again = member.name and member.file.get(member.name)
-    if again is None or again != member:
+    if again is None or again.id != member.id:
         raise UnpicklableError("it has no name in its file; send the values")
-    return filled(operator.getitem, (handle, member.name), fill_raw, _added(member, again))
+    state = _added(member, again)
+    if type(member) is type(again):
+        return filled(operator.getitem, (handle, member.name), fill_raw, state)
+    arguments = type(member), Call(operator.getitem, handle, member.name)
+    return filled(rebuild.h5py_file, arguments, fill_raw, state)
+
+
+def reduce_h5py_id(identifier: Any, context: Context) -> Reduction:
+    """The handle inside attributes, dimensions and the like. Its own hook writes just a number."""
+    import h5py
+
+    if not identifier.valid:
+        raise UnpicklableError(_CLOSED)
+    if isinstance(identifier, h5py.h5f.FileID):
+        return getattr, (_h5py_handle(h5py.File(identifier), context), "id")
+    if isinstance(identifier, h5py.h5t.TypeID) and identifier.committed():
+        return getattr, (h5py.Datatype(identifier), "id")
+    if isinstance(identifier, (h5py.h5t.TypeID, h5py.h5s.SpaceID)):
+        return NotImplemented  # h5py encodes these
+    for kind, member in (h5py.h5g.GroupID, h5py.Group), (h5py.h5d.DatasetID, h5py.Dataset):
+        if isinstance(identifier, kind):
+            return getattr, (member(identifier), "id")
+    raise UnpicklableError("a handle of the HDF5 library stays here; send what it is made from")
+
+
+def reduce_h5py_config(config: Any, context: Context) -> Reduction:
+    import h5py
+
+    is_shared = config is h5py.get_config() and context.root is not None
+    return (provided, (h5py.get_config,)) if is_shared else NotImplemented
+
+
+refuse_h5py_reference = refusing("it does not know its file; send what it refers to, file[it]")
 
 
 def _h5py_handle(member: Any, context: Context) -> Call:
@@ -61,10 +96,11 @@ def _opened_again(file: Any) -> Call:
     return Call(rebuild.h5py_reader, path if file.swmr_mode else _unchanged(path), options)
 
 
-def _added(obj: Any, fresh: Any) -> dict[str, Any]:
+def _added(obj: Any, fresh: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The attributes that h5py neither sets when it opens an object, nor caches later."""
     own = {*vars(fresh), *dir(type(fresh))}
-    return {name: value for name, value in vars(obj).items() if name not in own}
+    variables, slots = raw_attributes(obj)
+    return {name: value for name, value in variables.items() if name not in own}, slots
 
 
 def _unchanged(path: str) -> Call:

@@ -1,0 +1,25 @@
+"""sympy's polynomials, whose own hooks lose their domain, or raise."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
+
+
+def reduce_polynomial(polynomial: Any, context: Context) -> Reduction:
+    """Made from its expression alone, it would guess its domain, and so forget a modulus."""
+    cls: Any = type(polynomial)
+    return functools.partial(cls, domain=polynomial.domain), polynomial.args
+
+
+def reduce_floats(domain: Any, context: Context) -> Reduction:
+    """It holds a context of mpmath's, which does not load."""
+    return type(domain), (domain.precision,)
+
+
+def reduce_ring(ring: Any, context: Context) -> Reduction:
+    """Its constructor makes all that it holds. Its `__getstate__` raises."""
+    return type(ring), ring.__getnewargs__()
