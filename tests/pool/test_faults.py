@@ -249,7 +249,7 @@ def test_a_pool_goes_on_with_the_workers_that_could_start(tmp_path, caplog):
             raise
 
     with Pool(2, take_the_only_licence) as pool:
-        assert wait_for(lambda: "FileExistsError" in caplog.text)
+        assert wait_for(lambda: "FileExistsError" in caplog.text, 100)  # six slow starts
         still_works(pool)
 
 
@@ -283,7 +283,7 @@ def test_a_thread_left_running_does_not_hold_up_join(monkeypatch):
 
 
 def test_a_timeout_gives_the_stacks_of_a_worker_stuck_in_c():
-    with Pool(2, task_timeout=0.5) as pool:
+    with Pool(2, square, (0,), task_timeout=0.5) as pool:  # no task waits for its module's import
         error = fails_alone(pool, TaskTimeoutError, "stick_in_c", chores.stick_in_c)
         assert ")  # for ever" in str(error)
         assert "in wait_in_thread" in str(error)
