@@ -110,6 +110,9 @@ LESSONS = {
     "code": lambda base, module: setattr(base.reset, "__code__", clear_cache.__code__),
     "list": lambda base, module: base.listed.append("cache"),
     "hook": lambda base, module: setattr(base, "__getstate__", pick_from_all),
+    "hook's code": lambda base, module: setattr(
+        base.__getstate__, "__code__", pick_from_all.__code__
+    ),
     "helper": lambda base, module: module.update(pick=pick_from_all),
 }
 

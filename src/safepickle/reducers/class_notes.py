@@ -1,7 +1,8 @@
 """What earlier dumps worked out about a class, for as long as all that was read for it holds.
 
-Each note rests on the hooks of the class, its bases and its metaclass. Code that reads more says
-so as it runs, with `rest_on` and its siblings, as every function of `mentions` does.
+Each note rests on which hooks the class, its bases and its metaclass have, and on the code of their
+`__new__` and `__hash__`. Code that reads more says so as it runs, with `rest_on` and its siblings,
+as every function of `mentions` does.
 
 Notes refer to their class, so a plain table would keep it alive. Only a library's classes, which
 live as long as it does, are in such a table. The other table refers to itself, and between dumps is
@@ -27,6 +28,7 @@ _HOOKS = frozenset(
     | {"__new__", "__init__", "__getnewargs__", "__getnewargs_ex__", "__hash__", "__class__"}
     | {"__getattr__", "__getattribute__", "__setattr__"}
 )
+_HOOKS_READ = ("__new__", "__hash__")
 _MOST_NOTES = 4096  # the collector may be off
 
 
@@ -55,7 +57,9 @@ class Notes(dict[object, Any]):
         self.bases, self.metaclasses = cls.__mro__, type(cls).__mro__
         self.grounds: set[Ground] = set()
         for owner in _mutable((*self.bases, *self.metaclasses)):
-            self.watch(owner).add(_HOOKS)
+            watch = self.watch(owner)
+            watch.add_bindings(_HOOKS)
+            watch.add(_HOOKS_READ)
 
     def work_out(self, key: object, compute: Callable[[Any], T]) -> T:
         """Note `compute(cls)`, and what it rests on."""

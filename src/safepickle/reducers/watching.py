@@ -52,6 +52,7 @@ class Watch:
         "_keys",
         "_objects",
         "_present",
+        "_read",
         "_signatures",
         "_types",
         "namespace",
@@ -65,27 +66,35 @@ class Watch:
         self._keys: KeysView[str] = namespace.keys()
         self._absent: set[str] = set()
         self._present: set[str] = set()
+        self._read: set[str] = set()
         self._objects: list[tuple[str, object]] = []
         self._types: list[tuple[str, type]] = []
         self._functions: list[tuple[FunctionType, object, object]] = []
         self._signatures: list[tuple[FunctionType, object, object]] = []
 
-    def add(self, names: Iterable[str]) -> None:
+    def add_bindings(self, names: Iterable[str]) -> None:
+        """Watch what the names stand for, but not the insides of those that are functions."""
         for name in {*names} - self._absent - self._present:
             value = self.namespace.get(name, _ABSENT)
             if value is _ABSENT:
                 self._absent.add(name)
                 continue
-            functions = functions_in(value)
-            if functions or type(value) in (str, ModuleType):
+            if functions_in(value) or type(value) in (str, ModuleType):
                 self._objects.append((name, value))
             else:
                 self._types.append((name, type(value)))
-            # autoreload replaces these parts of a function in place.
+            self._present.add(name)
+
+    def add(self, names: Iterable[str]) -> None:
+        """Watch the insides too, which autoreload replaces in place."""
+        unread = {*names} - self._read
+        self.add_bindings(unread)
+        for name in unread & self._present:
+            functions = functions_in(self.namespace.get(name))
             self._functions += [(f, f.__code__, f.__dict__) for f in functions]
             if name == "__new__":
                 self._signatures += [(f, f.__defaults__, f.__kwdefaults__) for f in functions]
-            self._present.add(name)
+            self._read.add(name)
 
     def holds(self) -> bool:
         namespace = self.namespace
