@@ -25,7 +25,9 @@ class Destination:
         module = getattr(obj, "__module__", None)
         if module == "__main__" or type(module) is not str:
             return False
-        if origins.resolve(module, obj.__qualname__) is not obj:
+        home, name = sys.modules.get(module), obj.__qualname__
+        is_global = type(home) is ModuleType and home.__dict__.get(name) is obj  # as most are
+        if not is_global and origins.resolve(module, name) is not obj:
             return False
         return not (context.sends_modules and context.module_by_value(module))
 
@@ -41,7 +43,8 @@ class Destination:
         """How a function that goes by value gets its globals."""
         carried = used_globals(func)
         namespace = private_namespace(func.__globals__, context)
-        return Globals(namespace, carried, submodules_used(func, carried.values()))
+        steps = submodules_used(func, carried.values()) if carried else ()
+        return Globals(namespace, carried, steps)
 
     def class_digest(self, cls: type) -> bytes | None:
         """With this, the loader uses a class of its own script that has the same definition."""
@@ -56,7 +59,7 @@ ANYWHERE.shares_module_globals = True
 def used_globals(func: FunctionType) -> Variables:
     variables = func.__globals__
     names = facts_of(func.__code__).global_names
-    return {name: variables[name] for name in names if name in variables}
+    return {name: variables[name] for name in names if name in variables} if names else {}
 
 
 def private_namespace(variables: Variables, context: Context) -> object:

@@ -50,7 +50,7 @@ _DATACLASS_OPTIONS = operator.attrgetter("init", "repr", "eq", "order", "unsafe_
 
 
 def is_dunder(name: Any) -> bool:
-    return type(name) is str and name[:2] == "__" == name[-2:]
+    return type(name) is str and name.startswith("__") and name.endswith("__")
 
 
 def is_behaviour(value: Any) -> bool:

@@ -194,7 +194,7 @@ def _lineage(cls: type) -> list[str]:
 def _metaclass(cls: type, context: Context) -> Any:
     """Some that are written in C, such as those of ctypes, can be reached only through a base."""
     meta = type(cls)
-    if meta.__flags__ & IMMUTABLE_TYPE and not context.by_name(meta):
+    if meta is not type and meta.__flags__ & IMMUTABLE_TYPE and not context.by_name(meta):
         return next((Call(type, base) for base in cls.__bases__ if type(base) is meta), meta)
     return meta
 
@@ -209,18 +209,20 @@ def _attributes(cls: type, context: Context) -> dict[str, Any]:
     # These two come first in a copy, and a copy must dump as its origin does.
     body = vars(cls).copy()
     attributes: dict[str, Any] = {key: None for key in ("__module__", "__doc__") if key in body}
+    for name in _REMADE.intersection(body):
+        del body[name]
+    if type(annotations := body.get("__annotations__")) is dict and not annotations:
+        del body["__annotations__"]
     for name, value in body.items():
         kind = type(value)
-        if name in _REMADE or (name == "__annotations__" and kind is dict and not value):
-            continue
         if kind is GetSetDescriptorType or kind is MemberDescriptorType:
             if value.__objclass__ is cls or name in _CREATION_ONLY:
                 continue
-        elif (
-            kind is not FunctionType and kind.__name__ == "CField"
-        ):  # ctypes makes these from _fields_
-            continue
-        attributes[_fresh(name)] = _fresh(value) if name == "__module__" else value
+        elif kind is not FunctionType and kind.__name__ == "CField":
+            continue  # ctypes makes these from _fields_
+        attributes[_fresh(name)] = value
+    if "__module__" in attributes:
+        attributes["__module__"] = _fresh(attributes["__module__"])
     if sys.version_info >= (3, 14) and "__annotations__" not in attributes:
         attributes.update(lazy_annotations(cls, context.portable))
     return attributes
