@@ -95,6 +95,8 @@ def test_hooks_modules_and_what_cannot_travel(tmp_path):
     assert "Install the driver's release of safepickle" in str(error), error
 
     ray.shutdown()
+    # Ray runs a hook before it gives the worker the driver's path.
+    os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), os.environ.get("PYTHONPATH", "")])
     start_ray(runtime_env={"worker_process_setup_hook": "hooks.hook"})
     assert call(lambda: (os.environ["HOOKED"], Job()))[0] == "by name"
     """

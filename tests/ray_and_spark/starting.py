@@ -31,6 +31,7 @@ def start_spark(settings=(), connect=False):
     for name, value in {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "1g",
         "spark.log.level": "OFF",
         "spark.sql.shuffle.partitions": "2",
         "spark.ui.enabled": "false",
