@@ -22,7 +22,7 @@ DUMPED, REFUSED, LOST, PASSED = "dumped", "refused", "lost on the way", "passed"
 def main(step, way, *options):
     """Run one step. With the option "unpatched", a host's way shows what the host does alone."""
     try:
-        outcome = {"dump": dump, "load": load, "send": send}[step](way, *options)
+        outcome = {"dump": dump, "load": load, "send": send, "verify": verify}[step](way, *options)
     except safepickle.UnpicklableError as error:
         traceback.print_exc()
         outcome = REFUSED if error.culprits else "refused without a culprit"
@@ -100,6 +100,14 @@ def load(payload, *options):
     run_script("setup")
     receive(loads(Path(payload).read_bytes()))
     return check()
+
+
+def verify(way):
+    """The paths at which `safepickle.verify` finds a difference, one on each line."""
+    run_script("make")
+    report = safepickle.verify(made_object())
+    print(report, file=sys.stderr)
+    return "\n".join(difference.path for difference in report.differences) or PASSED
 
 
 # Between a parent and its one worker. Only a forked worker has what the case made.
