@@ -32,7 +32,7 @@ from safepickle.reducers.namespaces import Place as Place
 _OWN_LIBRARY: tuple[Scope, ...] = ("home", "package")
 _ANY_LIBRARY: tuple[Scope, ...] = ("all",)
 # pickle's own answer, for which it would search `object` for slots each time.
-_NEW_OBJECT = copyreg.__newobj__, (object,), None, None, None  # type: ignore[attr-defined]
+NEW_OBJECT = copyreg.__newobj__, (object,), None, None, None  # type: ignore[attr-defined]
 
 
 def likely_places(obj: object, context: Context, any_library: bool = False) -> Iterator[Place]:
@@ -118,7 +118,7 @@ def _reduce_bare_object(obj: object, context: Context) -> Reduction:
         for place in likely_places(obj, context, any_library=True):
             return names.sentinel, (*place, object)
         if not _is_scripts_global(obj):
-            return _NEW_OBJECT if context.protocol >= 2 else NotImplemented
+            return NEW_OBJECT if context.protocol >= 2 else NotImplemented
         names.SENTINEL_BY_KEY[names.KEY_BY_SENTINEL.setdefault(obj, os.urandom(16).hex())] = obj
     return names.script_sentinel, (names.KEY_BY_SENTINEL[obj],)
 

@@ -15,6 +15,7 @@ from safepickle.rebuild.bytecode import facts_of
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
 from safepickle.reducers.functions import submodules_used
+from safepickle.reducers.places import NEW_OBJECT
 from safepickle.script import class_rules
 from safepickle.script.namespace import FUNCTION_TYPES, is_main, main_variables
 
@@ -60,7 +61,7 @@ class ToWorker(Destination):
         def reduce_sentinel(obj: object, context: Context) -> Reduction:
             """A bare `object()` is only its identity, which must last from payload to payload."""
             reduction = inner(obj, context)
-            if reduction is not NotImplemented:
+            if reduction is not NotImplemented and reduction is not NEW_OBJECT:
                 return reduction
             key = names.KEY_BY_SENTINEL.setdefault(obj, os.urandom(16).hex())
             names.SENTINEL_BY_KEY[key] = obj
