@@ -151,3 +151,20 @@ def test_a_notebooks_payload_is_the_same_in_every_kernel():
     with pytest.raises(ZeroDivisionError) as caught:
         safepickle.copy(define(1))()
     assert traceback.extract_tb(caught.tb)[-1].line == "lambda: (lambda: 1 / 0)()"
+
+
+def test_a_class_that_its_module_keeps_under_a_name_with_dots(tmp_path):
+    """pydantic keeps its generic models so. pickle would split the name, and not find them."""
+    module = """
+        def make(name):
+            cls = globals()[name] = type(name, (), {"size": 3})
+            return cls()
+    """
+    source = """
+        import safepickle, shapes
+
+        for name in "Box[a.b]", "make.<locals>.Box":
+            print(safepickle.copy(shapes.make(name)).size)
+    """
+    write_files(tmp_path, {"shapes.py": module})
+    assert run_script(source, tmp_path) == "3\n3\n"

@@ -27,7 +27,8 @@ class Destination:
             return False
         home, name = sys.modules.get(module), obj.__qualname__
         is_global = type(home) is ModuleType and home.__dict__.get(name) is obj  # as most are
-        if not is_global and origins.resolve(module, name) is not obj:
+        # pickle splits a name at its dots, even if the module has all of it as one key.
+        if not (is_global and name.isidentifier()) and origins.resolve(module, name) is not obj:
             return False
         return not (context.sends_modules and context.module_by_value(module))
 

@@ -183,7 +183,7 @@ def _reduce_by_other_name(cls: type, context: Context) -> Reduction:
     if lacks_module(module_name, context):
         return None
     variables = list(getattr(sys.modules[module_name], "__dict__", {}).items())
-    name = next((name for name, value in variables if value is cls), None)
+    name = next((name for name, value in variables if value is cls and "." not in name), None)
     return places.by_place(cls, places.Place(module_name, name)) if name else None
 
 
