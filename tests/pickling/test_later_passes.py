@@ -424,3 +424,15 @@ def test_a_buffer_that_goes_out_of_band_is_read_before_it_is_filled_again(way, t
         safepickle.save(obj, tmp_path / "staged.zip")
         got = safepickle.load(tmp_path / "staged.zip")
     assert [got[0][0], got[1][-1], got[3][0]] == [1, 2, 3]
+
+
+def test_a_dump_fills_no_cached_hash():
+    class Cached:
+        name, cached = "a", None
+
+        def __hash__(self):
+            self.cached = self.cached or hash(self.name)  # which is another in each process
+            return self.cached
+
+    obj = Cached()
+    assert vars(safepickle.copy([simple_key_cycle(), obj])[1]) == vars(obj) == {}

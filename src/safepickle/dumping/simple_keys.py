@@ -48,11 +48,9 @@ class SimpleKeys:
 
     def _check(self, obj: object, constants: dict[str, object]) -> None:
         """Try the hash on an instance that has only the constants."""
-        twin = object.__new__(type(obj))
-        vars(twin).update(constants)
         try:
-            value = hash(twin)
-            is_same = value == hash(obj)
+            value = _hash_with(type(obj), constants)
+            is_same = value == _hash_with(type(obj), vars(obj))
         except Exception as error:  # the very fault that the load would meet
             if raised_by_signal_handler(error):
                 raise
@@ -61,6 +59,13 @@ class SimpleKeys:
         if not is_same or (value in self._hashes and type(obj).__eq__ is not object.__eq__):
             raise Declined
         self._hashes.add(value)
+
+
+def _hash_with(cls: type, attributes: dict[str, object]) -> int:
+    """Never of the original, which might keep the result, and so carry it to another process."""
+    twin: object = object.__new__(cls)
+    vars(twin).update(attributes)
+    return hash(twin)
 
 
 def _is_plain(cls: Any) -> bool:
