@@ -436,3 +436,20 @@ def test_a_dump_fills_no_cached_hash():
 
     obj = Cached()
     assert vars(safepickle.copy([simple_key_cycle(), obj])[1]) == vars(obj) == {}
+
+
+class Closed:
+    def __reduce__(self):
+        raise OSError("closed")
+
+
+@pytest.mark.parametrize("trouble", [lambda: [Link(UNWILLING)], lambda: chain(DEEP)])
+def test_what_an_earlier_dump_wrote_is_not_looked_at_again(trouble):
+    file, early = io.BytesIO(), Link(value=1)
+    pickler = safepickle.Pickler(file)
+    pickler.dump(early)
+    early.value = Closed()
+    pickler.dump([[[n] for n in range(3000)], collections.deque([early]), trouble()])
+    file.seek(0)
+    reader = pickle.Unpickler(file)
+    assert reader.load() is reader.load()[1][0]

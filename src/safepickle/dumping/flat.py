@@ -10,7 +10,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from safepickle.dumping.fast import Chunks, Declined, FastPickler, try_dump
+from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, try_dump
 from safepickle.dumping.reductions import Reductions, hooks_of
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.hash_cycles import hash_reads_state
@@ -21,13 +21,15 @@ _AT_ONCE = 40  # instances that one descent writes whole; each takes several lev
 class FlatWriter:
     """One attempt at a payload. It ends with `Declined` where an instance would wait unsafely."""
 
-    def __init__(self, reductions: Reductions) -> None:
+    def __init__(self, reductions: Reductions, memo: Memo) -> None:
+        """`memo` is what earlier dumps have written, which is whole at the load."""
         self._reductions = reductions
         self._replay = reductions.replayer()
         self._protocol = reductions.context.protocol
         self._classes = _Classes(reductions)
         self._aside = Chunks()
         self._scout = FastPickler(self._aside, self._protocol, self._classes.pin)
+        self._scout.memo = memo
         self._waiting: list[tuple[object, object]] = []
         self._left = _AT_ONCE
 

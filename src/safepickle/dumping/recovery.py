@@ -111,7 +111,7 @@ class Recovery:
         return Written(chunks, pickler), try_dump(pickler, self._root)
 
     def _write_flat(self) -> tuple[Written, Exception | None]:
-        chunks, writer = Chunks(), FlatWriter(self._reductions)
+        chunks, writer = Chunks(), FlatWriter(self._reductions, self._memo)
         pickler = self._pickler(chunks, writer.reduce)
         return Written(chunks, pickler), writer.write(self._root, pickler, chunks)
 

@@ -153,8 +153,10 @@ class Walker:
             )
 
     def _unfinished(self) -> Iterator[object]:
+        """What the scout must not look into, an earlier dump's objects among them."""
         yield from (step.obj for step in self._stack if id(step.obj) in self.memo)
         yield from (obj for obj, _ in self._replaced.values())
+        yield from (obj for _, obj in self._first_memo.values())
 
     def _walk(self, root: Any) -> None:
         stack, enter = self._stack, self._enter
