@@ -4,6 +4,7 @@ import argparse
 import copyreg
 import gc
 import io
+import sys
 import weakref
 
 import pytest
@@ -207,3 +208,37 @@ def test_no_class_outlives_a_collection():
     del child
     gc.collect()
     assert watcher() is None
+
+
+class Busy:
+    seen = {"a", "b"}  # noqa: RUF012
+
+    def __init__(self, value):
+        self.value = value
+
+    def __reduce__(self):
+        return type(self), (self.value,)
+
+
+class Busier(Busy):
+    __slots__ = ("extra",)
+
+    def __init__(self, value):
+        self.value, self.extra = value, 2
+
+
+@pytest.mark.parametrize("change", ["set", "body"])
+def test_a_class_may_change_while_it_is_read(change):
+    def as_another_thread(frame, event, _):
+        if change == "set":
+            Busy.seen.symmetric_difference_update({"c"})
+        elif event == "call" and frame.f_code.co_name == "is_dunder":  # in a loop over its names
+            setattr(Busier, f"spare{len(vars(Busier))}", None)
+
+    gc.collect()  # so that the notes are made anew
+    sys.setprofile(as_another_thread)
+    try:
+        data = safepickle.dumps(Busier(1))
+    finally:
+        sys.setprofile(None)
+    assert safepickle.loads(data).extra == 2

@@ -48,7 +48,7 @@ def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
         name: member
         for base in reversed(cls.__mro__)
         if "__slots__" in vars(base)
-        for name, member in vars(base).items()
+        for name, member in vars(base).copy().items()
         if type(member) is MemberDescriptorType
     }
 

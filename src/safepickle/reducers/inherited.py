@@ -446,7 +446,7 @@ def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
         constructors = mentions.methods(above, _CONSTRUCTORS)
         stored = mentions.assigned(constructors) | mentions.quoted(constructors)
         class_notes.rest_on_attributes(below, read)
-        overridden = {name for base in below for name in vars(base) if not is_dunder(name)}
+        overridden = {name for base in below for name in vars(base).copy() if not is_dunder(name)}
         overridden |= mentions.assigned(mentions.methods(below, _CONSTRUCTORS))
         answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)
         answers.update({(at, name): answer for name in _CONSTRUCTORS})

@@ -144,7 +144,7 @@ def _is_built_with(owner: Any, name: str, module: Module) -> bool:
 def _assignments(cls: type) -> tuple[frozenset[str], frozenset[str]]:
     bases = [base for base in cls.__mro__ if not base.__flags__ & IMMUTABLE_TYPE]
     class_notes.rest_on_bodies(bases)
-    body = {name: value for base in reversed(bases) for name, value in vars(base).items()}
+    body = {name: value for base in reversed(bases) for name, value in vars(base).copy().items()}
     made = {name for name, value in body.items() if type(value) is functools.cached_property}
     fields = body.get("__dataclass_fields__", {})
     made.update(name for name, field in fields.items() if field.default is dataclasses.MISSING)

@@ -122,7 +122,7 @@ def _own_names(cls: type) -> Iterator[str]:
     """What the library wrote in the class and its bases, as opposed to what Python gave them."""
     for base in cls.__mro__:
         if base.__module__ == cls.__module__ or not origins.is_standard(str(base.__module__)):
-            yield from (name for name in vars(base) if type(name) is str)
+            yield from (name for name in vars(base).copy() if type(name) is str)
 
 
 def _is_marked_as_data(cls: type) -> bool:

@@ -155,7 +155,9 @@ def _outline_from_source(cls: type) -> Outline | None:
     """Read from the statement that holds one of its methods, or the only one with its name."""
     class_notes.rest_on_bodies([cls])
     prefix = cls.__qualname__ + "."
-    functions = [func for value in vars(cls).values() for func in mentions.functions_in(value)]
+    functions = [
+        func for value in vars(cls).copy().values() for func in mentions.functions_in(value)
+    ]
     codes = [func.__code__ for func in functions if func.__qualname__.startswith(prefix)]
     for code in codes:
         for node in _class_statements(code.co_filename, cls.__name__):
@@ -232,5 +234,5 @@ def _guess_outline(cls: type, hooks: list[FunctionType]) -> Outline:
         return name == "_abc_impl" or (name in by_hooks and (name[0] == "_" or value is True))
 
     annotated = tuple(annotations_of(cls))
-    names = [k for k, v in vars(cls).items() if type(k) is str and not was_added(k, v)]
+    names = [k for k, v in vars(cls).copy().items() if type(k) is str and not was_added(k, v)]
     return Outline(tuple(dict.fromkeys([*annotated, *names])), annotated, {}, {})

@@ -33,7 +33,9 @@ def as_stated(cls: type, name: str, hooks: list[FunctionType], context: Context)
 
 def note_added(cls: type, hooks: list[FunctionType], context: Context) -> None:
     """Note the methods that the hooks made by themselves, as around an inherited one."""
-    functions = (func for value in vars(cls).values() for func in mentions.functions_in(value))
+    functions = (
+        func for value in vars(cls).copy().values() for func in mentions.functions_in(value)
+    )
     foreign = [func for func in functions if func.__globals__.get("__name__") != cls.__module__]
     if foreign:
         codes = _codes_in(hooks, cls)

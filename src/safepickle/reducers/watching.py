@@ -40,7 +40,8 @@ def strings_in(values: Iterable[Any]) -> Iterator[str]:
         if type(value) is str:
             yield value
         elif type(value) in _LISTS:
-            yield from (item for item in value if type(item) is str)
+            # From a copy, since another thread may be adding to a set.
+            yield from (item for item in tuple(value) if type(item) is str)
 
 
 class Watch:
