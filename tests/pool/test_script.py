@@ -301,6 +301,58 @@ def test_every_change_to_code_is_seen_between_calls(tmp_path, sync):
     assert run_script(source, tmp_path) == f"1 1 {1 + sync} 3\n"
 
 
+def test_all_that_a_functions_pickle_rests_on_is_watched(tmp_path):
+    source = """
+        import html.parser, wsgiref.headers, xml
+        import safepickle, rates
+
+        def make():
+            value = None
+            def read():
+                try: return value
+                except NameError: return "empty"
+            def forget():
+                nonlocal value
+                del value
+            return read, forget
+        read, forget = make()
+        class Row:
+            a: int
+        def one(a: int): "Before."
+        def other(): pass
+        one.mark, package, part = 1, xml, "__doc__"
+        def about(): return one.__name__, one.__qualname__, one.__doc__, one.__module__
+        def hints(): return one.__annotations__, Row.__annotations__
+        def marks(): return vars(one), vars(other)
+        def has_parser(): return hasattr(package, "parser")
+        def has_part(): return bool(getattr(wsgiref, part, None))
+        def rate(): return rates.RATE
+
+        with safepickle.Pool(1) as pool:
+            for task, change in [
+                (marks, "other.mark = vars(one).pop('mark')"),
+                (hints, "one.__annotations__['a'] = str"),
+                (hints, "one.__annotations__ = {}"),
+                (hints, "Row.__annotations__['b'] = str"),
+                (about, "one.__name__ = 'a'"),
+                (about, "one.__qualname__ = 'b'"),
+                (about, "one.__doc__ = 'c'"),
+                (about, "one.__module__ = 'd'"),
+                (read, "forget()"),
+                (has_parser, "package = html"),
+                (has_part, "part = 'headers'"),
+                (rate, "rates.RATE = 2; safepickle.register_pickle_by_value(rates)"),
+            ]:
+                for _ in "abc":
+                    pool.apply(task)
+                exec(change)
+                if pool.apply(task) != task():
+                    print(change)
+    """
+    write_files(tmp_path, {"rates.py": "RATE = 1"})
+    assert run_script(source, tmp_path) == ""
+
+
 def test_a_global_that_is_slow_to_check_is_named_once(tmp_path):
     source = """
         import time

@@ -6,17 +6,26 @@ import abc
 import itertools
 import operator
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
+
+from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.definition import WRAPPED
 from safepickle.reducers.context import Context
+from safepickle.reducers.functions import lazy_annotations
 from safepickle.script.namespace import FUNCTION_TYPES, is_definition
 
-_FUNCTION_PARTS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
-# Python and dataclasses keep these in a class, and do not change them in place.
+_FUNCTION_PARTS = operator.attrgetter(
+    *("__code__", "__defaults__", "__kwdefaults__", "__dict__"),
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+    *(["__annotate__"] if sys.version_info >= (3, 14) else []),
+)
+_ANNOTATIONS = operator.attrgetter("__annotations__")
+_EMPTY_CELL = ("empty",)
+# Python and dataclasses keep these in a class. What they hold is no data of the script's.
 _BOOKKEEPING = frozenset(
     {"__dict__", "__weakref__", "__annotations__", "__annotations_cache__", "__slotnames__"}
     | {"__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"}
@@ -30,9 +39,12 @@ class CodeWatch:
 
     def __init__(self) -> None:
         self._functions: list[FunctionType] = []
+        self._annotated: list[FunctionType] = []  # those whose annotations can be read
         self._tables: list[Mapping[Any, object]] = []
         self._cells: list[CellType] = []
+        self._sizes: list[int] = []
         self._parts: list[object] = []
+        self._by_value_modules = list_registry_pickle_by_value()
         self._abc_token = abc.get_cache_token()  # changes when any class is registered
         self._module_count = len(sys.modules)  # code may reach a submodule that is imported later
 
@@ -47,7 +59,7 @@ class CodeWatch:
                 if inner is None and not ignores_data:
                     return None
                 waiting += inner or ()
-        watch._parts = watch._read()
+        watch._start()
         return watch
 
     @classmethod
@@ -55,18 +67,24 @@ class CodeWatch:
         whole = cls()
         for watch in watches:
             whole._functions += watch._functions
+            whole._annotated += watch._annotated
             whole._tables += watch._tables
             whole._cells += watch._cells
-        whole._parts = whole._read()
+        whole._start()
         return whole
 
     def is_unchanged(self) -> bool:
-        parts = self._read()
+        if list_registry_pickle_by_value() != self._by_value_modules:
+            return False
         if self._functions and len(sys.modules) != self._module_count:
             return False
         if self._tables and abc.get_cache_token() != self._abc_token:
             return False
-        return len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+        same_sizes = list(map(len, self._tables)) == self._sizes
+        return same_sizes and all(map(operator.is_, self._read(), self._parts))
+
+    def _start(self) -> None:
+        self._sizes, self._parts = list(map(len, self._tables)), list(self._read())
 
     def _add(self, code: Any) -> list[object] | None:
         """Watch one function or class, and return what it holds. None if it is neither."""
@@ -76,7 +94,8 @@ class CodeWatch:
         if not is_definition(code):
             return None
         self._tables.append(vars(code))
-        inner = [v for k, v in vars(code).items() if k not in _BOOKKEEPING]
+        inner = [v for k, v in vars(code).copy().items() if k not in _BOOKKEEPING]
+        self._add_annotations(code)
         if kind is FunctionType:
             self._functions.append(code)
             self._tables += [code.__kwdefaults__] if code.__kwdefaults__ else []
@@ -87,14 +106,24 @@ class CodeWatch:
             inner += [kind, *code.__bases__]
         return inner
 
-    def _read(self) -> list[object]:
+    def _add_annotations(self, code: Any) -> None:
+        if type(code) is not FunctionType:  # asking a class for them would add to it
+            kept = map(vars(code).get, ("__annotations__", "__annotations_cache__"))
+            self._tables += [table for table in kept if type(table) is dict]
+        elif "__annotate__" not in lazy_annotations(code, portable=False):
+            self._annotated.append(code)
+            self._tables.append(code.__annotations__)
+
+    def _read(self) -> Iterator[object]:
+        """Lazily, since annotations may raise once the `__annotate__` before them is another."""
         tables = list(filter(None, self._tables))
-        return [
-            *_flat(map(_FUNCTION_PARTS, self._functions)),
-            *_flat(tables),
-            *_flat(map(operator.methodcaller("values"), tables)),
-            *map(_contents, self._cells),
-        ]
+        return itertools.chain(
+            _flat(map(_FUNCTION_PARTS, self._functions)),
+            map(_ANNOTATIONS, self._annotated),
+            _flat(tables),
+            _flat(map(operator.methodcaller("values"), tables)),
+            map(_contents, self._cells),
+        )
 
 
 def _is_fixed(value: Any, context: Context) -> bool:
@@ -112,5 +141,5 @@ def _is_fixed(value: Any, context: Context) -> bool:
 def _contents(cell: CellType) -> object:
     try:
         return cell.cell_contents
-    except ValueError:  # it is empty
-        return None
+    except ValueError:
+        return _EMPTY_CELL

@@ -81,6 +81,11 @@ class _Unchanged(NamedTuple):
     state: _State
     watch: CodeWatch
     seen: ToWorker
+    packages: list[object]
+
+    def holds(self) -> bool:
+        packages = _packages_and_names(self.seen)
+        return all(map(operator.is_, packages, self.packages)) and self.watch.is_unchanged()
 
 
 class Publisher:
@@ -129,7 +134,7 @@ class Publisher:
             kept, seen = self._unchanged.get(name), ToWorker()
             value = homes[name].get(name, _DELETED)
             try:
-                if kept and kept.state.value is value and kept.watch.is_unchanged():
+                if kept and kept.state.value is value and kept.holds():
                     states[name], seen = kept.state, kept.seen
                 else:
                     states[name] = self._look(name, homes[name], seen)
@@ -162,7 +167,7 @@ class Publisher:
             for name, version in versions.items():
                 states.append(version.state.value if version else _DELETED)
                 kept = self._unchanged.get(name)
-                if kept and version and kept.state is version.state and kept.watch.is_unchanged():
+                if kept and version and kept.state is version.state and kept.holds():
                     watches.append(kept.watch)
                 elif states[-1] is not _DELETED or name in variables:
                     return None
@@ -204,7 +209,7 @@ class Publisher:
             state = state._replace(parts=self._parts(value, variables))
         seen.needs.update(dict.fromkeys(sorted(state.parts), variables))
         if watch is not None:
-            self._unchanged[name] = _Unchanged(state, watch, seen)
+            self._unchanged[name] = _Unchanged(state, watch, seen, _packages_and_names(seen))
         elif version is not None and state is version.state:
             self._note_wasted(name, started)
         return state
@@ -270,6 +275,12 @@ class Publisher:
 
     def close(self) -> None:
         self._versions, self._inherited, self._unchanged = {}, {}, {}
+
+
+def _packages_and_names(seen: ToWorker) -> list[object]:
+    """The globals that decide which submodules a function's pickle imports."""
+    values = [variables.get(name) for name, variables in seen.needs.items()]
+    return [value if issubclass(type(value), (ModuleType, str)) else None for value in values]
 
 
 def _differ(old: _State, new: _State) -> bool:
