@@ -353,6 +353,26 @@ def test_all_that_a_functions_pickle_rests_on_is_watched(tmp_path):
     assert run_script(source, tmp_path) == ""
 
 
+def test_a_global_that_was_sent_anew_lets_go_of_the_old_one(tmp_path):
+    source = """
+        import gc, weakref
+        from safepickle import Pool
+
+        TABLE = {1}
+        watcher = weakref.ref(TABLE)
+        def size(): return len(TABLE)
+        def largest(): return max(TABLE)
+
+        with Pool(1, sync_globals=False) as pool:
+            pool.apply(size)
+            TABLE = {2}
+            assert pool.apply(largest) == 2
+            gc.collect()
+            print(watcher())
+    """
+    assert run_script(source, tmp_path) == "None\n"
+
+
 def test_a_global_that_is_slow_to_check_is_named_once(tmp_path):
     source = """
         import time

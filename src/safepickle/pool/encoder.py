@@ -50,15 +50,18 @@ class PoolEncoder:
         self.share = share = functools.partial(SharedPayload, self.dropped)
         self.keeps_functions = policy.keeps_functions
         self._snapshot, self._like_host = snapshot, policy.pickles_like_host
+        last_calls: dict[str, _LastCall] = {}  # by the name of the script's function
+
+        def issue(steps: object) -> SharedPayload:
+            last_calls.clear()  # they are out of date, and hold the old globals and editions
+            return share(Packer(ToWorker(), Handles("global")).pack(steps))
+
+        self.last_calls = last_calls
         self.publisher = Publisher(
-            context_for_globals,
-            lambda steps: share(Packer(ToWorker(), Handles("global")).pack(steps)),
-            forked and snapshot is None,
-            policy.syncs_data,
+            context_for_globals, issue, forked and snapshot is None, policy.syncs_data
         )
         self.classes: dict[str, type] = {}  # kept, since workers send back only their keys
         self._bare_header: TaskHeader | None = None
-        self.last_calls: dict[str, _LastCall] = {}  # by the name of the script's function
         self._level_watch = log_forwarding.LevelWatch()
 
     def packer(self, role: Role = "argument") -> Packer:
@@ -92,7 +95,8 @@ class PoolEncoder:
 
     def close(self) -> None:
         self.publisher.close()
-        self.classes, self.last_calls, self._bare_header = {}, {}, None
+        self.last_calls.clear()
+        self.classes, self._bare_header = {}, None
 
 
 class JobEncoder:
