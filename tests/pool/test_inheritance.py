@@ -59,6 +59,26 @@ def test_a_librarys_settings(tmp_path, library, setting, question):
     run_script(START + source, tmp_path)
 
 
+@pytest.mark.parametrize("elsewhere", ["asyncio.run(load())", "in_thread(asyncio.run, load())"])
+def test_the_settings_of_a_library_imported_in_another_context(tmp_path, elsewhere):
+    pytest.importorskip("numpy")
+    source = f"""
+    import asyncio, concurrent.futures, numpy
+    numpy.seterr(divide="raise", over="raise")
+    async def load(): import numpy
+    def in_thread(*call): concurrent.futures.ThreadPoolExecutor().submit(*call).result()
+    def first():
+        {elsewhere}
+        import numpy
+        numpy.seterr(over="ignore")
+    def later(): return numpy.geterr()["divide"], numpy.geterr()["over"]
+    with Pool(1) as pool:
+        pool.apply(first)
+        print(*pool.apply(later))
+    """
+    assert run_script(START + source, tmp_path) == "raise ignore\n"
+
+
 def test_a_modules_settings_arrive_and_its_state_does_not(tmp_path):
     module = """
     import sqlite3

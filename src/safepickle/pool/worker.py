@@ -27,6 +27,7 @@ from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import RemoteError, rerooted
 from safepickle.pool.sockets import Ends, Tickets, take_over
 from safepickle.registry import Entry, default_registry
+from safepickle.script import run_settings
 from safepickle.script.child import Child
 from safepickle.script.pool_globals import Subscriber
 from safepickle.script.pool_worker import FromWorker
@@ -213,6 +214,7 @@ class _Worker:
     def _run_task(self, serial: int, meta: bytes, payload: Payload) -> None:
         started = time.perf_counter_ns()
         try:
+            run_settings.catch_up()
             if meta != self._meta:
                 self._apply_header(meta)
             kind, reply = kinds.VALUE, self._pack_value(self._compute(payload.load(may_map=True)))

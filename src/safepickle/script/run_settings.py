@@ -6,6 +6,7 @@ Nothing is imported for the sake of a setting: each is applied when its module h
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import pickle
 import sys
@@ -21,6 +22,7 @@ from safepickle.errors import UnpicklableError
 from safepickle.script.namespace import main_variables
 
 Values = dict[str, Any]
+Payloads = list[dict[str, bytes]]  # for each group of a module's settings
 
 
 class _Settings(NamedTuple):
@@ -111,8 +113,8 @@ class RunSettings:
             for category in (categories if isinstance(categories, tuple) else [categories])
         ]
         self._values = {
-            name: [_dumped(settings.read(module)) for settings in groups]
-            for name, groups in _SETTINGS.items()
+            name: _read(name, module)
+            for name in _SETTINGS
             if (module := sys.modules.get(name)) and not _is_being_imported(module)
         }
 
@@ -140,13 +142,39 @@ def _dumped(values: Values) -> dict[str, bytes]:
     return payloads
 
 
-def _apply(name: str, values: list[dict[str, bytes]], module: ModuleType) -> None:
-    for settings, payloads in zip(_SETTINGS[name], values, strict=True):
-        own = _dumped(settings.read(module))
+def _read(name: str, module: ModuleType) -> Payloads:
+    return [_dumped(settings.read(module)) for settings in _SETTINGS[name]]
+
+
+_applied_here = contextvars.ContextVar[frozenset[str]]("applied", default=frozenset())
+_applied: list[tuple[str, Payloads, ModuleType, Payloads]] = []  # since the last `catch_up`
+
+
+def _apply(name: str, values: Payloads, module: ModuleType) -> None:
+    defaults = _read(name, module)
+    _write(name, values, module, defaults)
+    _applied_here.set(_applied_here.get() | {name})
+    _applied.append((name, values, module, defaults))
+
+
+def catch_up() -> None:
+    """Before a task. Some settings hold only in the thread or context that imported the module."""
+    while _applied:
+        name, values, module, defaults = _applied.pop()
+        if name not in _applied_here.get():
+            untouched = [
+                {key: value for key, value in wanted.items() if own.get(key) == default.get(key)}
+                for wanted, own, default in zip(values, _read(name, module), defaults, strict=True)
+            ]
+            _write(name, untouched, module, defaults)
+
+
+def _write(name: str, values: Payloads, module: ModuleType, defaults: Payloads) -> None:
+    for settings, payloads, default in zip(_SETTINGS[name], values, defaults, strict=True):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the parent has heard that an option is deprecated
             for key, payload in payloads.items():
-                if own.get(key) != payload:
+                if default.get(key) != payload:
                     settings.write(module, key, pickle.loads(payload))
 
 
