@@ -60,6 +60,42 @@ def test_a_late_patch_and_unpatch(tmp_path):
     scenario(source, tmp_path)
 
 
+def test_another_job_that_uses_our_actor_stays_unpatched(tmp_path):
+    source = """
+    import subprocess, ray
+
+    @ray.remote
+    class Service:
+        def add(self, n):
+            return n + 1
+
+    safepickle.patch("ray")
+    address = start_ray(namespace="shared").address_info["gcs_address"]
+    service = Service.options(name="service").remote()
+    assert ray.get(service.add.remote(1)) == 2
+    subprocess.run([sys.executable, "other_job.py", address], check=True)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ray.get(ray.remote(lambda event: event.set()).remote(threading.Event()))
+    assert any("is a copy" in str(warning.message) for warning in caught)
+    """
+    other_job = """
+    import sys, threading, ray
+
+    def is_patched():
+        assert ray.get(ray.get_actor("service").add.remote(2)) == 3
+        try:
+            return bool(ray.cloudpickle.dumps(threading.Lock()))
+        except TypeError:
+            return False
+
+    ray.init(sys.argv[1], namespace="shared", _node_ip_address="127.0.0.1")
+    assert not is_patched() and not ray.get(ray.remote(is_patched).remote())
+    """
+    scenario(source, tmp_path, {"other_job.py": other_job})
+
+
 def test_hooks_modules_and_what_cannot_travel(tmp_path):
     source = """
     import numpy as np, ray
@@ -87,8 +123,10 @@ def test_hooks_modules_and_what_cannot_travel(tmp_path):
     assert "could not be sent" in str(error_of(lambda: call(lambda: (range(3), Job()))))
     safepickle.unregister(range)
 
-    safepickle.patch("ray", by_value="local")
-    assert call(lambda: unsent.reduce_range(range(2))) == (list, ([0, 1],))
+    with safepickle.patch("ray", by_value="local"):
+        assert call(lambda: unsent.reduce_range(range(2))) == (list, ([0, 1],))
+    assert b"reduce_range" in (sent := ray.cloudpickle.dumps(unsent.reduce_range))
+    assert b"unsent.py" not in sent  # by name again
 
     other = {"env_vars": {"PYTHONPATH": os.path.abspath("other")}}
     error = error_of(lambda: call(lambda: 1, runtime_env=other))

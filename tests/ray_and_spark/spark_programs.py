@@ -11,6 +11,7 @@ import operator
 import os
 import pickle
 import re
+import subprocess
 import sys
 import tempfile
 import threading
@@ -94,6 +95,54 @@ def broadcasts(spark):
     own = table.value
     table.destroy()
     return found, own, numbers(spark).map(lambda _: len(large)).collect()
+
+
+class Tally:
+    count = 0
+
+
+class Fed:
+    def take(self):
+        return next(FEED)
+
+
+def scaled(n):
+    return n * SCALE
+
+
+FEED, SCALE = (n for n in range(9)), 1
+
+
+@same
+def the_driver_reads_a_broadcast_of_its_own_code(spark):
+    global SCALE
+    shared = spark.sparkContext.broadcast((Tally(), scaled, Fed()))
+    Tally.count, SCALE = 5, 10
+    tally, function, fed = shared.value
+    return Tally.count, type(tally) is Tally, function is scaled, function(2), fed.take()
+
+
+@corrected([(True, 4)])
+def a_worker_reads_a_broadcast_of_the_scripts_code(spark):
+    global SCALE
+    SCALE = 2
+    shared = spark.sparkContext.broadcast((Box(2), scaled))
+
+    def use(_):
+        box, function = shared.value
+        return type(box) is Box, function(box.value)
+
+    return numbers(spark).map(use).collect()
+
+
+@same
+def a_task_hands_a_function_to_a_python_of_its_own(spark):
+    def hand_over(n):
+        source = "import pickle, sys; print(pickle.load(sys.stdin.buffer)())"
+        payload = cloudpickle.dumps(lambda: Box(n).value + 1)
+        return subprocess.check_output([sys.executable, "-c", source], input=payload)
+
+    return numbers(spark).map(hand_over).collect()
 
 
 @same

@@ -8,6 +8,8 @@ from safepickle.hosts import activation
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from safepickle.dumping.context import ByValue
 
 __all__ = ["HOSTS", "Patch", "patch", "unpatch"]
@@ -32,14 +34,17 @@ _ALL = (*HOSTS, *_CLUSTERS)
 class Patch:
     """What one call of `patch` added. Leaving a `with` block undoes that, and nothing else."""
 
-    def __init__(self, added: list[str]) -> None:
+    def __init__(self, added: list[str], earlier_choices: Iterable[tuple[Any, Any]] = ()) -> None:
         self._added = added
+        self._earlier_choices = earlier_choices  # each cluster host, with its `by_value`
 
     def __enter__(self) -> Patch:
         return self
 
     def __exit__(self, *_: Any) -> None:
         _remove(self._added)
+        for cluster, choice in self._earlier_choices:
+            cluster.by_value = choice if activation.is_on(cluster.name) else None
 
     def __repr__(self) -> str:
         return f"<safepickle patch of {', '.join(filter(activation.is_on, _ALL)) or 'nothing'}>"
@@ -63,12 +68,13 @@ def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> 
                 "for dask, pass it to safepickle.dask.install"
             )
         by_value = list(by_value) if hasattr(by_value, "__next__") else by_value
+    earlier_choices = [(cluster, cluster.by_value) for cluster in clusters if by_value is not None]
     for cluster in clusters:
         cluster.prepare(by_value)
     if fingerprints and "joblib" in names:
         names.append("joblib_memory")
     activation.turn_on("children")
-    return Patch([name for name in names if activation.turn_on(name)])
+    return Patch([name for name in names if activation.turn_on(name)], earlier_choices)
 
 
 def unpatch(*hosts: str) -> None:

@@ -35,7 +35,11 @@ stock_dumps = _stock_dumps_of(cloudpickle.Pickler)
 
 
 def take_over_cloudpickle(
-    cls: type, changes: Changes, destination: Callable[[], Destination | None], *wrappers: Wrapper
+    cls: type,
+    changes: Changes,
+    destination: Callable[[], Destination | None],
+    *wrappers: Wrapper,
+    to_process: bool = False,
 ) -> None:
     """Patch the pickler of cloudpickle, or of a library's own copy of it.
 
@@ -53,7 +57,7 @@ def take_over_cloudpickle(
         pickler.dispatch_table = HostTable(host.dispatch_table)
         return pickler
 
-    take_over(cls, changes, our_pickler)
+    take_over(cls, changes, our_pickler, to_process)
 
 
 def _patch_pickler(module: Any, changes: Changes) -> None:

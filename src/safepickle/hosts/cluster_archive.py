@@ -20,7 +20,8 @@ def archive() -> tuple[str, bytes]:
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as packed:
         for package in _PACKAGES:
-            for path, source in _sources(resources.files(package), package):
+            # Each has a folder of its own, so that a worker can take only those that it lacks.
+            for path, source in _sources(resources.files(package), f"{package}/{package}"):
                 packed.writestr(zipfile.ZipInfo(path), source, zipfile.ZIP_DEFLATED, 1)
     contents = file.getvalue()
     return f"safepickle-{hashlib.sha256(contents).hexdigest()[:16]}.zip", contents

@@ -30,7 +30,10 @@ def _from_ray(archive: str) -> tuple[str, bytes]:
     from ray.experimental.internal_kv import _internal_kv_get
 
     folder = ray._private.worker.global_worker.node.get_session_dir_path()
-    return folder, _internal_kv_get(archive, namespace="safepickle")
+    contents = _internal_kv_get(archive, namespace="safepickle")
+    if contents is None:
+        raise FileNotFoundError(f"Ray's key-value store has no {archive}")
+    return folder, contents
 
 
 def _from_spark(archive: str) -> tuple[str, bytes]:
@@ -52,4 +55,9 @@ def _unpack(archive: str, parent: str, contents: bytes) -> None:
             except OSError:
                 if not os.path.isdir(folder):  # or another worker was quicker
                     raise
-    sys.path.append(folder)  # last, so that what the worker has stays in use
+    lacking = [name for name in os.listdir(folder) if importlib.util.find_spec(name) is None]
+    paths = [os.path.join(folder, name) for name in lacking]
+    sys.path += paths
+    # A task may hand what it has pickled to a Python of its own, as TorchDistributor does.
+    inherited = [os.environ.get("PYTHONPATH"), *paths]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, inherited))

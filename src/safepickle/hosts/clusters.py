@@ -21,18 +21,25 @@ import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from types import FunctionType
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from safepickle.dumping.context import ByValue, Wrapper
+from safepickle.dumping.like_host import dump_or_leave
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.hosts import activation, cluster_archive, cluster_start
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import take_over_cloudpickle
+from safepickle.rebuild import script
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.origins import Choice, is_within
 from safepickle.registry import Entry, Purpose, Target, default_registry
 from safepickle.script.class_rules import LikeVendoredCloudpickle
+from safepickle.script.loader import script_name
 
-_is_left_alone = contextvars.ContextVar("is_left_alone", default=False)
+Reader = Literal["workers", "workers and driver", "host"]
+_reader: contextvars.ContextVar[Reader] = contextvars.ContextVar("reader", default="workers")
 _THIS_PROGRAM = os.urandom(8)
 
 
@@ -40,6 +47,7 @@ class Settings(NamedTuple):
     """What a driver tells its workers. A worker that sends code passes them on."""
 
     driver: bytes
+    job: str | None
     serial: int  # a worker may load the driver's payloads in any order
     archive: str | None  # the name under which the host has safepickle
     # Each registered reducer, less its target and function, and the payload of the whole entry.
@@ -50,15 +58,20 @@ class Cluster:
     """The patch of one such host, in a driver or a worker.
 
     `packages` are the host's own. `is_running` tells whether the program has started it, and
-    `too_late` says what the patch then cannot reach.
+    `too_late` says what the patch then cannot reach. `job` names this process's job, in a host
+    whose jobs can load one another's code.
     """
 
     def __init__(
-        self, packages: tuple[str, ...], is_running: Callable[[], bool], too_late: str
+        self,
+        packages: tuple[str, ...],
+        is_running: Callable[[], bool],
+        too_late: str,
+        job: Callable[[], str | None] = lambda: None,
     ) -> None:
         self.name, self.packages = packages[0], packages
         self.by_value: Choice | None = None
-        self._is_running, self._too_late = is_running, too_late
+        self._is_running, self._too_late, self._job = is_running, too_late, job
         self._serials = itertools.count()
         self._received: Settings | None = None
         self._registered: list[Entry] = []
@@ -76,12 +89,14 @@ class Cluster:
         peer = importlib.import_module(f"{self.name}.cloudpickle.cloudpickle")
         if not all(hasattr(peer, name) for name in _Workers.NEEDS):
             raise AttributeError(f"its cloudpickle lacks one of {_Workers.NEEDS}")
-        self._dumps: Callable[[object], bytes] = package.dumps
+        self.dumps: Callable[[object], bytes] = package.dumps
+
+        def destination() -> _Workers | None:
+            kind = _DESTINATIONS.get(_reader.get())
+            return None if kind is None else kind(peer, self)
+
         take_over_cloudpickle(
-            package.CloudPickler,
-            changes,
-            lambda: None if _is_left_alone.get() else _Workers(peer, self),
-            *wrappers,
+            package.CloudPickler, changes, destination, *wrappers, to_process=True
         )
 
     def preamble(self, send: Callable[[str, bytes], None] | None) -> bytes:
@@ -94,7 +109,7 @@ class Cluster:
             if send is not None:
                 name, archive = cluster_archive.archive()
                 send(name, archive)
-            settings = Settings(_THIS_PROGRAM, next(self._serials), name, reducers)
+            settings = Settings(_THIS_PROGRAM, self._job(), next(self._serials), name, reducers)
         file = io.BytesIO()
         pickler = pickle.Pickler(file, 4)
         pickler.fast = True  # no memo, whose entries the payload would take for its own
@@ -102,9 +117,9 @@ class Cluster:
         return file.getvalue().removesuffix(pickle.STOP) + pickle.POP
 
     def arrive(self, *values: Any) -> None:
-        """What a preamble runs. A driver loads some too, such as those of its broadcasts."""
+        """What a preamble runs. A driver loads its own broadcasts, and any job another's actors."""
         settings, last = Settings(*values), self._received
-        if settings.driver == _THIS_PROGRAM:
+        if settings.driver == _THIS_PROGRAM or settings.job != self._job():
             return
         if last is not None and last.driver == settings.driver and last.serial > settings.serial:
             return
@@ -123,21 +138,21 @@ class Cluster:
 
     def _dump_entry(self, entry: Entry) -> bytes:
         try:
-            return self._dumps(entry)
+            return self.dumps(entry)
         except Exception as error:
             if raised_by_signal_handler(error):
                 raise
-            return self._dumps(_refusing(_outline(entry), error))
+            return self.dumps(_refusing(_outline(entry), error))
 
 
 @contextlib.contextmanager
-def left_alone() -> Iterator[None]:
-    """Within this, the hosts' own picklers write what they would without the patch."""
-    token = _is_left_alone.set(True)
+def written_for(reader: Reader) -> Iterator[None]:
+    """Say who loads what the hosts' picklers write within this. The "host" gets its own bytes."""
+    token = _reader.set(reader)
     try:
         yield
     finally:
-        _is_left_alone.reset(token)
+        _reader.reset(token)
 
 
 class _Workers(LikeVendoredCloudpickle):
@@ -156,6 +171,32 @@ class _Workers(LikeVendoredCloudpickle):
         # spark-submit imports Spark from its own folder, which looks like one of the user's.
         chosen = self._cluster.by_value
         return chosen is not None and not is_within(name, self._cluster.packages) and name in chosen
+
+
+class _WorkersAndDriver(_Workers):
+    """As with plain pickle, the driver finds the script's own functions and classes by name."""
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        inner = super().wrap(cls, inner)
+        if inner is None or not (cls is FunctionType or issubclass(cls, type)):
+            return inner
+
+        def reduce(obj: Any, context: Context) -> Reduction:
+            name = script_name(obj) if obj.__module__ == "__main__" else None
+            if name is None:
+                return inner(obj, context)
+
+            def with_copy() -> Reduction:
+                with written_for("workers"):
+                    copy = self._cluster.dumps(obj)
+                return script.named_or_copy, (name, script.family, (), copy)
+
+            return dump_or_leave(with_copy, lambda: (script.named, (name,)))
+
+        return reduce
+
+
+_DESTINATIONS = {"workers": _Workers, "workers and driver": _WorkersAndDriver}
 
 
 class _Start:

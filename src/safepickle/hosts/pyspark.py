@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from safepickle.hosts.changes import Changes, StandIn, optional
-from safepickle.hosts.clusters import Cluster, left_alone
+from safepickle.hosts.clusters import Cluster, written_for
 
 # Spark keeps workers apart by their environment. With this variable, those that we patch serve
 # only commands made under the patch, and those that run RDDs serve no SQL.
@@ -23,9 +23,18 @@ _KIND = "SAFEPICKLE_SPARK_TASKS"
 _ROLE = "safepickle_role"
 
 
+def _context() -> Any:
+    cls = getattr(sys.modules.get("pyspark"), "SparkContext", None)
+    return None if cls is None else cls._active_spark_context
+
+
 def _is_running() -> bool:
-    context = getattr(sys.modules.get("pyspark"), "SparkContext", None)
-    return context is not None and context._active_spark_context is not None
+    return _context() is not None
+
+
+def _is_client_only() -> bool:
+    """The package pyspark-client has Spark Connect, and no RDDs, broadcasts or workers."""
+    return bool(getattr(sys.modules["pyspark"], "is_remote_only", bool)())
 
 
 CLUSTER = Cluster(
@@ -40,6 +49,8 @@ CLUSTER = Cluster(
 def _patch(pyspark: Any, changes: Changes) -> None:
     CLUSTER.take_over(changes)
     changes.wrap(pyspark.serializers.CloudPickleSerializer, "dumps", _dumps)
+    if _is_client_only():
+        return
     changes.redirect(sys.modules[pyspark.RDD.__module__]._prepare_for_python_RDD, _prepare_command)
     changes.wrap(pyspark.RDD, "_pickled", _pickled_for_jvm)
     broadcasts = sys.modules[pyspark.Broadcast.__module__]
@@ -49,7 +60,7 @@ def _patch(pyspark: Any, changes: Changes) -> None:
 def _dumps(stock: Callable[[Any, object], bytes], serializer: Any, obj: object) -> bytes:
     role = vars(serializer).get(_ROLE)
     if role == "jvm" or (role is None and _runs_sql()):
-        with left_alone():
+        with written_for("host"):
             return stock(serializer, obj)
     payload = stock(serializer, obj)
     return _self_contained(payload) if role == "first" else payload
@@ -57,7 +68,7 @@ def _dumps(stock: Callable[[Any, object], bytes], serializer: Any, obj: object) 
 
 def _runs_sql() -> bool:
     """Whether this worker's results go to the JVM. It makes their serializer before we arrive."""
-    is_worker = sys.modules["pyspark"].SparkFiles._is_running_on_worker
+    is_worker = not _is_client_only() and sys.modules["pyspark"].SparkFiles._is_running_on_worker
     return bool(is_worker) and os.environ.get(_KIND) != "rdd"
 
 
@@ -66,7 +77,7 @@ def _self_contained(payload: bytes) -> bytes:
 
 
 def _preamble() -> bytes:
-    context = sys.modules["pyspark"].SparkContext._active_spark_context
+    context = _context()
     return CLUSTER.preamble(None if context is None else functools.partial(_send, context))
 
 
@@ -74,9 +85,13 @@ def _send(context: Any, name: str, archive: bytes) -> None:
     path = os.path.join(context._temp_dir, name)
     with context._lock:
         if not os.path.exists(path):
-            with open(path, "wb") as file:
-                file.write(archive)
-            context.addFile(path)
+            try:
+                with open(path, "wb") as file:
+                    file.write(archive)
+                context.addFile(path)
+            except BaseException:
+                os.remove(path)  # or the next command would take it for sent
+                raise
 
 
 def _prepare_command(stock: Callable[..., Any], context: Any, command: Any) -> tuple[Any, ...]:
@@ -96,7 +111,8 @@ def _pickled_for_jvm(stock: Callable[[Any], Any], rdd: Any) -> Any:
 def _dump_broadcast(value: object, file: IO[bytes], protocol: int) -> None:
     """With encryption on, a worker loads a broadcast before the task's command."""
     file.write(_preamble())
-    sys.modules["pyspark.cloudpickle"].dump(value, file, protocol)
+    with written_for("workers and driver"):
+        sys.modules["pyspark.cloudpickle"].dump(value, file, protocol)
 
 
 def _marked(cls: type, role: str, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.hosts.changes import Changes, optional
-from safepickle.hosts.clusters import Cluster, left_alone
+from safepickle.hosts.clusters import Cluster, written_for
 from safepickle.rebuild import arrays
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
@@ -21,12 +21,17 @@ def _is_running() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
+def _job() -> str | None:
+    return str(sys.modules["ray"].get_runtime_context().get_job_id()) if _is_running() else None
+
+
 CLUSTER = Cluster(
     ("ray",),
     _is_running,
     "safepickle.patch('ray') was called after ray.init(). Actors that exist and remote functions "
     "that were called before keep Ray's own pickler for their code and results, and need "
     "safepickle installed to load their arguments. Call patch('ray') before ray.init()",
+    _job,
 )
 
 
@@ -52,7 +57,7 @@ def _patch(ray: Any, changes: Changes) -> None:
 
 def _connect(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A worker loads the job's setup hook as it starts, and an error there restarts it for ever."""
-    with left_alone():
+    with written_for("host"):
         return stock(*args, **kwargs)
 
 
