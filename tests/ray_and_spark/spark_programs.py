@@ -173,11 +173,12 @@ def the_jvm_never_meets_our_functions(spark):
     from pyspark.ml import common
 
     text = np.str_("a")
-    column, rdd = F.udf(lambda _: text, useArrow=False)("id"), numbers(spark).map(lambda _: text)
+    column = F.udf(lambda _: text, "int", useArrow=False)("id")  # a string's UDF would convert it
+    rdd = numbers(spark).map(lambda _: text)
     attempts = [
         spark.range(1).select(column).collect,
         lambda: rdd._to_java_object_rdd().count(),
-        lambda: common._py2java(spark.sparkContext, text),
+        lambda: common._py2java(spark.sparkContext, (text,)),
     ]
     return [re.search(r"ClassDict \(for (.*?)\)", str(error_of(call)))[1] for call in attempts]
 
