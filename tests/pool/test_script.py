@@ -373,6 +373,42 @@ def test_a_global_that_was_sent_anew_lets_go_of_the_old_one(tmp_path):
     assert run_script(source, tmp_path) == "None\n"
 
 
+def test_what_travels_with_a_function_is_watched(tmp_path):
+    source = """
+        import types
+        import safepickle, rates
+
+        namespace = {"LIMIT": 1, "SEEN": []}
+        exec("def limit(): return LIMIT", namespace)
+        exec("def seen(): return SEEN", namespace)
+        limit, seen = namespace["limit"], namespace["seen"]
+        settings = types.ModuleType("settings")
+        settings.SIZE = 1
+        safepickle.register_pickle_by_value(rates)
+
+        def by_limit(): return limit()
+        def by_seen(): return seen()
+        def by_settings(): return settings.SIZE
+        def by_import():
+            import rates
+            return rates.RATE
+
+        with safepickle.Pool(1) as pool:
+            for task, change in [
+                (by_limit, "namespace['LIMIT'] = 2"),
+                (by_seen, "namespace['SEEN'].append(2)"),
+                (by_settings, "settings.SIZE = 2"),
+                (by_import, "rates.RATE = 2"),
+            ]:
+                for _ in "abc":
+                    pool.apply(task)
+                exec(change)
+                print(pool.apply(task))
+    """
+    write_files(tmp_path, {"rates.py": "RATE = 1"})
+    assert run_script(source, tmp_path) == "2\n[2]\n2\n2\n"
+
+
 def test_a_global_that_is_slow_to_check_is_named_once(tmp_path):
     source = """
         import time

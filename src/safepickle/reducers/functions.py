@@ -121,7 +121,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     own_builtins = func.__builtins__  # type: ignore[attr-defined,unused-ignore]
     if own_builtins is not _BUILTINS:
         variables = {**_custom_builtins(func, own_builtins, facts), **variables}
-    if facts.imports and (modules := _modules_imported(func, facts, context)):
+    if facts.imports and (modules := modules_imported(func, facts, context)):
         table = Call(rebuild.importer, namespace)
         # The importer must be in place before the function is made, and its modules after.
         namespace = after([table], namespace)
@@ -233,7 +233,7 @@ def _custom_builtins(func: FunctionType, own: dict[str, Any], facts: Facts) -> d
     }
 
 
-def _modules_imported(func: Any, facts: Facts, context: Context) -> dict[str, ModuleType]:
+def modules_imported(func: Any, facts: Facts, context: Context) -> dict[str, ModuleType]:
     """The modules that the function imports as it runs, and that the loader may lack."""
     importer = func.__builtins__.get("__import__")
     if isinstance(importer, rebuild.Importer):  # a copy passes on what it came with
@@ -317,11 +317,17 @@ def reduce_method(method: MethodType, context: Context) -> Reduction:
 
 def reduce_module(module: ModuleType, context: Context) -> Reduction:
     name = module.__name__
-    if name not in sys.modules or context.module_by_value(name) or _is_copy(module):
+    if has_no_name(module, context):
         return _reduce_module_by_value(module, context)
     if lacks_module(name, context):
         return _own_or(name, "", _reduce_module_by_value(module, context))
     return names.module, (name,)
+
+
+def has_no_name(module: ModuleType, context: Context) -> bool:
+    """Whether a module's name is not to stand for it at the load."""
+    name = module.__name__
+    return name not in sys.modules or context.module_by_value(name) or _is_copy(module)
 
 
 def _reduce_module_by_value(module: ModuleType, context: Context) -> Reduction:

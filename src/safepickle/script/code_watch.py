@@ -12,11 +12,18 @@ from typing import Any
 
 from cloudpickle import list_registry_pickle_by_value
 
+from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.definition import WRAPPED
-from safepickle.reducers.context import Context
-from safepickle.reducers.functions import lazy_annotations
+from safepickle.reducers.context import Context, Variables
+from safepickle.reducers.functions import (
+    has_no_name,
+    lacks_module,
+    lazy_annotations,
+    modules_imported,
+)
 from safepickle.script.namespace import FUNCTION_TYPES, is_definition
+from safepickle.script.pool_worker import are_kept_in_step
 
 _FUNCTION_PARTS = operator.attrgetter(
     *("__code__", "__defaults__", "__kwdefaults__", "__dict__"),
@@ -24,7 +31,7 @@ _FUNCTION_PARTS = operator.attrgetter(
     *(["__annotate__"] if sys.version_info >= (3, 14) else []),
 )
 _ANNOTATIONS = operator.attrgetter("__annotations__")
-_EMPTY_CELL = ("empty",)
+_UNBOUND = ("unbound",)
 # Python and dataclasses keep these in a class. What they hold is no data of the script's.
 _BOOKKEEPING = frozenset(
     {"__dict__", "__weakref__", "__annotations__", "__annotations_cache__", "__slotnames__"}
@@ -42,6 +49,7 @@ class CodeWatch:
         self._annotated: list[FunctionType] = []  # those whose annotations can be read
         self._tables: list[Mapping[Any, object]] = []
         self._cells: list[CellType] = []
+        self._carried: list[tuple[Variables, str, object]] = []  # arguments for `dict.get`
         self._sizes: list[int] = []
         self._parts: list[object] = []
         self._by_value_modules = list_registry_pickle_by_value()
@@ -55,7 +63,7 @@ class CodeWatch:
         for part in waiting:  # it grows
             if id(part) not in seen and not _is_fixed(part, context):
                 seen.add(id(part))
-                inner = watch._add(part)
+                inner = watch._add(part, context)
                 if inner is None and not ignores_data:
                     return None
                 waiting += inner or ()
@@ -70,6 +78,7 @@ class CodeWatch:
             whole._annotated += watch._annotated
             whole._tables += watch._tables
             whole._cells += watch._cells
+            whole._carried += watch._carried
         whole._start()
         return whole
 
@@ -86,7 +95,7 @@ class CodeWatch:
     def _start(self) -> None:
         self._sizes, self._parts = list(map(len, self._tables)), list(self._read())
 
-    def _add(self, code: Any) -> list[object] | None:
+    def _add(self, code: Any, context: Context) -> list[object] | None:
         """Watch one function or class, and return what it holds. None if it is neither."""
         kind = type(code)
         if kind in WRAPPED and kind not in FUNCTION_TYPES:
@@ -102,9 +111,18 @@ class CodeWatch:
             self._cells += code.__closure__ or ()
             inner += [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()]
             inner += map(_contents, code.__closure__ or ())
+            inner += self._add_carried(code, context)
         elif kind not in FUNCTION_TYPES:
             inner += [kind, *code.__bases__]
         return inner
+
+    def _add_carried(self, func: FunctionType, context: Context) -> list[object]:
+        """Watch the globals that travel with a function. Returns them, and the modules that do."""
+        facts, variables = facts_of(func.__code__), func.__globals__
+        names = () if are_kept_in_step(variables) else facts.global_names
+        self._carried += [(variables, name, _UNBOUND) for name in names]
+        modules = modules_imported(func, facts, context) if facts.imports else {}
+        return [*map(variables.get, names), *modules.values()]
 
     def _add_annotations(self, code: Any) -> None:
         if type(code) is not FunctionType:  # asking a class for them would add to it
@@ -123,6 +141,7 @@ class CodeWatch:
             _flat(tables),
             _flat(map(operator.methodcaller("values"), tables)),
             map(_contents, self._cells),
+            itertools.starmap(dict.get, self._carried),
         )
 
 
@@ -130,11 +149,12 @@ def _is_fixed(value: Any, context: Context) -> bool:
     """Whether a value's pickle depends on nothing but which object it is."""
     kind = type(value)
     if kind is ModuleType:
-        return not context.module_by_value(value.__name__)
+        return not (has_no_name(value, context) or lacks_module(value.__name__, context))
     if kind is BuiltinFunctionType:
         return isinstance(value.__self__, ModuleType)
     if is_definition(value):
-        return hasattr(value, "__qualname__") and context.by_name(value)
+        is_named = hasattr(value, "__qualname__") and context.by_name(value)
+        return is_named and not lacks_module(value.__module__, context)
     return is_constant(value) or kind is MemberDescriptorType
 
 
@@ -142,4 +162,4 @@ def _contents(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
-        return _EMPTY_CELL
+        return _UNBOUND

@@ -34,6 +34,13 @@ def cannot_be_imported(name: str) -> bool:
     return spec is None and type(module) is ModuleType and vars(module) is not main_variables()
 
 
+def are_kept_in_step(variables: Variables) -> bool:
+    """Whether these globals are the script's. A function with any others carries copies."""
+    # Profilers and runpy give a script a namespace of its own. A loaded copy has no __cached__.
+    is_run = "__cached__" in variables and variables.get("__name__") == "__main__"
+    return is_run or is_main(variables)
+
+
 class ToWorker(Destination):
     """The script's functions use the worker's `__main__`. Their globals are listed, not carried."""
 
@@ -77,9 +84,7 @@ class ToWorker(Destination):
 
     def globals_of(self, func: FunctionType, context: Context) -> Globals:
         variables = func.__globals__
-        # Profilers and runpy give a script a namespace of its own. A loaded copy has no __cached__.
-        is_run = "__cached__" in variables and variables.get("__name__") == "__main__"
-        if not (is_main(variables) or is_run):
+        if not are_kept_in_step(variables):
             return super().globals_of(func, context)
         self.functions.append(func)
         self.needs.update(dict.fromkeys(facts_of(func.__code__).global_names, variables))
