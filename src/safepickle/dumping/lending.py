@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
-from typing import Any
+import gc
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from safepickle.dumping.reductions import hooks_of
-from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.hash_cycles import ANY_NAME, names_read
 from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.reachable import OPAQUE
+
+T = TypeVar("T")
 
 _FLAT = (list, set, frozenset, dict)
 
@@ -18,7 +22,7 @@ class Lender:
 
     def __init__(self, hashed_types: set[type]) -> None:
         self._hashed_types = hashed_types
-        self._known: set[type] = set()
+        self._hashed_by_class: dict[type, set[str]] = {}
         self._hashed: set[str] = set()
         self._compared: set[str] = set()
 
@@ -30,9 +34,9 @@ class Lender:
         First comes all that cannot lead to another key. Then, one by one, whatever else a
         `__hash__` names, other hashable values, and last what an `__eq__` names.
         """
-        for cls in self._hashed_types - self._known:
-            self._known.add(cls)
-            self._hashed |= names_read(cls, "__hash__")
+        for cls in self._hashed_types - self._hashed_by_class.keys():
+            self._hashed_by_class[cls] = names_read(cls, "__hash__")
+            self._hashed |= self._hashed_by_class[cls]
             self._compared |= names_read(cls, "__eq__")
 
         later: list[tuple[int, int, dict[str, Any]]] = []
@@ -50,6 +54,29 @@ class Lender:
                 yield index, settled
         later.sort(key=lambda loan: loan[0])
         yield from (loan[1:] for loan in later)
+
+    def needed_by(self, keys: list[Any], loans: Mapping[int, Mapping[str, T]]) -> Iterator[T]:
+        """Of the loans, by owner's id and attribute, those that these keys' hashes may read."""
+        found, seen = list(keys), set(map(id, keys))
+        for obj in found:  # it grows
+            parts: list[object] = []
+            if issubclass(type(obj), (tuple, list)):
+                parts = gc.get_referents(obj)
+            elif not issubclass(type(obj), OPAQUE):
+                variables, slots = raw_attributes(obj)
+                attributes, own = {**variables, **slots}, loans.get(id(obj), {})
+                names = self._hashed_by_class.get(type(obj), self._hashed)
+                reads_any = ANY_NAME in names or names.isdisjoint(attributes)
+                for name, value in attributes.items():
+                    is_named = name in self._hashed
+                    if name in own and (is_named or reads_any):
+                        yield own[name]
+                    if is_named or (reads_any and (id(value) in loans or type(value) is tuple)):
+                        parts.append(value)
+            for part in parts:
+                if type(part) not in ATOMS and id(part) not in seen:
+                    seen.add(id(part))
+                    found.append(part)
 
     def _turn(
         self, name: str, value: object, owner: type, written: Container[int], reads_any: bool

@@ -130,7 +130,10 @@ class Walker:
         self._open_order: list[tuple[int, Any]] = []
         self._waiting: list[tuple[int, Call]] = []
         self._unbuilt: list[_Step] = []
-        self._loans: list[object] = []  # what is still to be written for them, last first
+        # Their loans, last first. Each is a call, and then the values to write before it.
+        self._loans: list[list[object]] = []
+        self._loans_by_owner: dict[int, dict[str, list[object]]] = {}  # and by attribute
+        self._held_back = 0  # so many of the loans wait for the one that is being written
         self._first_open_key = 0  # the step of the earliest open instance that hashes its state
         self._surveying = surveying
         self._start_shortcuts()
@@ -233,7 +236,7 @@ class Walker:
     def _recall_key(self, obj: Any) -> Work:
         """An instance in an open cycle. Whatever gets it next, a set or a hook, may hash it."""
         self._recall(obj)
-        yield from self._lend()
+        yield from self._lend([obj])
 
     def _remember(self, obj: Any) -> None:
         """Memoize the object on top of the loader's stack, or swap it for the one a cycle made."""
@@ -389,7 +392,7 @@ class Walker:
         yield from self._discard(keys_that_read_state(keys))
         if step.low == step.number:
             return False
-        yield from self._lend()
+        yield from self._lend(keys)
         return True
 
     def _owes_loans(self) -> bool:
@@ -398,21 +401,45 @@ class Walker:
             type(step.obj) is Call and step.obj.function is cycles.lend for step in self._stack[-3:]
         )
 
-    def _lend(self) -> Work:
-        """Give the unfinished instances what a hash may read of them."""
+    def _lend(self, keys: list[Any]) -> Work:
+        """Give the unfinished instances what a hash may read of them.
+
+        A loan's value may have keys itself, as a frozenset does. Only what those need goes ahead
+        of it, since any other loan might hash its owner.
+        """
         if self._surveying:
             return
-        owners, self._unbuilt = self._unbuilt, []
-        planned: list[object] = []
-        for index, attributes in self._lender.loans([owner.obj for owner in owners], self.memo):
-            loan = Call(cycles.lend, owners[index].obj, attributes)
-            owners[index].lent += (loan,)
-            # The values go first. If one leads to a key, that key's turn makes the loan.
-            planned += *(v for v in attributes.values() if not is_settled(v, self.memo)), loan
-        self._loans += reversed(planned)
-        while self._loans:
-            yield self._loans.pop()
+        loans, held_back, by_owner = self._loans, self._held_back, self._loans_by_owner
+        if held_back:
+            loans += filter(None, self._lender.needed_by(keys, by_owner))
+        loans += reversed(self._plan_loans())
+        while len(loans) > held_back:
+            if not loans[-1]:
+                loans.pop()
+                continue
+            part = loans[-1].pop()
+            if not loans[-1]:
+                self._held_back = len(loans)
+            yield part
+            self._held_back = held_back
             self.write(pickle.POP)
+        if not held_back:
+            by_owner.clear()
+
+    def _plan_loans(self) -> list[list[object]]:
+        owners, self._unbuilt = self._unbuilt, []
+        planned = []
+        for index, attributes in self._lender.loans([owner.obj for owner in owners], self.memo):
+            owner = owners[index]
+            call = Call(cycles.lend, owner.obj, attributes)
+            owner.lent += (call,)
+            # The values go first. If one leads to a key, that key's turn makes the loan.
+            loan = [call, *(v for v in attributes.values() if not is_settled(v, self.memo))]
+            self._loans_by_owner.setdefault(id(owner.obj), {}).update(
+                dict.fromkeys(attributes, loan)
+            )
+            planned.append(loan)
+        return planned
 
     def _buffer(self, obj: pickle.PickleBuffer) -> Work:
         if self.protocol < 5:
@@ -502,7 +529,7 @@ class Walker:
                 pickle.TUPLE + pickle.REDUCE + pickle.POP if setter is not None else pickle.BUILD
             )
         if is_key and step.low < step.number:  # its hash may read through to what is unfinished
-            yield from self._lend()
+            yield from self._lend([obj])
 
     def _call(self, function: Any, arguments: tuple[Any, ...]) -> Work:
         name = getattr(function, "__name__", "") if self.protocol >= 2 else ""
