@@ -353,6 +353,34 @@ def test_all_that_a_functions_pickle_rests_on_is_watched(tmp_path):
     assert run_script(source, tmp_path) == ""
 
 
+def test_methods_that_are_replaced_or_deleted_between_calls(tmp_path):
+    source = """
+        import abc, functools
+        import safepickle
+
+        class Rows(abc.ABC):
+            def __len__(self): return 0
+            def __str__(self): return "rows"
+            def register(self): pass
+            @functools.cached_property
+            def total(self): return 1
+        def task():
+            return bool(Rows()), str(Rows())[0], "register" in vars(Rows), Rows().total
+
+        with safepickle.Pool(1) as pool:
+            for change in [
+                "Rows.total.func = lambda self: 2",
+                "del Rows.__len__", "del Rows.__str__", "del Rows.register",
+            ]:
+                for _ in "abc":
+                    pool.apply(task)
+                exec(change)
+                if pool.apply(task) != task():
+                    print(change)
+    """
+    assert run_script(source, tmp_path) == ""
+
+
 def test_a_global_that_was_sent_anew_lets_go_of_the_old_one(tmp_path):
     source = """
         import gc, weakref

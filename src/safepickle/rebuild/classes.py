@@ -139,7 +139,8 @@ def fill_class(cls: type, state: ClassState) -> None:
         received = record.received
         # A new copy sheds what its bases' hooks added, and takes its attributes in their order.
         for name in list(vars(cls) if received is None else received.keys() - attributes):
-            if name in vars(cls) and _is_removable(cls, name, attributes):
+            is_deleted_method = received is not None and _is_method(cls, name)
+            if is_deleted_method or (name in vars(cls) and _is_removable(cls, name, attributes)):
                 remove(cls, name)
         for name, value in attributes.items():
             # Data that the origin has not changed stays as this process left it.
@@ -148,6 +149,12 @@ def fill_class(cls: type, state: ClassState) -> None:
         record.received = stamps
     for subclass in virtual_subclasses:
         abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]
+
+
+def _is_method(cls: type, name: Any) -> bool:
+    """Special ones too, but not the function that Python keeps for a class's annotations."""
+    is_method = type(vars(cls).get(name)) in (FunctionType, classmethod, staticmethod)
+    return is_method and name not in ("__annotate__", "__annotate_func__")
 
 
 def _is_removable(cls: type, name: Any, attributes: dict[str, Any]) -> bool:

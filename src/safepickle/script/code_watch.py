@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import itertools
 import operator
 import sys
@@ -99,6 +100,8 @@ class CodeWatch:
         """Watch one function or class, and return what it holds. None if it is neither."""
         kind = type(code)
         if kind in WRAPPED and kind not in FUNCTION_TYPES:
+            if kind is functools.cached_property:  # the only one whose function can be replaced
+                self._tables.append(vars(code))
             return [getattr(code, name) for name in WRAPPED[kind]]
         if not is_definition(code):
             return None
