@@ -381,6 +381,24 @@ def test_methods_that_are_replaced_or_deleted_between_calls(tmp_path):
     assert run_script(source, tmp_path) == ""
 
 
+def test_functions_in_data_stay_as_sent_when_data_is_not_checked(tmp_path):
+    source = """
+        import functools
+        from safepickle import Pool
+
+        def step(_): return 1
+        steps, bound, generic = [step], functools.partial(step), functools.singledispatch(abs)
+        def task(): return steps[0](0), bound(0), generic(-1)
+
+        with Pool(1, sync_globals=False) as pool:
+            pool.apply(task)
+            step.__code__ = (lambda _: 2).__code__
+            generic.register(int, step)
+            print(task(), pool.apply(task))
+    """
+    assert run_script(source, tmp_path) == "(2, 2, 2) (1, 1, 1)\n"
+
+
 def test_a_global_that_was_sent_anew_lets_go_of_the_old_one(tmp_path):
     source = """
         import gc, weakref
