@@ -6,6 +6,7 @@ import pytest
 from support import run_python, write_files
 
 PROGRAM = """\
+import gzip
 import safepickle
 
 def size(text: str) -> int:
@@ -17,8 +18,13 @@ with safepickle.Pool(2) as pool:
     reveal_type(pool.apply_async(size, ("a",)).get())  # int
     reveal_type(pool.starmap_async(size, [("a",)]).get())  # list[int]
     reveal_type(list(pool.imap(size, ["a"])))  # list[int]
+    pool.map(size, [1])  # arg-type
 with safepickle.ProcessPoolExecutor() as executor:
     reveal_type(executor.submit(size, "a").result())  # int
+    executor.submit(size, 1)  # arg-type
+with gzip.open("file", "rb") as file:
+    safepickle.dump(safepickle.load(file), file)
+    safepickle.Pickler(file).dump(safepickle.Unpickler(file).load())
 reveal_type(safepickle.copy({"a": 1}))  # dict[str, int]
 safepickle.dupms(1)  # attr-defined
 safepickle.dump(1, "file", portible=True)  # call-arg

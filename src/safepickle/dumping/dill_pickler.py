@@ -5,14 +5,14 @@ from __future__ import annotations
 import copyreg
 import pickle
 from types import FunctionType
-from typing import IO, Any
+from typing import Any
 
 from safepickle.dumping import standalone as carrying
 from safepickle.dumping.buffers import Frames
 from safepickle.dumping.context import ByValue, DumpContext
 from safepickle.dumping.destination import ANYWHERE
 from safepickle.dumping.driver import DEFAULT_PROTOCOL, buffer_log, checked_protocol
-from safepickle.dumping.fast import persistent_id_of, try_dump_with
+from safepickle.dumping.fast import Writable, persistent_id_of, try_dump_with
 from safepickle.dumping.recovery import Recovery
 from safepickle.dumping.reductions import Reductions
 from safepickle.imports import import_quietly
@@ -50,7 +50,7 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
 
     def __init__(
         self,
-        file: IO[bytes],
+        file: Writable,
         protocol: int | None = None,
         *,
         fix_imports: bool = True,

@@ -7,7 +7,7 @@ import itertools
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from safepickle.errors import raised_by_signal_handler
 
@@ -17,6 +17,12 @@ Memo = dict[int, tuple[int, Any]]
 # Before 3.12 only the recursion limit keeps the C pickler within its stack.
 LIMIT_GUARDS_STACK = sys.version_info < (3, 12)
 SAFE_DEPTH = 12_000
+
+
+class Writable(Protocol):
+    """All that pickle asks of a file to dump to. A `GzipFile` is one, and is no `IO[bytes]`."""
+
+    def write(self, data: bytes, /) -> object: ...
 
 
 class Chunks(list[Any]):

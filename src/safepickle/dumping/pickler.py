@@ -7,7 +7,7 @@ import copyreg
 import pickle
 import sys
 from collections.abc import Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
@@ -18,6 +18,7 @@ from safepickle.dumping.fast import (
     SAFE_DEPTH,
     Chunks,
     Memo,
+    Writable,
     persistent_id_of,
     try_dump_with,
 )
@@ -199,7 +200,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(
         self,
-        file: IO[bytes],
+        file: Writable,
         protocol: int | None = None,
         buffer_callback: Any = None,
         fix_imports: Any = True,

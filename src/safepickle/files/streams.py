@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 else:
     local_paths = lazy_module("files.local_paths")
 
-File = IO[bytes] | str | os.PathLike[str]
+File = IO[bytes] | io.BufferedIOBase | str | os.PathLike[str]
 StorageOptions = dict[str, Any] | None
 Advance = Callable[[int], object]
 # Opening one by its name would empty the file that it is redirected to.

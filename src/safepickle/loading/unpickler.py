@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from safepickle.imports import lazy_module
 
@@ -36,6 +36,14 @@ _StockUnpickler = pickle.Unpickler
 _SEARCHED_SIZE = 8192
 _DILL_MODULES = frozenset({"dill", "dill.dill", "dill._dill", "dill._shims", "dill.session"})
 _DILL_BUILTINS = ("__main__", "NoneType")
+
+
+class Readable(Protocol):
+    """All that pickle asks of a file to load from."""
+
+    def read(self, size: int, /) -> bytes: ...
+
+    def readline(self) -> bytes: ...
 
 
 def loads(
@@ -88,7 +96,7 @@ class Unpickler(pickle.Unpickler):
 
     def __init__(
         self,
-        file: IO[bytes],
+        file: Readable,
         *,
         fix_imports: bool = True,
         encoding: str = "ASCII",

@@ -22,6 +22,7 @@ from safepickle.pool.results import (
 
 _stock: Any = multiprocess.pool
 T = TypeVar("T")
+Item = TypeVar("Item")
 P = TypeVar("P", bound="Pool")
 Callback = Callable[[Any], object] | None
 
@@ -100,8 +101,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
     def map(
         self,
-        func: Callable[..., T],
-        iterable: Iterable[Any],
+        func: Callable[[Item], T],
+        iterable: Iterable[Item],
         chunksize: int | None = None,
         *,
         progress: bool = False,
@@ -120,8 +121,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
     def map_async(
         self,
-        func: Callable[..., T],
-        iterable: Iterable[Any],
+        func: Callable[[Item], T],
+        iterable: Iterable[Item],
         chunksize: int | None = None,
         callback: Callback = None,
         error_callback: Callback = None,
@@ -145,8 +146,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
     def imap(
         self,
-        func: Callable[..., T],
-        iterable: Iterable[Any],
+        func: Callable[[Item], T],
+        iterable: Iterable[Item],
         chunksize: int = 1,
         *,
         progress: bool = False,
@@ -155,8 +156,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
     def imap_unordered(
         self,
-        func: Callable[..., T],
-        iterable: Iterable[Any],
+        func: Callable[[Item], T],
+        iterable: Iterable[Item],
         chunksize: int = 1,
         *,
         progress: bool = False,

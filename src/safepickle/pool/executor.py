@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from safepickle.pool.encoder import JobEncoder
 from safepickle.pool.engine import Engine
@@ -22,6 +22,7 @@ from safepickle.pool.tasks import STARMAP, Task, name_of
 from safepickle.pool.worker_setup import core_count
 
 T = TypeVar("T")
+P = ParamSpec("P")
 _POLICY = Policy(traceback_class=futures_process._RemoteTraceback, is_executor=True)
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
@@ -109,7 +110,7 @@ class ProcessPoolExecutor(Executor):
         """Private in the standard library too, but the usual way to find the workers."""
         return {process.pid: process for process in self._engine.supervisor.workers.processes}
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         engine, target = self._engine, fn  # type: Engine, Any
         self._check_running()
         if type(target) is _Mapped:
