@@ -199,12 +199,12 @@ def test_the_server_imports_a_library_once_a_worker_has(tmp_path, options, expec
         import sys, numpy
         from safepickle import Pool
 
-        def starts_with_numpy(_):
-            had_it = "numpy" in sys.modules
-            __import__("numpy")
+        def starts_with(name):  # a name quoted beside sys.modules would be imported for it
+            had_it = name in sys.modules
+            __import__(name)
             return had_it
 
         with Pool(1, maxtasksperchild=1, {options}) as pool:
-            print(*pool.map(starts_with_numpy, "ab", 1))
+            print(*pool.map(starts_with, ["numpy"] * 2, 1))
     """
     assert run_script(source, tmp_path).strip() == expected

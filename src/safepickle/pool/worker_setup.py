@@ -30,8 +30,10 @@ def find_thread_pools() -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _thread_pools(module_count: int) -> Any:
-    import threadpoolctl
-
+    try:
+        import threadpoolctl
+    except ModuleNotFoundError:  # the script has become a user who cannot read the packages
+        return []
     return threadpoolctl.ThreadpoolController().lib_controllers
 
 
