@@ -245,8 +245,9 @@ def test_progress_without_tqdm_names_the_fix(pool, monkeypatch):
 def test_a_queue_or_event_for_threads_warns_that_it_is_a_copy(pool, kind):
     with pytest.warns(RuntimeWarning, match="is a copy"):
         pool.apply(id, (kind(),))
-    with pytest.warns(RuntimeWarning, match="is a copy"):
-        pool.starmap(id, [(kind(),)])
+    # A pool's thread warns of a map. Without the GIL, it has the filters of the pool's creation.
+    with pytest.warns(RuntimeWarning, match="is a copy"), Pool(1) as own:
+        own.starmap(id, [(kind(),)])
     with pytest.warns(RuntimeWarning, match="is a copy"):
         Pool(1, id, (kind(),), context=chores.FORK).terminate()
 
