@@ -292,6 +292,11 @@ def _overrides(cls: type, base: type, names: tuple[str, ...]) -> bool:
     return any(name in vars(c) for c in below if c.__module__ != base.__module__ for name in names)
 
 
+def _has_compiled_layer(cls: type, base: type) -> bool:
+    """Whether a class in C or Cython extends the base. Only its constructor can fill its fields."""
+    return rebuild.native_base(cls) is not rebuild.native_base(base)
+
+
 def reduce_container(obj: Any, context: Context) -> Reduction:
     """A subclass of a mutable container. pickle would feed its items through its hooks again."""
     cls = type(obj)
@@ -305,7 +310,7 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
         parent = collections.Counter if base is dict else base
         changed = _overrides(cls, parent, (*_CONSTRUCTORS, "__getstate__"))
         intact = not changed and not any(raw_attributes(obj))
-    if intact and not _overrides(cls, base, _ITEM_HOOKS):
+    if (intact and not _overrides(cls, base, _ITEM_HOOKS)) or _has_compiled_layer(cls, base):
         return NotImplemented
     arguments: tuple[Any, ...] = ()
     if base is collections.defaultdict:
@@ -340,7 +345,7 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
     base = bytearray if isinstance(obj, bytearray) else base
     variables, slots = raw_attributes(obj)
     added = variables or (slots and _overrides(cls, base, tuple(slots)))
-    if not added and not _overrides(cls, base, _CONSTRUCTORS):
+    if not (added or _overrides(cls, base, _CONSTRUCTORS)) or _has_compiled_layer(cls, base):
         return NotImplemented
     if issubclass(base, (set, frozenset)):
         arguments: Any = (list(base.__iter__(obj)),)
