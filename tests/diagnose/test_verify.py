@@ -258,3 +258,21 @@ def test_a_picture_and_the_frame_of_a_gif(tmp_path):
         gif.seek(1)
         parts = [first, png, gif]
         assert set(reasons(verify(parts))) == {"parts[2].tell()", "parts[2].n_frames"}
+
+
+def test_a_subclass_of_a_stream_is_compared_by_its_position_and_attributes():
+    class Tagged(io.TextIOWrapper):
+        pass
+
+    stream = Tagged(io.BytesIO(b"ab"), "ascii")
+    stream.read(1)
+    stream.tag = Forgetful(lost=1)
+    assert list(reasons(verify(stream))) == ["stream.tag.lost"]
+
+
+def test_a_statement_is_compared_by_its_sql_and_parameters():
+    sa = pytest.importorskip("sqlalchemy")
+    table = sa.table("users", sa.column("id"))
+    values = 1, Forgetful(lost=1)
+    parts = [sa.select(table).where(table.c.id == sa.bindparam("id", v)) for v in values]
+    assert list(reasons(verify(parts))) == ["parts[1].<params>['id'].lost"]

@@ -85,7 +85,11 @@ class Comparison:
             ours, theirs, route = self._waiting.popleft()
             if type(ours) is Node and (not _counts(ours) or self._is_shared(ours, theirs)):
                 continue
-            if type(ours) is not Node or type(theirs) is not Node or ours.kind != theirs.kind:
+            if (
+                type(ours) is not Node
+                or type(theirs) is not Node
+                or not _is_same_kind(ours, theirs)
+            ):
                 if not _is_stand_in(ours, theirs):
                     yield route, f"was {_text(ours)}, and is {_text(theirs)} in the copy"
                 continue
@@ -166,6 +170,14 @@ def _is_incidental(cls: type, name: str, part: Any) -> bool:
     if "hash" in name and issubclass(type(part.obj if type(part) is Node else part), int):
         return type(library_state.class_attribute(cls, "__hash__")) is FunctionType
     return library_state.is_derived(cls, name)
+
+
+def _is_same_kind(ours: Node, theirs: Node) -> bool:
+    """A class that two libraries both export may be named after whichever was imported last."""
+    if ours.kind == theirs.kind:
+        return True
+    first, second = (resolve(*node.kind.rpartition(".")[::2]) for node in (ours, theirs))
+    return isinstance(first, type) and first is second
 
 
 def _is_stand_in(ours: Any, theirs: Any) -> bool:

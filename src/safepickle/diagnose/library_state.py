@@ -26,6 +26,7 @@ _READ_BY_VALUE = frozenset(
     | {"pandas.api.extensions.ExtensionArray", "numba.core.dispatcher.Dispatcher"}
     | {"numba.np.ufunc.dufunc.DUFunc", "numba.np.ufunc.gufunc.GUFunc"}
 )
+_SQL_EXPRESSIONS = ("sqlalchemy.sql.base.Executable", "sqlalchemy.sql.elements.ColumnElement")
 # A library makes these on first use, and they hold nothing.
 PLACEHOLDERS = frozenset({"sqlalchemy.event.attr._EmptyListener"})
 _CACHE = re.compile(r"^_.*(cache|memo(?!ry)|hash)", re.IGNORECASE)
@@ -56,6 +57,8 @@ def describer_for(cls: type) -> catalog.Describer | None:
     names = _lineage(cls)
     if "PIL.Image.Image" in names:
         return _describe_image
+    if not names.isdisjoint(_SQL_EXPRESSIONS) and "sqlalchemy.sql.schema.SchemaItem" not in names:
+        return _describe_sql
     if names.isdisjoint(_READ_BY_VALUE):
         return None
     describer = catalog.describer_for(cls)
@@ -136,6 +139,12 @@ def _autograd(tensor: Any) -> dict[str, Any]:
     after = getattr(tensor, "_post_accumulate_grad_hooks", None) or {}
     hooks = [*(tensor._backward_hooks or {}).values(), *after.values()]
     return {".<hooks>": Node("hooks", hooks), ".grad_fn": tensor.grad_fn and tensor.grad_fn.name()}
+
+
+def _describe_sql(expression: Any, graph: Reader) -> Node:
+    """Its tree gathers memos as it is used, so it is read as the database would read it."""
+    compiled = expression.compile()
+    return record("SQL expression", {".<sql>": str(compiled), ".<params>": compiled.params})
 
 
 def _describe_image(image: Any, graph: Reader) -> Node:

@@ -81,11 +81,12 @@ class StateGraph(Graph):
 
     def _known_class(self, cls: type) -> type:
         """A class that a library makes on the fly, as mock and botocore do, counts as its base."""
-        return next(
+        known = next(
             base
             for base in cls.__mro__
             if _is_native(base) or not library_state.is_librarys(base) or self.context.by_name(base)
         )
+        return cls if known is object else known
 
     def addresses(self) -> set[int]:
         """The ids of the objects that have been read."""
@@ -130,9 +131,11 @@ class StateGraph(Graph):
             return self._instance
         if issubclass(cls, threading.local):
             return self._thread_local
-        return (
-            _file if issubclass(cls, _FILES) and library_state.is_librarys(cls) else self._rebuilt
-        )
+        if issubclass(cls, _FILES) and library_state.is_librarys(cls):
+            return _file
+        if issubclass(cls, _FILES) and not library_state.has_users_hook(cls):
+            return lambda file: self._with_attributes(file, {"": _file(file)})
+        return self._rebuilt
 
     def _function(self, func: FunctionType) -> Node:
         if self.context.by_name(func):
