@@ -33,7 +33,6 @@ _CONSTRUCTORS = ("__init__", "__new__")
 # A hook that uses one of these sees the subclass's attributes, and so drops any on purpose.
 _SEES_VARIABLES = frozenset({"__dict__", "vars", "dir"})
 _SEES_SLOTS = frozenset({"__slots__", "_slotnames", "dir"})
-_ANY_COUNT = range(sys.maxsize)
 _get = object.__getattribute__
 _copyreg: Any = copyreg
 _NEW, _NEW_WITH_KEYWORDS = _copyreg.__newobj__, _copyreg.__newobj_ex__
@@ -96,7 +95,7 @@ def _trusted_counts(cls: type, hooks: _Hooks) -> range:
     if hooks.set_by_init != frozenset() or hooks.has_unused_new_arguments:
         return range(0)
     at = hooks.new_arguments_at
-    counts = _ANY_COUNT
+    counts = range(sys.maxsize)
     if at and hooks.constructors_at["__new__"] < at:
         counts = (at in hooks.in_library and _counts_accepted(cls.__new__, {})) or range(0)
     return range(max(counts.start, 0 if hooks.new_takes_nothing else 1), counts.stop)
@@ -474,7 +473,7 @@ def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) 
 def _counts_accepted(method: Any, keywords: dict[str, Any]) -> range | None:
     """How many arguments a constructor takes beside these keywords, if its code tells."""
     if type(method) is not FunctionType:
-        return _ANY_COUNT
+        return range(sys.maxsize)
     inner = method
     if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
         inner = method.__wrapped__  # type: ignore[attr-defined]
