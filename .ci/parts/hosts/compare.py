@@ -127,7 +127,8 @@ def compare(suite, work, listed):
         for test in found
         if test not in listed
     ]
-    faults += [f"{test} is listed, but does not differ" for test in listed if test not in found]
+    certain = [test for test, entry in listed.items() if not entry.get("sometimes")]
+    faults += [f"{test} is listed, but does not differ" for test in certain if test not in found]
     if not any(stock[test][0] == "passed" for test in stock if test != "the run"):
         faults.append(f"no test passed without the patch\n{stock['the run'][1]}")
     for fault in faults:
@@ -145,9 +146,9 @@ def main(work, *suites):
     differences = tomllib.loads((HERE / "differences.toml").read_text("utf-8"))["difference"]
     verdicts = []
     for suite in suites or SUITES:
-        listed = [
-            t for d in differences if suite in d["suites"] and d["reason"] for t in d["tests"]
-        ]
+        listed = {
+            t: d for d in differences if suite in d["suites"] and d["reason"] for t in d["tests"]
+        }
         verdicts.append(compare(suite, work, listed))
     sys.exit(not all(verdicts))
 
