@@ -4,8 +4,11 @@ import collections
 import dataclasses
 import enum
 import gc
+import itertools
 import logging
 import os
+import queue
+import random
 import sys
 import threading
 import time
@@ -95,6 +98,41 @@ def globals_are_copied_at_the_first_call():
     before = get(task.remote())
     calls.append(1)
     return before, get(task.remote()), call(lambda: len(calls))
+
+
+@same
+def a_classs_data_is_set_anew_at_each_load():
+    class Tally:
+        counts, large, ids = collections.Counter(), [0] * 5000, itertools.count()
+        box, rng = Box(0), random.Random(1)
+
+        def step(self):
+            self.counts["a"] += 1
+            self.large[0] += 1
+            self.box.value += 1
+            return (
+                self.counts["a"],
+                self.large[0],
+                self.box.value,
+                next(self.ids),
+                self.rng.random(),
+            )
+
+    actor = ray.remote(Counter).remote()
+    return [get(actor.call.remote(Tally.step, Tally())) for _ in range(3)]
+
+
+@corrected([1, 2])
+def a_classs_lock_and_queue_are_not_replaced():
+    class Guarded:
+        lock, waiting = threading.Lock(), queue.Queue()
+
+        def step(self):
+            self.waiting.put(self.lock)
+            return sum(lock is self.lock for lock in self.waiting.queue)
+
+    actor = ray.remote(Counter).remote()
+    return [get(actor.call.remote(Guarded.step, Guarded())) for _ in range(2)]
 
 
 @same
@@ -279,11 +317,11 @@ def rays_utilities():
     from ray.dag import InputNode
     from ray.util.queue import Queue
 
-    queue = Queue()
-    queue.put(Box(1))
+    boxes = Queue()
+    boxes.put(Box(1))
     with InputNode() as given:
         graph = ray.remote(lambda a, b: Box(a.value + b.value)).bind(given, Box(2))
-    return call(lambda: queue.get()), get(graph.execute(Box(1))) == Box(3)
+    return call(lambda: boxes.get()), get(graph.execute(Box(1))) == Box(3)
 
 
 @same

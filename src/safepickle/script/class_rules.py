@@ -6,6 +6,7 @@ Each function changes what the class's own reducer returned.
 from __future__ import annotations
 
 import enum
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,11 @@ from safepickle.rebuild.definition import body_digest
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.origins import is_within
+from safepickle.reducers.reachable import reachable
 from safepickle.script.namespace import is_small_and_plain
 
 _KEY = 4  # its place among the arguments of `bare_class`, and of the functions like it
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 def is_by_value(reduction: Reduction) -> bool:
@@ -63,7 +66,9 @@ class LikeCloudpickle(Destination):
             reduction = inner(obj, context)
             if not is_by_value(reduction):
                 return reduction
-            return adapted(reduction, script.fill_and_reset, _plain_data(obj), key=key)
+            plain = _plain_data(obj)
+            _drop_stamps(context.references.get(id(obj)), plain)
+            return adapted(reduction, script.fill_and_reset, plain, key=key)
 
         return reduce
 
@@ -87,3 +92,16 @@ def _plain_data(cls: type) -> dict[str, object]:
     body = {} if isinstance(cls, enum.EnumMeta) else vars(cls)
     own = {k: v for k, v in body.items() if not str(k)[:1] == "_" == str(k)[-1:]}
     return {name: value for name, value in own.items() if is_small_and_plain(value)}
+
+
+def _drop_stamps(state: Any, plain: dict[str, object]) -> None:
+    """Make each load set a copy's other data anew too. With a stamp, it stays as a task left it.
+
+    What holds a lock does stay. cloudpickle cannot send it, and another thread may be using it.
+    """
+    if state is None:
+        return
+    attributes, stamps, _ = state
+    for name in stamps.keys() - plain.keys():
+        if not any(type(part) in _LOCKS for part in reachable([attributes[name]])):
+            del stamps[name]
