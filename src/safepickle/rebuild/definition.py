@@ -30,7 +30,7 @@ from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 
 __all__: list[str] = []
 
-_LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
+LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
 _CACHE = type(functools.lru_cache(len))
 WRAPPED = {
     classmethod: ("__func__",),
@@ -206,7 +206,7 @@ class _DataPickler(pickle.Pickler):
             return str, (obj.__name__,)
         if kind is re.Pattern:
             return str, ((obj.pattern, obj.flags),)
-        if kind in _LOCKS:
+        if kind in LOCKS:
             return str, ("lock",)
         if kind.__reduce_ex__ is object.__reduce_ex__:
             # pickle insists that __newobj__ gets the object's own class, which is a string here.

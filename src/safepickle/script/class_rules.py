@@ -6,7 +6,6 @@ Each function changes what the class's own reducer returned.
 from __future__ import annotations
 
 import enum
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from cloudpickle import cloudpickle
 
 from safepickle.dumping.destination import Destination
 from safepickle.rebuild import script
-from safepickle.rebuild.definition import body_digest
+from safepickle.rebuild.definition import LOCKS, body_digest
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.origins import is_within
@@ -22,7 +21,6 @@ from safepickle.reducers.reachable import reachable
 from safepickle.script.namespace import is_small_and_plain
 
 _KEY = 4  # its place among the arguments of `bare_class`, and of the functions like it
-_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 def is_by_value(reduction: Reduction) -> bool:
@@ -103,5 +101,5 @@ def _drop_stamps(state: Any, plain: dict[str, object]) -> None:
         return
     attributes, stamps, _ = state
     for name in stamps.keys() - plain.keys():
-        if not any(type(part) in _LOCKS for part in reachable([attributes[name]])):
+        if not any(type(part) in LOCKS for part in reachable([attributes[name]])):
             del stamps[name]
