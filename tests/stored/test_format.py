@@ -34,13 +34,14 @@ def test_names_and_signatures_are_frozen():
 
 
 def test_every_name_is_in_a_stored_payload():
-    stored = set().union(*(safepickle.scan(path.read_bytes()).names for path in PAYLOADS))
+    samples = [*PAYLOADS, *(HERE / "hosts").glob("*.pickle")]
+    stored = set().union(*(safepickle.scan(path.read_bytes()).names for path in samples))
     for sample in "files/tensor.zip", "saved_module/default.zip":
         with zipfile.ZipFile(HERE / sample) as archive:
             stored |= safepickle.scan(archive.read("payload.pkl")).names
     names = {"safepickle.rebuild." + line.partition("(")[0] for line in signatures()}
-    # Those of `script` pass only between a running program's processes.
-    assert {name for name in names - stored if ".script." not in name} == set()
+    # Only `Pool` writes this one, for its own workers.
+    assert names - stored == {"safepickle.rebuild.script.fill_bound"}
 
 
 @pytest.mark.parametrize("path", PAYLOADS, ids=lambda path: path.stem)
