@@ -19,7 +19,7 @@ LAYERS = [
     {"reducers"},
     {"registry"},
     {"rebuild"},
-    {"errors", "imports"},
+    {"errors", "imports", "import_hooks"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 FILES = {

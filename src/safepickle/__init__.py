@@ -19,26 +19,23 @@ import pickle
 from pickle import HIGHEST_PROTOCOL, PickleBuffer, PickleError, PicklingError, UnpicklingError
 from typing import TYPE_CHECKING, Any
 
-from cloudpickle import (
-    list_registry_pickle_by_value,
-    register_pickle_by_value,
-    unregister_pickle_by_value,
-)
-
-from safepickle.dumping.driver import DEFAULT_PROTOCOL
-from safepickle.dumping.pickler import Pickler, dumps
 from safepickle.errors import Culprit, LoadError, LoadWarning, UnpicklableError
 from safepickle.imports import lazy_module
-from safepickle.loading.unpickler import Unpickler, loads
 from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
 
 if TYPE_CHECKING:
+    from cloudpickle import list_registry_pickle_by_value as list_registry_pickle_by_value
+    from cloudpickle import register_pickle_by_value as register_pickle_by_value
+    from cloudpickle import unregister_pickle_by_value as unregister_pickle_by_value
+
     from safepickle.diagnose import explain as explain
     from safepickle.diagnose import scan as scan
     from safepickle.diagnose import verify as verify
     from safepickle.dumping.copying import copy as copy
     from safepickle.dumping.copying import pickles as pickles
     from safepickle.dumping.dill_pickler import DillPickler as DillPickler
+    from safepickle.dumping.pickler import Pickler as Pickler
+    from safepickle.dumping.pickler import dumps as dumps
     from safepickle.files.loading import load as load
     from safepickle.files.local_paths import local_path as local_path
     from safepickle.files.saved_modules import dump_module as dump_module
@@ -53,6 +50,8 @@ if TYPE_CHECKING:
     from safepickle.hosts import unpatch as unpatch
     from safepickle.loading.ready_lists import NUMPY_NAMES as NUMPY_NAMES
     from safepickle.loading.ready_lists import STDLIB_NAMES as STDLIB_NAMES
+    from safepickle.loading.unpickler import Unpickler as Unpickler
+    from safepickle.loading.unpickler import loads as loads
     from safepickle.pool import Pool as Pool
     from safepickle.pool import ProcessPoolExecutor as ProcessPoolExecutor
     from safepickle.pool import TaskTimeoutError as TaskTimeoutError
@@ -63,11 +62,13 @@ if TYPE_CHECKING:
     from safepickle.registry import register as register
     from safepickle.registry import unregister as unregister
 
+    CloudPickler = Pickler
+
 __version__ = "0.1.0"
 # Modules that have moved since a release, such as `safepickle.pickler`, are found there.
 __path__.append(os.path.join(__path__[0], "released_paths"))
 
-CloudPickler = Pickler
+DEFAULT_PROTOCOL = HIGHEST_PROTOCOL
 HANDLE_FMODE, CONTENTS_FMODE, FILE_FMODE = range(3)  # dill's values for `fmode`
 settings: dict[str, Any] = {
     "protocol": DEFAULT_PROTOCOL,
@@ -77,7 +78,17 @@ settings: dict[str, Any] = {
     "ignore": False,
 }  # so that code written for dill can set them; they change nothing
 
+_FROM_CLOUDPICKLE = (
+    "list_registry_pickle_by_value",
+    "register_pickle_by_value",
+    "unregister_pickle_by_value",
+)
 _MODULE_BY_LAZY_NAME = {
+    "dumps": "dumping.pickler",
+    "Pickler": "dumping.pickler",
+    "CloudPickler": "dumping.pickler",
+    "loads": "loading.unpickler",
+    "Unpickler": "loading.unpickler",
     "Registry": "registry",
     "default_registry": "registry",
     "register": "registry",
@@ -112,24 +123,16 @@ _MODULE_BY_LAZY_NAME = {
 __all__ = [
     "DEFAULT_PROTOCOL",
     "HIGHEST_PROTOCOL",
-    "CloudPickler",
     "Culprit",
     "LoadError",
     "LoadWarning",
     "PickleBuffer",
     "PickleError",
-    "Pickler",
     "PicklingError",
     "UnpicklableError",
-    "Unpickler",
     "UnpicklingError",
-    "dumps",
-    "list_registry_pickle_by_value",
-    "loads",
-    "register_pickle_by_value",
-    "unregister_pickle_by_value",
 ]
-__all__ += list(_MODULE_BY_LAZY_NAME)
+__all__ += [*_MODULE_BY_LAZY_NAME, *_FROM_CLOUDPICKLE]
 __all__ += [name for name in pickle.__all__ if name not in __all__]
 
 
@@ -142,6 +145,8 @@ def _lazy_name(name: str) -> Any:
     if name in _MODULE_BY_LAZY_NAME:
         value = globals()[name] = getattr(lazy_module(_MODULE_BY_LAZY_NAME[name]), name)
         return value
+    if name in _FROM_CLOUDPICKLE:
+        return getattr(importlib.import_module("cloudpickle"), name)
     if name in ("dask", "pickler", "unpickler"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in pickle.__all__:  # the opcodes

@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` is slow to import
 import pickle
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
 
@@ -73,6 +73,27 @@ def add_note(error: BaseException, note: str) -> None:
         vars(error).setdefault("__notes__", []).append(note)
         if len(error.args) == 1 and isinstance(error.args[0], str):  # 3.10 prints no notes
             error.args = (f"{error.args[0]}\n{note}",)
+
+
+def rerooted(
+    error: Exception, root: str, note: str = "", steps: Mapping[str, str] = {}
+) -> Exception:
+    """A refusal whose paths start at `root`, or at the name that `steps` gives their first step."""
+    if type(error) is UnpicklableError and error.culprits:
+        old_root = str(error).partition(":\n")[0].removeprefix("cannot pickle ")
+        error.culprits = [
+            Culprit(_renamed(path.removeprefix(old_root), root, steps), kind, reason)
+            for path, kind, reason in error.culprits
+        ]
+        error.args = (f"cannot pickle {root}:\n{tabulate(error.culprits)}",)
+    if note:
+        add_note(error, note)
+    return error
+
+
+def _renamed(path: str, root: str, steps: Mapping[str, str]) -> str:
+    step = next((step for step in steps if path.startswith(step)), None)
+    return root + path if step is None else steps[step] + path.removeprefix(step)
 
 
 def type_name(cls: type) -> str:

@@ -8,14 +8,14 @@ from pool import chores
 from support import run_python, run_script, write_files
 
 from safepickle import WorkerDiedError
-from safepickle.pool import HostPool
+from safepickle.hosts.multiprocess_pool import HostPool
 
 
 @pytest.mark.parametrize("context", ["fork", "forkserver", "spawn"])
 def test_what_the_child_has_goes_by_name_and_the_rest_by_value(tmp_path, context):
     source = """
         import os, sys
-        from safepickle.pool import HostPool
+        from safepickle.hosts.multiprocess_pool import HostPool
 
         rows = (row for row in "ab")  # cannot be pickled
         ORIGIN, offset = os.getpid(), 0
@@ -44,7 +44,7 @@ def test_what_the_child_has_goes_by_name_and_the_rest_by_value(tmp_path, context
 
 def test_an_unguarded_script_under_spawn_fails_rather_than_hangs(tmp_path):
     source = """
-        from safepickle.pool import HostPool
+        from safepickle.hosts.multiprocess_pool import HostPool
         HostPool(1, context="spawn").apply(abs, (1,))
     """
     write_files(tmp_path, {"script.py": source})
@@ -56,7 +56,7 @@ def test_a_seed_is_inherited_as_before(tmp_path):
     pytest.importorskip("numpy")
     source = """
         import numpy as np
-        from safepickle.pool import HostPool
+        from safepickle.hosts.multiprocess_pool import HostPool
 
         np.random.seed(0)
         print(HostPool(1, context="fork").apply(lambda: np.random.rand()) == np.random.rand())

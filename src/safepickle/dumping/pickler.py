@@ -307,6 +307,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return {address: kept for address, kept in memo.items() if kept[0] < size}
 
 
+CloudPickler = Pickler
 _our_override = Pickler.reducer_override
 _STOCK_TABLE = Pickler.dispatch_table
 

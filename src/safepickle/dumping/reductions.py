@@ -7,31 +7,18 @@ from __future__ import annotations
 
 import copyreg
 from collections.abc import Callable, Container
-from types import (
-    BuiltinFunctionType,
-    MethodDescriptorType,
-    MethodType,
-    NoneType,
-    WrapperDescriptorType,
-)
+from types import MethodType
 from typing import Any, NamedTuple
 
 from safepickle.dumping.buffers import Borrowed, memory_viewed
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.fast import Declined, ran_out_of_stack
+from safepickle.dumping.hooks import hooks_of, only_reads, with_items
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import class_notes, hash_cycles
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer
 
-_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
-_NATIVE = (NoneType, MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
-# The hooks of these packages write to no memory that they, or others, have handed out.
-_READ_ONLY_HOOKS = frozenset(
-    {"safepickle", "numpy", "pandas", "scipy", "sklearn", "torch", "pyarrow", "polars", "sympy"}
-    | {"pydantic", "xarray", "dask", "collections", "dataclasses", "enum", "pathlib", "uuid"}
-    | {"typing", "re", "copyreg", "fractions", "logging", "random"}
-)
 _UNKNOWN: Any = object()
 _COPYREG_TABLE = copyreg.dispatch_table
 
@@ -158,7 +145,7 @@ class Reductions:
         if reducer is _UNKNOWN or context.only_defaults is not None:  # as the notes are now
             reducer = context.reducer_for(cls, notes)
         if (registered := context.registered_reducer(cls)) is not None:
-            may_write = may_write or not _only_reads(registered)
+            may_write = may_write or not only_reads(registered)
         if has_hooks or registered is not None:
             logging = _recording(cls, reducer, has_hooks, may_write, is_hashed)
         else:
@@ -178,7 +165,7 @@ class Reductions:
         answer = answers[address][1]
         if type(answer) is _Raised:
             raise answer.error
-        return _with_items(answer, iter) if isinstance(answer, tuple) else answer
+        return with_items(answer, iter) if isinstance(answer, tuple) else answer
 
     def replayer(self, declined: Container[int] = ()) -> Callable[[object], Reduction]:
         """The `reducer_override` of one later pickler, which stops at the objects `declined`."""
@@ -225,28 +212,8 @@ class Reductions:
 
 def _traits(cls: type) -> _Traits:
     hooks = hooks_of(cls)
-    may_write = not all(map(_only_reads, hooks))
+    may_write = not all(map(only_reads, hooks))
     return _Traits(bool(hooks), may_write, hash_cycles.hash_reads_state(cls))
-
-
-def hooks_of(cls: type) -> list[object]:
-    """The pickling hooks of a class that are not written in C."""
-    if cls.__flags__ & IMMUTABLE_TYPE or cls is Call or issubclass(cls, type):
-        return []
-    if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_HOOKS):  # most classes
-        return []
-    return [hook for name in _HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
-
-
-def _only_reads(code: object) -> bool:
-    return str(getattr(code, "__module__", "")).partition(".")[0] in _READ_ONLY_HOOKS
-
-
-def _with_items(answer: tuple[Any, ...], convert: Callable[[Any], object]) -> Reduction:
-    """Convert the items and pairs of a reduction. It has them as iterators, which serve once."""
-    if len(answer) < 4 or (answer[3] is None and (len(answer) == 4 or answer[4] is None)):
-        return answer
-    return *answer[:3], *(p if p is None else convert(p) for p in answer[3:5]), *answer[5:]
 
 
 def _ignoring_context(override: Callable[[Any], Reduction]) -> BuiltinReducer:
@@ -275,8 +242,8 @@ def _recording(
             kept = answer
             size = len(answer) if isinstance(answer, tuple) else 0
             if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
-                kept = _with_items(answer, list)
-                answer = _with_items(kept, iter)
+                kept = with_items(answer, list)
+                answer = with_items(kept, iter)
         except Exception as error:
             if not ran_out_of_stack(error):  # which the walker, with its own, may not
                 log.answers[id(obj)] = obj, _Raised(error)

@@ -35,7 +35,7 @@ class Standalone(Destination):
             module: Any = vars(obj).get("__name__") if is_module else obj.__module__
             is_absent = type(module) is str and self.module_by_value(module)
             if is_absent and (is_module or origins.resolve(module, obj.__qualname__) is obj):
-                return _carried(obj, module)
+                return carried(obj, module)
             return NotImplemented if inner is None else inner(obj, context)
 
         return reduce
@@ -44,7 +44,8 @@ class Standalone(Destination):
 STANDALONE = Standalone()
 
 
-def _carried(obj: Any, module: str) -> Reduction:
+def carried(obj: Any, module: str) -> Reduction:
+    """One of our own functions or classes, as its source."""
     package = rebuild_source.package_name()
     if obj is rebuild.find:
         parts = rebuild_source.parts_for("rebuild.standalone", "find")

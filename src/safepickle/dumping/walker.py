@@ -19,8 +19,9 @@ from safepickle.dumping.buffers import BufferLog, Frames
 from safepickle.dumping.bulk import WIDE, BulkWriter, Scout
 from safepickle.dumping.culprits import Failure, Trail, is_refusal
 from safepickle.dumping.fast import Memo
+from safepickle.dumping.hooks import hooks_of
 from safepickle.dumping.lending import Lender, is_settled
-from safepickle.dumping.reductions import Reductions, hooks_of
+from safepickle.dumping.reductions import Reductions
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS

@@ -1,6 +1,7 @@
 """Which hosts are on, and applying each one's seams when the modules that have them are imported.
 
 A host's file has `SEAMS`, which maps a module's name to a function of that module and a `Changes`.
+The file itself is imported only when the host is.
 """
 
 from __future__ import annotations
@@ -13,13 +14,21 @@ import threading
 import warnings
 from types import ModuleType
 
-import wrapt
-
 from safepickle.hosts.changes import MOVED, Changes
+from safepickle.import_hooks import after_import, before_import
 
+# The packages that have a host's seams, where that is not just the one of its name.
+_PACKAGES = {
+    "children": ("multiprocessing", "multiprocess"),
+    "dask": ("dask", "dask_expr", "distributed"),
+    "fingerprints": (),  # only a switch, which the datasets host reads
+    "joblib": ("joblib", "loky"),
+    "joblib_memory": ("joblib",),
+}
 _wanted: list[str] = []  # the hosts that were turned on, dropped or not
 _changes: dict[str, Changes] = {}  # of the hosts that are on
-_awaited: set[tuple[str, str]] = set()
+_expected: set[tuple[str, str]] = set()  # each host and package whose import is waited for
+_awaited: set[tuple[str, str]] = set()  # and each host and module
 _moved: dict[str, str] = {}  # the hosts that were dropped, and why
 _lock = threading.RLock()
 
@@ -39,7 +48,6 @@ def hosts_on() -> list[str]:
 
 def turn_on(host: str) -> bool:
     """Returns whether the host was off."""
-    seams = _seams(host)
     with _lock:
         if host in _wanted:
             return False
@@ -47,11 +55,20 @@ def turn_on(host: str) -> bool:
         if host in _moved:
             return True
         _changes[host] = Changes()
-    for name in seams:
-        if (host, name) not in _awaited:  # wrapt cannot take a hook back, so each is used again
-            _awaited.add((host, name))
-            wrapt.register_post_import_hook(functools.partial(_apply, host, name), name)
+    for package in _PACKAGES.get(host, (host,)):
+        if (host, package) not in _expected:
+            _expected.add((host, package))
+            before_import(package, functools.partial(_await_seams, host, package))
     return True
+
+
+def _await_seams(host: str, package: str) -> None:
+    _expected.discard((host, package))
+    for name in _seams(host) if is_on(host) else ():
+        # A hook cannot be taken back, so one that still waits is used again.
+        if name.partition(".")[0] == package and (host, name) not in _awaited:
+            _awaited.add((host, name))
+            after_import(name, functools.partial(_apply, host, name))
 
 
 def turn_off(host: str) -> None:
@@ -63,8 +80,6 @@ def turn_off(host: str) -> None:
 
 
 def _seams(host: str) -> dict[str, object]:
-    if host == "fingerprints":  # only a switch, which the datasets host reads
-        return {}
     return importlib.import_module(f"{__package__}.{host}").SEAMS  # type: ignore[no-any-return]
 
 

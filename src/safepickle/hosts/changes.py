@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -46,15 +45,18 @@ class Changes:
 
         self.add(owner, name, method)
 
+    def replace_method(self, cls: type, name: str, method: Callable[..., Any]) -> None:
+        self.add(cls, name, functools.wraps(getattr(cls, name))(method))
+
     def redirect(self, function: FunctionType, wrapper: Callable[..., Any]) -> None:
         """Make a function call `wrapper(stock, ...)`, under every name it was imported by."""
-        if type(function) is not FunctionType or function.__closure__:
-            raise TypeError(f"{function!r} is no plain function")
+        self.reroute(function, functools.partial(wrapper, _twin(function)))
+
+    def reroute(self, function: FunctionType, other: Callable[..., Any]) -> None:
+        """Make a function call `other`, under every name it was imported by."""
+        self.add(function, "__wrapped__", _twin(function))  # which keeps its signature
         code, keywords = function.__code__, function.__kwdefaults__
-        stock = FunctionType(code, function.__globals__, None, function.__defaults__)
-        stock.__kwdefaults__ = keywords
-        self.add(function, "__signature__", inspect.signature(function))
-        function.__kwdefaults__ = {**(keywords or {}), "_to": functools.partial(wrapper, stock)}
+        function.__kwdefaults__ = {**(keywords or {}), "_to": other}
         function.__code__ = _forward.__code__
         self.on_undo(functools.partial(setattr, function, "__kwdefaults__", keywords))
         self.on_undo(functools.partial(setattr, function, "__code__", code))
@@ -73,6 +75,14 @@ def optional(*seams: Seam) -> Seam:
                 own.undo()
 
     return apply
+
+
+def _twin(function: FunctionType) -> FunctionType:
+    if type(function) is not FunctionType or function.__closure__:
+        raise TypeError(f"{function!r} is no plain function")
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
 
 
 def _forward(*args: Any, _to: Any, **kwargs: Any) -> Any:

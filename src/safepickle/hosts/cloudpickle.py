@@ -2,86 +2,80 @@
 
 from __future__ import annotations
 
-import io
+import pickle
 import sys
-from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-
-from safepickle.dumping.context import Wrapper
-from safepickle.dumping.destination import Destination
-from safepickle.dumping.like_host import HostTable
-from safepickle.dumping.pickler import Pickler
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.takeover import host_context, take_over
-from safepickle.script.class_rules import LikeCloudpickle
+from safepickle.hosts.cloudpickle_loads import mend_loads
+from safepickle.hosts.patching.host import Host
+from safepickle.hosts.patching.output import HeldBack, Output
+from safepickle.hosts.patching.picklers import unwatched, watch_class, write_to
+from safepickle.hosts.patching.watching import WatchedDump
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.hosts.patching import destinations
+else:
+    destinations = lazy_module("hosts.patching.destinations")
 
 
-def _stock_dumps_of(cls: type) -> Callable[..., bytes]:
-    stock = type(cls.__name__, (cls,), {})  # the patch leaves subclasses alone
+class CloudpickleHost(Host):
+    """`cls` is the pickler of cloudpickle, or of a library's own copy of it."""
 
-    def dumps(obj: Any, protocol: int | None = None, buffer_callback: Any = None) -> bytes:
-        file = io.BytesIO()
-        stock(file, protocol, buffer_callback).dump(obj)
-        return file.getvalue()
+    sends_code = True
 
-    return dumps
+    def __init__(self, cls: Any, to_process: bool = False) -> None:
+        super().__init__(to_process)
+        self.override = cls.reducer_override
+        self.peer = sys.modules[cls.__module__.removesuffix("_fast")]
+        self._listed = self.peer._PICKLE_BY_VALUE_MODULES
+        self._cls = unwatched(cls)
+        self._init = getattr(cls.__init__, "__wrapped__", cls.__init__)
+
+    def destination(self, pickler: object) -> destinations.HostDestination:
+        return destinations.WithModules(self._listed)
+
+    def dumps(self, obj: object, protocol: int | None = None, buffer_callback: Any = None) -> bytes:
+        pickler = self._cls.__new__(self._cls)
+        held = HeldBack()
+        if buffer_callback is None:
+            self._init(pickler, held, protocol)
+            WatchedDump(self, pickler, pickler.proto, held).write(obj, _stock_dump)
+        else:
+            output = Output(held, self.takes_all_buffers)
+            self._init(pickler, output, protocol, output.through(buffer_callback))
+            write_to(output, WatchedDump(self, pickler, pickler.proto, output), obj, _stock_dump)
+        return b"".join(held)
 
 
-stock_dumps = _stock_dumps_of(cloudpickle.Pickler)
+_stock_dump = pickle.Pickler.dump
 
 
-def take_over_cloudpickle(
-    cls: type,
-    changes: Changes,
-    destination: Callable[[], Destination | None],
-    *wrappers: Wrapper,
-    to_process: bool = False,
-) -> None:
-    """Patch the pickler of cloudpickle, or of a library's own copy of it.
+class _Direct(CloudpickleHost):
+    def stands_back(self) -> bool:
+        """Told by who calls, since the place where dask hashes differs between its releases.
 
-    `destination` is asked for each pickler, and answers None to leave that one alone.
-    """
-    stock = _stock_dumps_of(cls)
-
-    def our_pickler(
-        host: Any, file: Any, protocol: int | None = None, buffer_callback: Any = None
-    ) -> Pickler | None:
-        if (chosen := destination()) is None:
-            return None
-        pickler = Pickler(file, host.proto, buffer_callback)
-        pickler.dump_context = host_context(host.proto, chosen, stock, *wrappers)
-        pickler.dispatch_table = HostTable(host.dispatch_table)
-        return pickler
-
-    take_over(cls, changes, our_pickler, to_process)
+        With our reducers two locks would have one token, and their tasks would be merged. And a
+        dask that could not be patched would send tasks that its scheduler cannot pass on.
+        """
+        frame: FrameType | None = sys._getframe() if "dask" in sys.modules else None
+        caller = __name__
+        while frame is not None and caller.partition(".")[0] in ("safepickle", "cloudpickle"):
+            caller, frame = str(frame.f_globals.get("__name__")), frame.f_back
+        package = caller.partition(".")[0]
+        if package == "distributed" or caller in ("dask.local", "dask.multiprocessing"):
+            return activation.why_dropped("dask") is not None
+        return package in ("dask", "dask_expr")
 
 
 def _patch_pickler(module: Any, changes: Changes) -> None:
-    take_over_cloudpickle(module.Pickler, changes, _destination)
-
-
-def _destination() -> Destination | None:
-    return None if "dask" in sys.modules and _would_harm_dask() else LikeCloudpickle()
-
-
-def _would_harm_dask() -> bool:
-    """Told by who calls, since the place where dask hashes differs between its releases.
-
-    With our reducers two locks would have one token, and their tasks would be merged. And a dask
-    that could not be patched would send tasks that its scheduler cannot pass on.
-    """
-    frame: FrameType | None = sys._getframe()
-    caller = __name__
-    while frame is not None and caller.partition(".")[0] in ("safepickle", "cloudpickle"):
-        caller, frame = str(frame.f_globals.get("__name__")), frame.f_back
-    package = caller.partition(".")[0]
-    if package == "distributed" or caller in ("dask.local", "dask.multiprocessing"):
-        return activation.why_dropped("dask") is not None
-    return package in ("dask", "dask_expr")
+    host = _Direct(module.Pickler)
+    watch_class(module.Pickler, changes, host)
+    changes.reroute(module.dumps, host.dumps)
+    mend_loads(host.peer, changes)
 
 
 SEAMS = {"cloudpickle": _patch_pickler}

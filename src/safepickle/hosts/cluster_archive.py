@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
-# Their Python source runs on any system: wrapt does without its extension.
-_PACKAGES = ("safepickle", "cloudpickle", "wrapt")
+_PACKAGES = ("safepickle", "cloudpickle")
 
 
 @functools.cache

@@ -15,31 +15,25 @@ import contextvars
 import functools
 import importlib
 import inspect
-import io
 import itertools
 import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
-from types import FunctionType
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from safepickle.dumping.context import ByValue, Wrapper
-from safepickle.dumping.like_host import dump_or_leave
+from safepickle.dumping.context import ByValue
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.hosts import activation, cluster_archive, cluster_start
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.cloudpickle import take_over_cloudpickle
-from safepickle.rebuild import script
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.hosts.cloudpickle import CloudpickleHost
+from safepickle.hosts.cloudpickle_loads import mend_loads
+from safepickle.hosts.patching.destinations import WithModules
+from safepickle.hosts.patching.picklers import preface, watch_class
 from safepickle.reducers.origins import Choice, is_within
 from safepickle.registry import Entry, Purpose, Target, default_registry
-from safepickle.script.class_rules import LikeVendoredCloudpickle
-from safepickle.script.loader import script_name
 
-Reader = Literal["workers", "workers and driver", "host"]
-_reader: contextvars.ContextVar[Reader] = contextvars.ContextVar("reader", default="workers")
+_is_hosts_own = contextvars.ContextVar("is_hosts_own", default=False)
 _THIS_PROGRAM = os.urandom(8)
 
 
@@ -83,21 +77,19 @@ class Cluster:
             warnings.warn(self._too_late, RuntimeWarning, stacklevel=3)
         self.by_value = choice
 
-    def take_over(self, changes: Changes, *wrappers: Wrapper) -> None:
+    def take_over(self, changes: Changes) -> None:
         """Patch the host's own cloudpickle."""
         package = importlib.import_module(f"{self.name}.cloudpickle")
-        peer = importlib.import_module(f"{self.name}.cloudpickle.cloudpickle")
-        if not all(hasattr(peer, name) for name in _Workers.NEEDS):
-            raise AttributeError(f"its cloudpickle lacks one of {_Workers.NEEDS}")
         self.dumps: Callable[[object], bytes] = package.dumps
+        host = _ClusterHost(package.CloudPickler, self)
+        watch_class(package.CloudPickler, changes, host)
+        mend_loads(host.peer, changes)
 
-        def destination() -> _Workers | None:
-            kind = _DESTINATIONS.get(_reader.get())
-            return None if kind is None else kind(peer, self)
-
-        take_over_cloudpickle(
-            package.CloudPickler, changes, destination, *wrappers, to_process=True
-        )
+    def sends(self, module: str) -> bool:
+        """Whether `patch` was told to send a module with the tasks."""
+        # spark-submit imports Spark from its own folder, which looks like one of the user's.
+        chosen = self.by_value
+        return chosen is not None and not is_within(module, self.packages) and module in chosen
 
     def preamble(self, send: Callable[[str, bytes], None] | None) -> bytes:
         """Opcodes to put before a payload. `send` gives the host safepickle, under a file name."""
@@ -110,11 +102,7 @@ class Cluster:
                 name, archive = cluster_archive.archive()
                 send(name, archive)
             settings = Settings(_THIS_PROGRAM, self._job(), next(self._serials), name, reducers)
-        file = io.BytesIO()
-        pickler = pickle.Pickler(file, 4)
-        pickler.fast = True  # no memo, whose entries the payload would take for its own
-        pickler.dump(_Start(self.name, settings))
-        return file.getvalue().removesuffix(pickle.STOP) + pickle.POP
+        return preface(_Start(self.name, settings))
 
     def arrive(self, *values: Any) -> None:
         """What a preamble runs. A driver loads its own broadcasts, and any job another's actors."""
@@ -146,57 +134,43 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def written_for(reader: Reader) -> Iterator[None]:
-    """Say who loads what the hosts' picklers write within this. The "host" gets its own bytes."""
-    token = _reader.set(reader)
+def unpatched() -> Iterator[None]:
+    """Within this, the hosts' picklers write for a reader that knows nothing of ours."""
+    token = _is_hosts_own.set(True)
     try:
         yield
     finally:
-        _reader.reset(token)
+        _is_hosts_own.reset(token)
 
 
-class _Workers(LikeVendoredCloudpickle):
-    """A host's workers, which also get the modules that `install` was told to send."""
+class _ClusterHost(CloudpickleHost):
+    """Also sends the modules that `patch` was told to send."""
 
-    NEEDS = ("_get_or_create_tracker_id", "_PICKLE_BY_VALUE_MODULES")
+    takes_all_buffers = True
 
-    def __init__(self, peer: Any, cluster: Cluster) -> None:
-        super().__init__(peer)
+    def __init__(self, cls: type, cluster: Cluster) -> None:
+        self._cluster = cluster
+        super().__init__(cls, to_process=True)
+
+    @property
+    def by_value(self) -> ByValue:  # type: ignore[override]
+        return None if self._cluster.by_value is None else ()  # the destination has the choice
+
+    def stands_back(self) -> bool:
+        return _is_hosts_own.get()
+
+    def destination(self, pickler: object) -> WithModules:
+        return _Workers(self.peer._PICKLE_BY_VALUE_MODULES, self._cluster)
+
+
+class _Workers(WithModules):
+    def __init__(self, listed: set[str], cluster: Cluster) -> None:
+        super().__init__(listed)
         self._cluster = cluster
         self.sends_modules |= cluster.by_value is not None
 
     def module_by_value(self, name: str) -> bool:
-        if super().module_by_value(name):
-            return True
-        # spark-submit imports Spark from its own folder, which looks like one of the user's.
-        chosen = self._cluster.by_value
-        return chosen is not None and not is_within(name, self._cluster.packages) and name in chosen
-
-
-class _WorkersAndDriver(_Workers):
-    """As with plain pickle, the driver finds the script's own functions and classes by name."""
-
-    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
-        inner = super().wrap(cls, inner)
-        if inner is None or not (cls is FunctionType or issubclass(cls, type)):
-            return inner
-
-        def reduce(obj: Any, context: Context) -> Reduction:
-            name = script_name(obj) if obj.__module__ == "__main__" else None
-            if name is None:
-                return inner(obj, context)
-
-            def with_copy() -> Reduction:
-                with written_for("workers"):
-                    copy = self._cluster.dumps(obj)
-                return script.named_or_copy, (name, script.family, (), copy)
-
-            return dump_or_leave(with_copy, lambda: (script.named, (name,)))
-
-        return reduce
-
-
-_DESTINATIONS = {"workers": _Workers, "workers and driver": _WorkersAndDriver}
+        return super().module_by_value(name) or self._cluster.sends(name)
 
 
 class _Start:

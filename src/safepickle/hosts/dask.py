@@ -3,86 +3,102 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import pickle
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from safepickle.dumping.context import ByValue
-from safepickle.dumping.copy_warning import warn_of_copies
-from safepickle.dumping.driver import DEFAULT_PROTOCOL, dump_chunks
-from safepickle.dumping.like_host import dump_or_leave
 from safepickle.hosts import dask_errors, dask_headers, dask_tokens
 from safepickle.hosts.changes import Changes, StandIn, optional
-from safepickle.hosts.cloudpickle import stock_dumps
-from safepickle.hosts.takeover import host_context
+from safepickle.hosts.cloudpickle import CloudpickleHost
+from safepickle.hosts.cloudpickle_loads import mend_loads
+from safepickle.hosts.patching.host import Host
+from safepickle.hosts.patching.output import HeldBack
+from safepickle.hosts.patching.watching import (
+    NeedsCorrection,
+    PlainPickler,
+    WatchedDump,
+    has_users_reducers,
+)
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
-from safepickle.registry import default_registry
-from safepickle.script.class_rules import LikeCloudpickle
+
+if TYPE_CHECKING:
+    from safepickle.dumping.context import ByValue
 
 # What `install` was given. dask's pickler is the process's, so this is too.
 by_value: ByValue = None
+_FIRST_TRY = Host(to_process=True)
 # dask's serializers for these do what pickle does, and are only faster at the top of a message.
 _PICKLED_AS_THEY_ARE = frozenset(
     {"builtins", "array", "dask", "distributed", "numpy", "pandas", "pyarrow", "scipy", "torch"}
 )
 
 
-def _with_serializers(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
-    """As in dask, an object that pickle refuses goes through its `dask_serialize` function."""
-    if str(cls.__module__).partition(".")[0] not in _PICKLED_AS_THEY_ARE:
-        serializers = _serializers(cls)
-        if serializers is not None and default_registry.lookup(cls) is None:
-            return functools.partial(_reduce_custom, inner or leave_to_pickle, *serializers)
-    return inner
+class _LastTry(CloudpickleHost):
+    takes_all_buffers = True
+
+    def own_reducer(self, cls: type) -> Callable[[Any], Any] | None:
+        """Once cloudpickle has taken over, as for a lambda, dask forgets its own serializers."""
+        protocol = sys.modules.get("distributed.protocol")
+        if protocol is None or str(cls.__module__).partition(".")[0] in _PICKLED_AS_THEY_ARE:
+            return None
+        try:
+            serialize = protocol.dask_serialize.dispatch(cls)
+            deserialize = protocol.dask_deserialize.dispatch(cls)
+        except TypeError:  # it has none
+            return None
+        return lambda obj: (deserialize, serialize(obj))
 
 
-def _serializers(cls: type) -> tuple[Any, Any] | None:
-    protocol = sys.modules.get("distributed.protocol")
-    try:
-        return protocol and (  # type: ignore[return-value]
-            protocol.dask_serialize.dispatch(cls),
-            protocol.dask_deserialize.dispatch(cls),
-        )
-    except TypeError:  # it has none
-        return None
-
-
-def _reduce_custom(
-    inner: BuiltinReducer, serialize: Any, deserialize: Any, obj: Any, context: Context
-) -> Reduction:
-    try:
-        pickle.dumps(obj, 5, buffer_callback=lambda buffer: None)
-    except Exception:
-        return deserialize, serialize(obj)
-    return inner(obj, context)
+@functools.cache
+def _cloudpickle() -> CloudpickleHost:
+    return _LastTry(importlib.import_module("cloudpickle").Pickler, to_process=True)
 
 
 def dumps(obj: Any, protocol: int | None = None, *, buffer_callback: Any = None) -> bytes:
-    """Buffers are handed over only once the dump has succeeded, and all go out of band."""
-    protocol = protocol or DEFAULT_PROTOCOL
-    context = host_context(
-        protocol, LikeCloudpickle(), stock_dumps, _with_serializers, by_value=by_value
-    )
-    buffers: list[pickle.PickleBuffer] = []
-    collect = buffers.append if buffer_callback is not None and protocol >= 5 else None
-    payload = b"".join(dump_chunks(obj, context, collect))
-    warn_of_copies(obj, context)
-    for buffer in buffers:
-        buffer_callback(buffer)
+    """cloudpickle's `dumps`, patched for dask."""
+    host = _cloudpickle()
+    host.by_value = by_value
+    protocol = protocol or pickle.HIGHEST_PROTOCOL
+    return host.dumps(obj, protocol, buffer_callback if protocol >= 5 else None)
+
+
+def _first_try(obj: object, protocol: int, **options: Any) -> bytes:
+    """distributed tries plain pickle, then its own serializers, and last cloudpickle.
+
+    What needs us goes straight to the last.
+    """
+    if type(obj) in ATOMS:
+        return pickle.dumps(obj, protocol, **options)
+    if by_value is not None or has_users_reducers():
+        raise NeedsCorrection
+    held = HeldBack()
+    pickler: Any = PlainPickler(held, protocol, **options)
+    pickler.reducer_override = WatchedDump(_FIRST_TRY, pickler, protocol, held).reduce
+    try:
+        pickler.dump(obj)
+    finally:
+        del pickler.reducer_override
+    payload = b"".join(held)
+    # dask asks this of the object's own module alone, and would send any other by name.
+    if any(name.encode() in payload for name in _cloudpickle().peer._PICKLE_BY_VALUE_MODULES):
+        raise NeedsCorrection
     return payload
 
 
-def _dumps_or_stock(stock: Callable[..., bytes], x: Any, **options: Any) -> bytes:
-    if type(x) in ATOMS or (type(x) is type and x in ATOMS):  # a task's result, and its type
-        return pickle.dumps(x, options.get("protocol") or DEFAULT_PROTOCOL)
-    return dump_or_leave(lambda: dumps(x, **options), lambda: stock(x, **options))
+def _dumps_for_distributed(stock: Callable[..., bytes], x: Any, **options: Any) -> bytes:
+    try:
+        return stock(x, **options)
+    except NeedsCorrection:
+        return dumps(x, **options)
 
 
 def _patch_pickle(module: Any, changes: Changes) -> None:
-    changes.redirect(module.dumps, _dumps_or_stock)
+    changes.replace(module, "pickle", StandIn(pickle, dumps=_first_try))
+    changes.replace(module, "cloudpickle", StandIn(module.cloudpickle, dumps=dumps))
+    changes.redirect(module.dumps, _dumps_for_distributed)
+    mend_loads(_cloudpickle().peer, changes)
     changes.on_undo(lambda: globals().update(by_value=None))
 
 
@@ -92,11 +108,8 @@ def _patch_shuffle(module: Any, changes: Changes) -> None:
 
 def _patch_processes(module: Any, changes: Changes) -> None:
     """The setting `func_dumps` would do, but dask sends its settings to workers as JSON."""
-    changes.replace(module, "_dumps", _dumps_for_processes)
-
-
-def _dumps_for_processes(obj: Any, **options: Any) -> bytes:
-    return dump_or_leave(lambda: dumps(obj, **options), lambda: stock_dumps(obj, **options))
+    changes.replace(module, "_dumps", dumps)
+    mend_loads(_cloudpickle().peer, changes)
 
 
 SEAMS = {

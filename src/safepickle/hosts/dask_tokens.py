@@ -8,13 +8,18 @@ from __future__ import annotations
 import contextvars
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from safepickle.dumping.context import DumpContext
-from safepickle.dumping.driver import dump_chunks
 from safepickle.hosts.changes import Changes
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.dumping import context as contexts
+    from safepickle.dumping import driver
+    from safepickle.reducers.calls import Reduction
+    from safepickle.reducers.context import BuiltinReducer, Context
+else:
+    contexts, driver = lazy_module("dumping.context"), lazy_module("dumping.driver")
 
 _retrying = contextvars.ContextVar("retrying", default=False)
 # Equal copies of these types stand for different originals.
@@ -28,12 +33,12 @@ def _token(obj: object) -> tuple[str, list[int]]:
     def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         def note(part: object, context: Context) -> Reduction:
             addresses.append(id(part))
-            return (inner or leave_to_pickle)(part, context)
+            return NotImplemented if inner is None else inner(part, context)
 
         return note if any(base.__module__ in _UNIQUE_PACKAGES for base in cls.__mro__) else inner
 
     digest = hashlib.sha256()
-    for chunk in dump_chunks(obj, DumpContext(wrappers=[wrap])):
+    for chunk in driver.dump_chunks(obj, contexts.DumpContext(wrappers=[wrap])):
         digest.update(chunk)
     return digest.hexdigest(), addresses
 

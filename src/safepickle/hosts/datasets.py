@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from safepickle import pool
-from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes, StandIn, optional
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
     from safepickle import hashing
+    from safepickle.hosts import multiprocess_pool
+    from safepickle.hosts.patching import refusals
 else:
     hashing = lazy_module("hashing")
+    multiprocess_pool = lazy_module("hosts.multiprocess_pool")
+    refusals = lazy_module("hosts.patching.refusals")
+
+_takes_random_key = contextvars.ContextVar("takes_random_key", default=False)
 
 
 def _pool(context: Any, *args: Any, **kwargs: Any) -> Any:
     multiprocess = importlib.import_module("multiprocess")
     kwargs["context"] = multiprocess.get_context(context.get_start_method())
-    return pool.HostPool(*args, **kwargs)
+    return multiprocess_pool.HostPool(*args, **kwargs)
 
 
 def _with_our_pool(context: Any) -> StandIn:
@@ -51,18 +56,28 @@ _patch_pool = optional(
 
 
 def _hashed_bytes(stock: Callable[[Any], bytes], value: Any) -> bytes:
-    """What has a fingerprint today keeps it, so that existing caches stay valid."""
+    """Every key stays as datasets has it, a random one too, unless datasets would raise."""
     if not activation.is_on("fingerprints"):
         try:
             return stock(value)
         except Exception as error:  # if ours fails too, its error has the path
-            if raised_by_signal_handler(error):
+            if _takes_random_key.get() or not refusals.is_pickling_error(error):
                 raise
     return hashing.fingerprint(value).encode()
 
 
+def _update_fingerprint(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+    """datasets catches a failure here, and then computes the result in every run."""
+    token = _takes_random_key.set(True)
+    try:
+        return stock(*args, **kwargs)
+    finally:
+        _takes_random_key.reset(token)
+
+
 def _patch_hasher(fingerprint: Any, changes: Changes) -> None:
     changes.replace(fingerprint, "dumps", functools.partial(_hashed_bytes, fingerprint.dumps))
+    changes.redirect(fingerprint.update_fingerprint, _update_fingerprint)
 
 
 SEAMS = {

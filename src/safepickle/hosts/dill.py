@@ -2,52 +2,57 @@
 
 from __future__ import annotations
 
-import pickle
-from types import ModuleType
+import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from safepickle.dumping.pickler import dumps
-from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.takeover import take_over
+from safepickle.hosts.patching.host import Host
+from safepickle.hosts.patching.picklers import unwatched, watch_class
 from safepickle.imports import lazy_module
-from safepickle.rebuild import names
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.loggers import is_registered
 
 if TYPE_CHECKING:
-    from safepickle.hosts import dill_pickler
+    from safepickle.hosts.patching import destinations
 else:
-    dill_pickler = lazy_module("hosts.dill_pickler")
+    destinations = lazy_module("hosts.patching.destinations")
 
 
-def _our_pickler(host: Any, file: Any, protocol: int | None = None, **options: Any) -> Any:
-    if host._session:  # a whole module, which dill's loader puts back in place
-        return None
-    return dill_pickler.PatchedDillPickler(host, file, **options)
+class DillHost(Host):
+    """dill's pickler is written in Python, and has a writer of its own for many types."""
+
+    sends_code = True
+
+    def prepare(self, pickler: Any, options: Mapping[str, Any]) -> None:
+        pickler._safepickle_chose_fmode = options.get("fmode") is not None or bool(pickler._fmode)
+
+    def rewind(self, pickler: Any) -> None:
+        super().rewind(pickler)
+        pickler._postproc.clear()
+        if pickler._session:
+            pickler._first_pass = True
+
+    def can_start_again(self, pickler: Any) -> bool:
+        return not pickler._session  # only dill writes a module that its loader puts back in place
+
+    def trial_pickler(self, pickler: Any) -> Any:
+        cls = unwatched(sys.modules["dill._dill"].Pickler)
+        return cls(_Nowhere(), pickler.proto, byref=pickler._byref, recurse=pickler._recurse)
+
+    def destination(self, pickler: Any) -> destinations.HostDestination:
+        if pickler._recurse:
+            return destinations.HostDestination()
+        return destinations.LoadersGlobals(classes_by_name=bool(pickler._byref))
 
 
-def _rescue(pickler: Any, obj: Any) -> Reduction:
-    """For sessions and subclasses, which keep their output: only what would raise is changed."""
-    if type(pickler).__module__.startswith("datasets.") and (
-        activation.is_on("datasets") or activation.why_dropped("datasets")
-    ):
-        return NotImplemented  # it hashes the output, and a logger's is not stable enough for that
-    if type(obj) is ModuleType and obj.__name__.partition(".")[0] == "safepickle":
-        return names.module, (obj.__name__,)  # dill would copy an editable install's insides
-    reduce = getattr(type(obj), "__reduce__", None)
-    if getattr(reduce, "__qualname__", "") != "Logger.__reduce__" or type(obj) in pickler.dispatch:
-        return NotImplemented
-    if is_registered(obj) or type(obj) in getattr(pickler, "dispatch_table", ()):
-        return NotImplemented
-    return pickle.loads, (dumps(obj),)  # whole, since dill would truncate a handler's file
+class _Nowhere:
+    def write(self, data: bytes) -> None: ...
 
 
 def _patch_pickler(dill: Any, changes: Changes) -> None:
     for name in ("_session", "dispatch"):
         getattr(dill.Pickler, name)
-    take_over(dill.Pickler, changes, _our_pickler)
-    changes.add(dill.Pickler, "reducer_override", _rescue)
+    watch_class(dill.Pickler, changes, HOST)
 
 
+HOST = DillHost()
 SEAMS = {"dill": _patch_pickler}

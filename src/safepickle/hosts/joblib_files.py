@@ -12,32 +12,34 @@ import pickle
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from safepickle.dumping import writing_hooks
-from safepickle.dumping.context import DumpContext
-from safepickle.dumping.destination import ANYWHERE
-from safepickle.dumping.driver import Chunks
-from safepickle.dumping.pickler import Pickler
-from safepickle.hosts import stores
 from safepickle.hosts.changes import Changes, StandIn
+from safepickle.hosts.patching.host import Host
+from safepickle.hosts.patching.output import HeldBack
+from safepickle.hosts.patching.watching import WatchedDump
 from safepickle.imports import lazy_module
-from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer, Context
-from safepickle.script.loader import LoadersMain
+
+if TYPE_CHECKING:
+    from safepickle.hosts.patching import destinations, refusals
+    from safepickle.reducers.calls import Reduction
+    from safepickle.reducers.context import BuiltinReducer, Context
+else:
+    destinations = lazy_module("hosts.patching.destinations")
+    refusals = lazy_module("hosts.patching.refusals")
 
 _HOOKS = frozenset({"persistent_id", "reducer_override", "dispatch_table", "dispatch", "save"})
 _is_caching = contextvars.ContextVar("is_caching", default=False)
 
 
-class _HeldBack(Chunks):
+class _HeldBack(HeldBack):
     """Takes the place of a pickler's file. An array is kept as the call that will write it."""
 
     def __init__(self, file: Any) -> None:
         self._file = file
         self._copied = 0
 
-    def copy_arrays(self) -> None:
+    def copy_borrowed(self) -> None:
         """A hook is about to run, and may fill anew an array that joblib would have written."""
         for index, piece in enumerate(self[self._copied :], self._copied):
             if isinstance(piece, functools.partial):
@@ -47,9 +49,42 @@ class _HeldBack(Chunks):
                 self[index] = bytes(piece)
         self._copied = len(self)
 
+    def restart(self) -> None:
+        self.clear()
+        self._copied = 0
+
     def tell(self) -> object:
         """joblib asks only to learn whether the file can tell."""
         return self._file.tell()
+
+
+class _Host(Host):
+    def destination(self, pickler: object) -> destinations.HostDestination:
+        if _is_caching.get():
+            return destinations.LoadersGlobals(classes_by_name=True)
+        return super().destination(pickler)
+
+    def write_with(
+        self, make_driver: Callable[..., Any], obj: object, pickler: Any, held: HeldBack
+    ) -> None:
+        """joblib writes a list of all the arrays first. Our pickle follows, and refers to it."""
+        arrays, chunks = _Arrays(), HeldBack()
+        ours = make_driver(chunks, None, arrays.wrap)
+        ours.dump(arrays.placeholder)  # this puts it in the first place of the memo
+        chunks.clear()
+        ours.dump(obj)
+        joblibs = type(pickler)(held, 3)  # the last protocol without frames
+        joblibs.fast, joblibs.buffered = (
+            True,
+            pickler.buffered,
+        )  # fast leaves the loader's memo empty
+        held.write(pickle.PROTO + b"\3")
+        joblibs.save([array for _, array in arrays.by_id.values()])
+        held.write(pickle.BINPUT + b"\0" + pickle.POP)
+        held += (c if type(c) is bytes else pickle.PickleBuffer(c).raw() for c in chunks)
+
+
+_HOST = _Host()
 
 
 def patch_dump(numpy_pickle: ModuleType, changes: Changes) -> None:
@@ -63,13 +98,9 @@ def _dump(cls: Any, stock: Callable[[Any, object], None], pickler: Any, obj: obj
         return stock(pickler, obj)  # not the one of `joblib.dump`
     file = pickler.file_handle
     held = _HeldBack(file)
-    trial = cls(held, pickler.proto)
-    trial.buffered, trial.memo = pickler.buffered, pickler.memo
-    trial.reducer_override = writing_hooks.calling_first(held.copy_arrays)
-    if not stores.succeeds(lambda: stock(trial, obj)):
-        held.clear()
-        pickler.clear_memo()
-        return _dump_with_ours(cls, obj, file, pickler.proto)
+    watched = cls(held, pickler.proto)
+    watched.buffered, watched.memo = pickler.buffered, pickler.memo
+    WatchedDump(_HOST, watched, pickler.proto, held).write(obj, stock)
     for piece in held:
         if isinstance(piece, functools.partial):
             piece(pickler)
@@ -96,25 +127,6 @@ def _write_array(stock: Callable[..., None], wrapper: object, array: Any, pickle
         pickler.file_handle.append(functools.partial(stock, wrapper, array))
     else:
         stock(wrapper, array, pickler)
-
-
-def _dump_with_ours(cls: Any, obj: object, file: Any, protocol: int) -> None:
-    """joblib writes a list of all the arrays first. Our pickle follows, and takes them from it."""
-    arrays = _Arrays()
-    chunks: Any = Chunks()
-    ours = Pickler(chunks, protocol)
-    destination = LoadersMain() if _is_caching.get() else ANYWHERE
-    ours.dump_context = DumpContext(protocol, destination=destination, wrappers=[arrays.wrap])
-    ours.dump(arrays.placeholder)  # this puts it in the first place of the memo
-    chunks.clear()
-    ours.dump(obj)
-    joblibs = cls(file, 3)  # the last protocol without frames
-    joblibs.fast = True  # which leaves the loader's memo empty
-    file.write(pickle.PROTO + b"\3")
-    joblibs.save([array for _, array in arrays.by_id.values()])
-    file.write(pickle.BINPUT + b"\0" + pickle.POP)
-    for chunk in chunks:
-        file.write(chunk if type(chunk) is bytes else pickle.PickleBuffer(chunk).raw())
 
 
 class _Arrays:
@@ -145,7 +157,9 @@ def patch_keys(memory: ModuleType, changes: Changes) -> None:
 
 def _key(stock: Callable[..., str], arguments: object, **options: object) -> str:
     """Every hash that joblib can compute stays as it is, and so every cache stays valid."""
-    found: list[str] = []
-    if not stores.succeeds(lambda: found.append(stock(arguments, **options))):
-        found.append(lazy_module("hashing").fingerprint(arguments))
-    return found[0]
+    try:
+        return stock(arguments, **options)
+    except Exception as error:
+        if not refusals.is_pickling_error(error):
+            raise
+    return lazy_module("hashing").fingerprint(arguments)  # type: ignore[no-any-return]

@@ -13,8 +13,17 @@ import sys
 from collections.abc import Callable
 from typing import IO, Any
 
+from safepickle.errors import UnpicklableError
 from safepickle.hosts.changes import Changes, StandIn, optional
-from safepickle.hosts.clusters import Cluster, written_for
+from safepickle.hosts.clusters import Cluster, unpatched
+from safepickle.hosts.patching.corrections import is_definition_type
+from safepickle.hosts.patching.destinations import HostDestination
+from safepickle.hosts.patching.host import Host
+from safepickle.hosts.patching.picklers import dump_as_pickle
+from safepickle.rebuild import script
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.script.loader import script_name
 
 # Spark keeps workers apart by their environment. With this variable, those that we patch serve
 # only commands made under the patch, and those that run RDDs serve no SQL.
@@ -60,7 +69,7 @@ def _patch(pyspark: Any, changes: Changes) -> None:
 def _dumps(stock: Callable[[Any, object], bytes], serializer: Any, obj: object) -> bytes:
     role = vars(serializer).get(_ROLE)
     if role == "jvm" or (role is None and _runs_sql()):
-        with written_for("host"):
+        with unpatched():
             return stock(serializer, obj)
     payload = stock(serializer, obj)
     return _self_contained(payload) if role == "first" else payload
@@ -73,7 +82,7 @@ def _runs_sql() -> bool:
 
 
 def _self_contained(payload: bytes) -> bytes:
-    return _preamble() + payload if b"safepickle." in payload else payload
+    return _preamble() + payload if b"safepickle" in payload else payload
 
 
 def _preamble() -> bytes:
@@ -111,8 +120,37 @@ def _pickled_for_jvm(stock: Callable[[Any], Any], rdd: Any) -> Any:
 def _dump_broadcast(value: object, file: IO[bytes], protocol: int) -> None:
     """With encryption on, a worker loads a broadcast before the task's command."""
     file.write(_preamble())
-    with written_for("workers and driver"):
-        sys.modules["pyspark.cloudpickle"].dump(value, file, protocol)
+    dump_as_pickle(_BROADCASTS, value, file, protocol)
+
+
+class _Broadcasts(Host):
+    """Spark writes these with plain pickle, whose names of the script no worker can find."""
+
+    by_value = ()  # so that each function and class is put to the destination
+
+    def destination(self, pickler: object) -> HostDestination:
+        return _WorkersAndDriver()
+
+
+class _WorkersAndDriver(HostDestination):
+    """The driver finds the script's functions and classes by name. Workers get copies."""
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        return self._reduce if inner is not None and is_definition_type(cls) else inner
+
+    def _reduce(self, obj: Any, context: Context) -> Reduction:
+        name = script_name(obj) if obj.__module__ == "__main__" else None
+        if name is None and self.by_name(obj, context) and not CLUSTER.sends(obj.__module__):
+            return NotImplemented
+        if name is None:
+            return pickle.loads, (CLUSTER.dumps(obj),)
+        try:
+            return script.named_or_copy, (name, script.family, (), CLUSTER.dumps(obj))
+        except UnpicklableError:  # as unpatched, only the driver can read it then
+            return NotImplemented
+
+
+_BROADCASTS = _Broadcasts(to_process=True)
 
 
 def _marked(cls: type, role: str, *args: Any, **kwargs: Any) -> Any:

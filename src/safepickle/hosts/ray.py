@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import importlib
-import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.hosts.changes import Changes, optional
-from safepickle.hosts.clusters import Cluster, written_for
-from safepickle.rebuild import arrays
-from safepickle.reducers.calls import Call, Reduction
-from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.hosts.clusters import Cluster, unpatched
 
 
 def _is_running() -> bool:
@@ -49,7 +44,7 @@ def _patch(ray: Any, changes: Changes) -> None:
         is_connecting = not worker.global_worker.connected
         return payload if is_connecting else CLUSTER.preamble(send) + payload
 
-    CLUSTER.take_over(changes, _copying_array_subclasses)
+    CLUSTER.take_over(changes)
     changes.wrap(worker, "connect", _connect)
     for exporter in ("ray.remote_function", "ray._private.function_manager"):
         changes.wrap(importlib.import_module(exporter), "pickle_dumps", dump_code)
@@ -57,30 +52,8 @@ def _patch(ray: Any, changes: Changes) -> None:
 
 def _connect(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A worker loads the job's setup hook as it starts, and an error there restarts it for ever."""
-    with written_for("host"):
+    with unpatched():
         return stock(*args, **kwargs)
-
-
-def _copying_array_subclasses(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
-    """Ray gives each task a writable copy of these. Out of band, they would arrive read-only."""
-    base: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
-    if inner is None or cls is base or not issubclass(cls, base):
-        return inner
-
-    def reduce(array: Any, context: Context) -> Reduction:
-        reduction = inner(array, context)
-        if type(reduction) is not tuple or reduction[0] not in (arrays.array, arrays.blank_array):
-            return reduction
-        make, (*arguments, data), (contents, writable, attributes), *rest = reduction
-        if type(data) is pickle.PickleBuffer:
-            data = bytearray(data)
-        variables = attributes[0] if type(attributes) is tuple else attributes
-        for name in ("_mask", "_fill_value"):  # a masked array writes to these
-            if type(variables.get(name)) is base:
-                variables[name] = Call(copy.copy, variables[name])
-        return make, (*arguments, data), (contents, writable, attributes), *rest
-
-    return reduce
 
 
 def _patch_refusals(module: Any, changes: Changes) -> None:

@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.pool.api import HostPool, Pool
+    from safepickle.pool.api import Pool
     from safepickle.pool.errors import TaskTimeoutError, WorkerDiedError
     from safepickle.pool.executor import ProcessPoolExecutor
 
-__all__ = ["HostPool", "Pool", "ProcessPoolExecutor", "TaskTimeoutError", "WorkerDiedError"]
+__all__ = ["Pool", "ProcessPoolExecutor", "TaskTimeoutError", "WorkerDiedError"]
 
 # Loaded on first use, since `patch()` uses small modules here, and must not import multiprocess.
 _MODULE_BY_NAME = {
-    "HostPool": "api",
     "Pool": "api",
     "ProcessPoolExecutor": "executor",
     "TaskTimeoutError": "errors",

@@ -1,4 +1,4 @@
-"""`Pool`, and the form of it that `patch()` puts in the place of multiprocess's."""
+"""`Pool`, with the methods of multiprocess's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from safepickle.pool import tasks
 from safepickle.pool.engine import Engine
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import LIBRARIES, multiprocess
-from safepickle.pool.policy import PATCHED, Policy
+from safepickle.pool.policy import Policy
 from safepickle.pool.results import (
     ApplyResult,
     IMapIterator,
@@ -236,12 +236,6 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         mode = tasks.EACH if size > 1 else tasks.ONE
         self._engine.stream(result, mode, func, items, size, is_lazy=True)
         return result
-
-
-class HostPool(Pool):
-    """Ends every task as `Pool` does, and otherwise behaves as multiprocess's own."""
-
-    _policy = PATCHED
 
 
 def _wait(result: ApplyResult[T]) -> T:

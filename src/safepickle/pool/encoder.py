@@ -13,20 +13,18 @@ from typing import Any, NamedTuple
 from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.dumping.context import DumpContext
-from safepickle.dumping.copy_warning import warn_of_copies
+from safepickle.errors import rerooted
 from safepickle.pool import log_forwarding
+from safepickle.pool.copy_warning import warn_of_copies
 from safepickle.pool.handles import Handles, Role
 from safepickle.pool.packer import Packer
 from safepickle.pool.payloads import Payload, is_tiny, pack_plain
 from safepickle.pool.policy import Policy
-from safepickle.pool.remote_errors import rerooted
-from safepickle.pool.tasks import CALL, ONE, Chunk, SharedPayload, Task, TaskHeader, name_of
+from safepickle.pool.tasks import CALL, ONE, SharedPayload, Task, TaskHeader, name_of
 from safepickle.reducers import origins
 from safepickle.registry import default_registry
-from safepickle.script.child import Child
 from safepickle.script.pool_globals import GlobalRefused, Publisher, Version, update_list
 from safepickle.script.pool_worker import ToWorker, cannot_be_imported
-from safepickle.script.snapshots import MainSnapshot
 
 
 def context_for_globals(destination: ToWorker) -> DumpContext:
@@ -43,13 +41,11 @@ class _LastCall(NamedTuple):
 
 
 class PoolEncoder:
-    """What the jobs of one pool have in common. Workers that are not clean have a `snapshot`."""
+    """What the jobs of one pool have in common."""
 
-    def __init__(self, forked: bool, snapshot: MainSnapshot | None, policy: Policy) -> None:
+    def __init__(self, forked: bool, policy: Policy) -> None:
         self.dropped: collections.deque[int] = collections.deque()
         self.share = share = functools.partial(SharedPayload, self.dropped)
-        self.keeps_functions = policy.keeps_functions
-        self._snapshot, self._like_host = snapshot, policy.pickles_like_host
         last_calls: dict[str, _LastCall] = {}  # by the name of the script's function
 
         def issue(steps: object) -> SharedPayload:
@@ -57,17 +53,16 @@ class PoolEncoder:
             return share(Packer(ToWorker(), Handles("global")).pack(steps))
 
         self.last_calls = last_calls
-        self.publisher = Publisher(
-            context_for_globals, issue, forked and snapshot is None, policy.syncs_data
-        )
+        self.publisher = Publisher(context_for_globals, issue, forked, policy.syncs_data)
         self.classes: dict[str, type] = {}  # kept, since workers send back only their keys
         self._bare_header: TaskHeader | None = None
         self._level_watch = log_forwarding.LevelWatch()
 
     def packer(self, role: Role = "argument") -> Packer:
-        if self._snapshot is None:
-            return Packer(ToWorker(), Handles(role))
-        return Packer(Child(True, [self._snapshot]), Handles(), self._like_host)
+        return Packer(ToWorker(), Handles(role))
+
+    def for_job(self, mode: int, func: Any) -> JobEncoder:
+        return JobEncoder(self, mode, func)
 
     def bare_header(self) -> TaskHeader:
         """For a call that needs nothing but the parent's logging levels."""
@@ -161,14 +156,11 @@ class JobEncoder:
             payload = pack_plain(content)
         else:
             packer = self._pool.packer()
-            is_apart = self._pool.keeps_functions or all(map(is_tiny, items))
             try:
-                payload = packer.pack(content if is_apart else Chunk(self._func, content))
+                payload = packer.pack(content)
             except Exception as error:
                 steps = {f"[{at}]": f"items[{task.index + at}]" for at in range(len(items))}
                 root = f"items[{task.index}]" if self._mode == ONE else "the items"
-                if not is_apart:
-                    rerooted(error, root, "", {".content": root})
                 rerooted(error, root, "", {} if self._mode == ONE else steps)
                 raise
             warn_of_copies(content, packer.context)

@@ -12,11 +12,13 @@ from typing import Any, Protocol
 from safepickle.errors import raised_by_signal_handler
 from safepickle.pool.call_thread import CallThread
 from safepickle.pool.encoder import JobEncoder
+from safepickle.pool.host_encoder import HostJobEncoder
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.policy import Policy
 from safepickle.pool.supervisor import Supervisor
 from safepickle.pool.tasks import CALL, Job, Task
 
+Encoder = JobEncoder | HostJobEncoder
 _LONGEST_STOP = 2.0  # the supervisor may be stuck in the user's code, in a load
 _LAST_CALLS = 0.5
 _SLOW_TO_PICKLE = 1 << 14
@@ -73,7 +75,7 @@ class Engine:
             if self.admit(job):
                 self.supervisor.submit(task)
             return
-        encoder = JobEncoder(self.pool_encoder, CALL, func)
+        encoder = self.pool_encoder.for_job(CALL, func)
         if self._is_clear() or self.attempt(task, encoder.look_ahead):
             self.submit_in_turn(task, encoder.pack_call, args, kwargs)
 
@@ -85,6 +87,10 @@ class Engine:
             self.submit(task, pack, *arguments)
         else:
             self._feeder.put(self._submit_later, task, pack, *arguments)
+
+    def waiting(self) -> int:
+        """How many tasks, or unread inputs, no worker has yet."""
+        return self._feeder.unfinished + len(self.supervisor.backlog.tasks)
 
     def _is_clear(self) -> bool:
         return not self._feeder.unfinished and self.supervisor.backlog.has_room()
@@ -115,7 +121,7 @@ class Engine:
         """A lazy input may block for ever, so it is read by a thread of its own."""
         if not self.admit(job):
             return
-        encoder = JobEncoder(self.pool_encoder, mode, func)
+        encoder = self.pool_encoder.for_job(mode, func)
         try:
             encoder.pack_function()
             arguments = job, encoder, items, size
@@ -129,7 +135,7 @@ class Engine:
             if _interrupts_caller(error):
                 raise
 
-    def _feed(self, job: Stream, encoder: JobEncoder, items: Iterable[Any], size: int) -> None:
+    def _feed(self, job: Stream, encoder: Encoder, items: Iterable[Any], size: int) -> None:
         supervisor = self.supervisor
         count, failure = 0, None
         try:
@@ -153,7 +159,7 @@ class Engine:
                 break
         supervisor.call(job.end_input, count, failure)
 
-    def _feed_chunk(self, task: Task, encoder: JobEncoder, chunk: list[Any]) -> None:
+    def _feed_chunk(self, task: Task, encoder: Encoder, chunk: list[Any]) -> None:
         if self.attempt(task, encoder.pack_items, task, chunk):
             if task.payload.size > _SLOW_TO_PICKLE:
                 self.supervisor.send_at_once(task)

@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from safepickle.pool.encoder import JobEncoder
-from safepickle.pool.engine import Engine
+from safepickle.pool.engine import Encoder, Engine
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import futures_process
 from safepickle.pool.policy import Policy
@@ -64,7 +63,7 @@ class _Mapped(NamedTuple):
     """What `map` submits in its function's place, so that the chunks share one pickle of it."""
 
     func: Any
-    encoder: JobEncoder
+    encoder: Encoder
     counter: Iterator[int]
 
 
@@ -135,7 +134,7 @@ class ProcessPoolExecutor(Executor):
         self._check_running()
         rows = zip(*iterables, strict=False)
         chunks = iter(lambda: list(itertools.islice(rows, chunksize)), [])
-        encoder = JobEncoder(self._engine.pool_encoder, STARMAP, fn)
+        encoder = self._engine.pool_encoder.for_job(STARMAP, fn)
         mapped: Any = _Mapped(fn, encoder, itertools.count(0, chunksize))
         return _flattened(super().map(mapped, chunks, timeout=timeout, **options))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copyreg
+import functools
 import logging
 import os
 import sys
@@ -12,27 +13,27 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.context import DumpContext
-from safepickle.dumping.copy_warning import warn_of_copies
 from safepickle.dumping.copying import pickles
+from safepickle.errors import rerooted
 from safepickle.imports import lazy_module
 from safepickle.pool import channel as kinds
 from safepickle.pool import worker, worker_setup
+from safepickle.pool.copy_warning import warn_of_copies
 from safepickle.pool.daemons import allowed_children
 from safepickle.pool.descriptors import Descriptor, keep_in_child, make_room
 from safepickle.pool.encoder import JobEncoder, PoolEncoder
+from safepickle.pool.handles import Handles
+from safepickle.pool.host_encoder import HostEncoder
 from safepickle.pool.libraries import LIBRARIES, multiprocess, multiprocessing
-from safepickle.pool.packer import Packer
 from safepickle.pool.parent_environment import MultiprocessingState, ParentEnvironment
 from safepickle.pool.payloads import EMPTY, Payload, pack
 from safepickle.pool.policy import Policy
-from safepickle.pool.remote_errors import rerooted
 from safepickle.pool.sockets import WorkerSockets
 from safepickle.pool.tasks import CALL
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers import origins
 from safepickle.registry import default_registry
 from safepickle.script.run_settings import RunSettings
-from safepickle.script.snapshots import MainSnapshot
 from safepickle.script.user_modules import UserModules
 
 if TYPE_CHECKING:
@@ -101,47 +102,70 @@ class Launcher:
                 raise _NeedsFork  # the script has become a user who cannot start this Python
         is_standard = isinstance(self.context, multiprocessing.context.BaseContext)
         starter = multiprocessing if is_standard and not self._is_own_process else multiprocess
-        snapshot = None if is_clean else MainSnapshot(method)
-        self.pool_encoder = PoolEncoder(forked, snapshot, policy)
         settings = worker.Settings(
             policy=policy,
             starter=starter.__name__,
             is_forked=forked,
             has_log_handlers=bool(logging.root.handlers) and is_clean,
-            snapshot=snapshot,
             inherited=[ParentEnvironment(), RunSettings()] if is_clean else [],
             may_share_memory=make_room(policy.workers * _DESCRIPTORS_PER_WORKER),
         )
-        packer = self.pool_encoder.packer("start")
-        if forked:
-            self._inheritance = worker.Inheritance(settings, self._start)
-            self._settings_payload = self._start_payload = EMPTY
-            with contextlib.suppress(Exception):  # it is inherited; this only lists its globals
-                packer.pack(self._start.initializer if is_clean else None)
+        self._inheritance = (
+            worker.Inheritance(settings, self._start) if forked else worker.Inheritance()
+        )
+        self._settings_payload = self._start_payload = EMPTY
+        if policy.host is None:
+            self._prepare_clean(settings, may_fork)
         else:
-            self._inheritance = worker.Inheritance()
-            with packer.handles.spawning():
-                self._start_payload = self._pack_start(packer, may_fork)
-                settings.inherited.append(MultiprocessingState(packer.handles))
-                if is_clean:
-                    settings.inherited.append(modules := UserModules())
-                    self.pool_encoder.publisher.stand_in = modules.stand_in
-                self._settings_payload = pack(settings, DumpContext())
-                self._settings_payload.files = tuple(packer.handles.files)
-        warn_of_copies(self._start.initargs)
-        self._header = JobEncoder(self.pool_encoder, CALL, None).start_header(packer)
+            self._prepare_as_host(
+                settings, HostEncoder(policy.host, method, self._start.initializer)
+            )
 
-    def _pack_start(self, packer: Packer, may_fork: bool) -> Payload:
+    def _prepare_clean(self, settings: worker.Settings, may_fork: bool) -> None:
+        encoder = PoolEncoder(settings.is_forked, self._policy)
+        self.pool_encoder: PoolEncoder | HostEncoder = encoder
+        packer = encoder.packer("start")
+        if settings.is_forked:
+            with contextlib.suppress(Exception):  # it is inherited; this only lists its globals
+                packer.pack(self._start.initializer)
+        else:
+            entries = list(copyreg.dispatch_table.items())
+            entries = [entry for entry in entries if any(map(_is_users, entry)) and pickles(entry)]
+            with packer.handles.spawning():
+                try:
+                    self._pack_start(packer.pack, entries)
+                except Exception:
+                    if packer.handles.needs_fork and may_fork:
+                        raise _NeedsFork from None
+                    raise
+                modules = UserModules()
+                encoder.publisher.stand_in = modules.stand_in
+                self._pack_settings(settings, packer.handles, modules)
+        warn_of_copies(self._start.initargs)
+        self._header = JobEncoder(encoder, CALL, None).start_header(packer)
+
+    def _prepare_as_host(self, settings: worker.Settings, encoder: HostEncoder) -> None:
+        self.pool_encoder, self._header = encoder, encoder.for_job(CALL, None).header
+        if not settings.is_forked:
+            handles = Handles("start")
+            with handles.spawning():
+                self._pack_start(functools.partial(encoder.pack, is_start=True), [])
+                self._start_payload.files = tuple(handles.files)
+                self._pack_settings(settings, handles)
+
+    def _pack_start(self, pack: Callable[[object], Payload], entries: list[Any]) -> None:
         reducers = [entry for entry in default_registry if pickles(entry)]
-        entries = list(copyreg.dispatch_table.items()) if self._policy.has_clean_workers else []
-        entries = [entry for entry in entries if any(map(_is_users, entry)) and pickles(entry)]
         try:
-            return packer.pack(self._start._replace(reducers=reducers, copyreg_entries=entries))
+            start = self._start._replace(reducers=reducers, copyreg_entries=entries)
+            self._start_payload = pack(start)
         except Exception as error:
-            if packer.handles.needs_fork and may_fork:
-                raise _NeedsFork from None
             rerooted(error, "the initializer and its arguments", "", _START_PATHS)
             raise
+
+    def _pack_settings(self, settings: worker.Settings, handles: Handles, *more: Any) -> None:
+        settings.inherited.extend([MultiprocessingState(handles), *more])
+        self._settings_payload = pack(settings, DumpContext())
+        self._settings_payload.files = tuple(handles.files)
 
     def launch(self, stack_file: Descriptor | None) -> tuple[Any, WorkerSockets, set[int]]:
         """A started process, its sockets, and the shared payloads that are on their way to it."""

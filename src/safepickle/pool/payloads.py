@@ -13,12 +13,14 @@ import pickle
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.pool.descriptors import Descriptor, is_scarce
+from safepickle.reducers.calls import Call
 
 SHARED_MEMORY = "/dev/shm" if os.name == "posix" else os.devnull  # macOS has none either
 _SHARED_SIZE = 1 << 20  # below this the pipe is as quick
@@ -131,6 +133,11 @@ def pack(obj: Any, context: DumpContext) -> Payload:
         pieces += bytes(-size % _ALIGNMENT), buffer
     segment = _share(pieces) if sum(sizes) >= _SHARED_SIZE and may_share_memory else None
     return Payload(b"" if segment else b"".join(pieces), marshal.dumps(sizes), segment)
+
+
+def pack_call(loads: Callable[[bytes], Any], data: bytes) -> Payload:
+    """What another pickler wrote, with the function that loads it."""
+    return Payload(pickle.dumps(Call(loads, data), 5))
 
 
 def pack_plain(obj: Any) -> Payload:

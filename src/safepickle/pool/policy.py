@@ -1,13 +1,12 @@
-"""How a pool behaves. The defaults are `safepickle.Pool`'s; `PATCHED` lists every difference."""
+"""How a pool behaves. The defaults are `safepickle.Pool`'s, and a patched pool has its own."""
 
 from __future__ import annotations
 
-import math
 import numbers
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from safepickle.pool.host_encoder import HostPickling
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.worker_setup import core_count
 
@@ -20,17 +19,14 @@ class Policy(NamedTuple):
     stall_warning: float | None = None
     task_timeout: float | None = None
     traceback_class: Callable[[str], BaseException] = multiprocess.pool.RemoteTraceback
-    # Workers never run the script. They get its globals and settings from us, and not as a child
-    # of multiprocess would, by fork or by importing it again.
-    has_clean_workers: bool = True
+    # With a host, workers get the script as that library's do, and it pickles their messages.
+    host: HostPickling | None = None
     default_workers: Callable[[], int | None] = core_count
     syncs_data: bool = True  # or else a global is sent again only when it is rebound
-    pickles_like_host: bool = False  # arrays' flags too, and its pickler takes what we refuse
     forwards_logs: bool = True  # and follows the parent's levels
     leaves_ctrl_c_to_parent: bool = True
     tunes_libraries: bool = True  # caps their threads, and seeds their generators apart
     workers_are_daemons: bool = False
-    keeps_functions: bool = True  # a map's function serves all of a worker's chunks
     read_ahead: float = 512  # items of an imap, unless four chunks for each worker are more
     keeps_items_before_input_error: bool = True
     keeps_cause: bool = True  # or else the worker's traceback is always an error's `__cause__`
@@ -38,6 +34,11 @@ class Policy(NamedTuple):
     exit_grace: float = 5.0  # seconds, for threads that a worker's tasks left running
     # A future can be cancelled until it is sent, and one failed start breaks an executor.
     is_executor: bool = False
+
+    @property
+    def has_clean_workers(self) -> bool:
+        """Whether workers never run the script, and get its globals and settings from us."""
+        return self.host is None
 
     @property
     def times_tasks(self) -> bool:
@@ -48,23 +49,6 @@ class Policy(NamedTuple):
         return self._replace(
             workers=workers, task_limit=task_limit, stall_warning=stall, task_timeout=timeout
         )
-
-
-PATCHED = Policy(
-    has_clean_workers=False,
-    default_workers=getattr(os, "process_cpu_count", os.cpu_count),
-    pickles_like_host=True,
-    forwards_logs=False,
-    leaves_ctrl_c_to_parent=False,
-    tunes_libraries=False,
-    workers_are_daemons=True,
-    keeps_functions=False,
-    read_ahead=math.inf,
-    keeps_items_before_input_error=False,
-    keeps_cause=False,
-    calls_back_on_terminate=False,
-    exit_grace=math.inf,
-)
 
 
 def _checked_seconds(name: str, seconds: object) -> float | None:

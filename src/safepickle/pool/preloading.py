@@ -12,7 +12,7 @@ import importlib
 import mmap
 import sys
 
-import wrapt
+from safepickle.import_hooks import after_import
 
 # Slow to import, and known to survive a fork.
 _LIBRARIES = ("numpy", "numpy.random", "pyarrow", "pandas", "scipy", "sklearn", "torch")
@@ -37,7 +37,7 @@ class Preloader:
     def report_imports(self) -> None:
         """In a worker: tell the server of each library that is imported from now on."""
         for at, name in enumerate(_LIBRARIES):
-            wrapt.register_post_import_hook(functools.partial(self._note, at), name)
+            after_import(name, functools.partial(self._note, at))
 
     def _note(self, at: int, module: object) -> None:
         self._is_used[at] = True

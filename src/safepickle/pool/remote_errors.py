@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import pickle
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-from safepickle.dumping.context import DumpContext
-from safepickle.dumping.driver import dump_chunks
-from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate
 from safepickle.pool.errors import summary
-from safepickle.pool.payloads import flat
 from safepickle.pool.policy import Policy
 
 
@@ -22,10 +18,10 @@ class RemoteError(NamedTuple):
     text: str
 
     @classmethod
-    def of(cls, error: BaseException, new_context: Callable[[], DumpContext]) -> RemoteError:
+    def of(cls, error: BaseException, dumps: Callable[[Any], bytes]) -> RemoteError:
         def dump(obj: Any) -> bytes:
             try:
-                return b"".join(map(flat, dump_chunks(obj, new_context())))
+                return dumps(obj)
             except BaseException:  # even SystemExit; the text goes home in any case
                 return b""
 
@@ -48,7 +44,7 @@ class RemoteError(NamedTuple):
             error = RuntimeError(f"a worker's exception could not be {why}: {last_line}")
             text = self.text
         else:  # only this process has the source of a notebook's cells
-            text = "".join(traceback.format_exception(error))
+            text = "".join(traceback.format_exception(error)) if error.__traceback__ else self.text
         if error.__cause__ is None or not policy.keeps_cause:
             remote = policy.traceback_class(f'\n"""\n{text}"""')
             remote.__cause__ = error.__cause__
@@ -78,24 +74,3 @@ def catchable(error: BaseException, label: str, in_iteration: bool) -> BaseExcep
     wrapper = RuntimeError(f"{label} raised {summary(error)}")
     wrapper.__cause__ = error
     return wrapper
-
-
-def rerooted(
-    error: Exception, root: str, note: str = "", steps: Mapping[str, str] = {}
-) -> Exception:
-    """A refusal whose paths start at `root`, or at the name that `steps` gives their first step."""
-    if type(error) is UnpicklableError and error.culprits:
-        old_root = str(error).partition(":\n")[0].removeprefix("cannot pickle ")
-        error.culprits = [
-            Culprit(_renamed(path.removeprefix(old_root), root, steps), kind, reason)
-            for path, kind, reason in error.culprits
-        ]
-        error.args = (f"cannot pickle {root}:\n{tabulate(error.culprits)}",)
-    if note:
-        add_note(error, note)
-    return error
-
-
-def _renamed(path: str, root: str, steps: Mapping[str, str]) -> str:
-    step = next((step for step in steps if path.startswith(step)), None)
-    return root + path if step is None else steps[step] + path.removeprefix(step)

@@ -269,11 +269,13 @@ class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
 
     def _deliver(self, outcomes: list[Outcome]) -> None:
         self._delivered += len(outcomes)
+        self._index = self._delivered  # this and `_length` are private, but progress bars read them
         for outcome in outcomes:
             self._outcomes.put(outcome)
 
     def end_input(self, count: int, error: BaseException | None) -> None:
         self._total, self._input_error = count, error
+        self._length = count
         if self._delivered == count:
             self._end(error)
 

@@ -202,7 +202,10 @@ class Supervisor:
     def abort_jobs(self) -> None:
         assert self.failure is not None
         for job in list(self.jobs.values()):
-            job.abort(self.failure())
+            if hasattr(job, "abort"):
+                job.abort(self.failure())
+            else:
+                _abort_stock_result(job, self.failure())
 
     def shut_down(self) -> None:
         self.failure = self.failure or functools.partial(RuntimeError, "the pool has ended")
@@ -214,6 +217,14 @@ class Supervisor:
             self._commands.clear()
             self._on_end()
             self.logs.close()
+
+
+def _abort_stock_result(result: Any, error: BaseException) -> None:
+    """End a result object of multiprocess's own, which a recipe has put into the pool."""
+    index = getattr(result, "_index", 0)
+    result._set(index, (False, error))
+    if hasattr(result, "_set_length") and result._job in result._cache:
+        result._set_length(result._index)
 
 
 def _load(worker: WorkerHandle) -> int:

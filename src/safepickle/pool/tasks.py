@@ -34,13 +34,6 @@ class SharedPayload:
         self._dropped.append(self.serial)
 
 
-class Chunk(NamedTuple):
-    """Items with a copy of their function, in one payload so that they share their parts."""
-
-    func: Any
-    content: Any
-
-
 class TaskHeader(NamedTuple):
     """What a worker must know before a task. Most tasks of a job have the same one."""
 

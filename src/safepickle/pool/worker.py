@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from safepickle.errors import UnpicklableError
+from safepickle.dumping.driver import dump_chunks
+from safepickle.errors import UnpicklableError, rerooted
 from safepickle.pool import channel as kinds
 from safepickle.pool import daemons, log_forwarding, payloads, stacks, tasks, worker_setup
 from safepickle.pool.channel import Channel, Frame
@@ -22,16 +23,14 @@ from safepickle.pool.errors import UnpicklableResultError
 from safepickle.pool.handles import Handles
 from safepickle.pool.packer import Packer
 from safepickle.pool.parent_environment import enter_other_library
-from safepickle.pool.payloads import EMPTY, Payload, is_tiny, pack_plain
+from safepickle.pool.payloads import EMPTY, Payload, is_tiny, pack_call, pack_plain
 from safepickle.pool.policy import Policy
-from safepickle.pool.remote_errors import RemoteError, rerooted
+from safepickle.pool.remote_errors import RemoteError
 from safepickle.pool.sockets import Ends, Tickets, take_over
 from safepickle.registry import Entry, default_registry
 from safepickle.script import run_settings
-from safepickle.script.child import Child
 from safepickle.script.pool_globals import Subscriber
 from safepickle.script.pool_worker import FromWorker
-from safepickle.script.snapshots import MainSnapshot
 
 _ABSENT = object()
 
@@ -49,7 +48,6 @@ class Settings(NamedTuple):
     starter: str  # the library whose Process this is
     is_forked: bool
     has_log_handlers: bool
-    snapshot: MainSnapshot | None  # unless the workers are clean
     inherited: list[ParentState]
     may_share_memory: bool
 
@@ -182,23 +180,26 @@ class _Worker:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         if policy.forwards_logs:
             log_forwarding.forward(self._send_record, settings.is_forked, settings.has_log_handlers)
-        if settings.snapshot is not None:
-            settings.snapshot.arrive()
 
     def _initialize(self, start: Start) -> None:
         for entry in start.reducers:
             default_registry.register(**entry._asdict())
         copyreg.dispatch_table.update(start.copyreg_entries)
-        if start.initializer is not None:
+        if self._policy.host is not None:
+            self._policy.host.initialize(start.initializer, start.initargs)
+        elif start.initializer is not None:
             self._globals.initialize(start.initializer, start.initargs)
 
     def _packer(self) -> Packer:
-        is_clean = self._policy.has_clean_workers
-        destination = FromWorker(self._parents_classes) if is_clean else Child(by_value=True)
-        return Packer(destination, Handles(), self._policy.pickles_like_host)
+        return Packer(FromWorker(self._parents_classes), Handles())
+
+    def _dump_error(self, error: object) -> bytes:
+        if (host := self._policy.host) is not None:
+            return pack_call(host.loads, host.dump_result(error)).data  # type: ignore[no-any-return]
+        return b"".join(map(payloads.flat, dump_chunks(error, self._packer().context)))
 
     def _remote(self, error: BaseException) -> tuple[bytes, str]:
-        return tuple(RemoteError.of(error, lambda: self._packer().context))  # type: ignore[return-value]
+        return tuple(RemoteError.of(error, self._dump_error))  # type: ignore[return-value]
 
     def _apply_header(self, meta: bytes) -> None:
         self._meta = b""  # if this fails, the next task tries again
@@ -221,13 +222,15 @@ class _Worker:
         except BaseException as error:
             kind, reply = kinds.ERROR, self._pack_error(error)
         self._send(kind, reply, serial, (time.perf_counter_ns() - started).to_bytes(8, "little"))
+        if self._policy.host is not None:
+            self._policy.host.end_task()
 
     def _compute(self, content: Any) -> Any:
         mode = self._mode
         if mode == tasks.CALL:
             func, args, kwargs = content
             return func(*args, **kwargs)
-        func, content = content if type(content) is tasks.Chunk else (self._function(), content)
+        func, content = content if self._policy.host else (self._function(), content)
         if mode == tasks.ONE:
             return func(content)
         if mode == tasks.MAP:
@@ -240,8 +243,7 @@ class _Worker:
         func = self._functions.get(self._function_serial, _ABSENT)
         if func is _ABSENT:
             func = self._shared[self._function_serial].load(may_map=True)
-            if self._policy.keeps_functions:
-                self._functions[self._function_serial] = func
+            self._functions[self._function_serial] = func
         return func
 
     def _outcome(self, func: Any, item: Any) -> tuple[bool, Any]:
@@ -254,6 +256,8 @@ class _Worker:
         if is_tiny(value):
             return pack_plain(value)
         try:
+            if (host := self._policy.host) is not None:
+                return pack_call(host.loads, host.dump_result(value))
             return self._packer().pack(value)
         except UnpicklableError as refusal:
             root = "result" if self._mode in (tasks.CALL, tasks.ONE) else "results"

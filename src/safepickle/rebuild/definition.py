@@ -75,6 +75,11 @@ def body_digest(cls: type) -> bytes | None:
     return _Digest((*SCRIPT_NAMES, cls.__module__), False).of_definition(cls)
 
 
+def is_same_body(one: type, other: type) -> bool:
+    digest = body_digest(one)
+    return digest is not None and digest == body_digest(other)
+
+
 def attribute_digests(cls: type) -> dict[str, Any]:
     """The parts of a class's own definition by name, to say in which of them two classes differ."""
     attributes = vars(cls).copy()

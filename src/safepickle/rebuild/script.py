@@ -1,4 +1,7 @@
-"""The loader's own `__main__`, as pools and patched hosts use and complete it."""
+"""The loader's own `__main__`, as pools and patched hosts use and complete it.
+
+`patch()` imports this module, so it imports the slower ones only where it uses them.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from safepickle.errors import raised_by_signal_handler
-from safepickle.rebuild import exceptions, tracking
-from safepickle.rebuild.definition import body_digest, is_dunder
+from safepickle.rebuild import tracking
 
 __all__ = [
     "Copies",
@@ -124,6 +126,8 @@ class Copies(dict[str, Any]):
         self._assigned = assigned  # Python stores these here, whatever `__getitem__` does
 
     def __getitem__(self, name: str) -> Any:
+        from safepickle.rebuild.definition import is_dunder
+
         own = namespace()
         if (
             name in own
@@ -139,6 +143,8 @@ def class_key(key: str, qualname: str | None, digest: bytes | None, parent: int 
 
     The sender's `parent` takes its own class as it is, so that results are instances of it.
     """
+    from safepickle.rebuild.definition import body_digest
+
     origin = key.partition("/")[0]
     keys = [origin, f"{origin}/{(digest or b'').hex()}", f"{origin}/{os.urandom(8).hex()}"]
     own: Any = sys.modules["__main__"] if qualname else None
@@ -191,6 +197,8 @@ def is_same_plain(own: object, plain: object) -> bool:
 
 def cause(payload: bytes, module: str, qualname: str, message: str) -> BaseException:
     """An error's cause, or what prints like it if it cannot be loaded here."""
+    from safepickle.rebuild.exceptions import stand_in
+
     try:
         loaded = pickle.loads(payload)
     except Exception as error:
@@ -199,7 +207,7 @@ def cause(payload: bytes, module: str, qualname: str, message: str) -> BaseExcep
         loaded = None
     if isinstance(loaded, BaseException):
         return loaded
-    return exceptions.stand_in(module, qualname, message)
+    return stand_in(module, qualname, message)
 
 
 def _is_in(chosen: tuple[bytes, ...]) -> bool:

@@ -85,6 +85,33 @@ def reducer_for(cls: type) -> BuiltinReducer | None:
     return services.with_services(cls, reducer)
 
 
+def reducer_for_subclass(cls: type) -> BuiltinReducer | None:
+    """The reducer that adds what a class's inherited hook would lose, if that can be anything."""
+    if issubclass(cls, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return inherited.wrap(cls, None)  # the reducer for arrays also changes their flags
+    reducer = reducer_for(cls)
+    is_for_subclasses = _family_of(reducer) in ("instances", "inherited")
+    return reducer if is_for_subclasses and reducer not in instances.DEFAULT_REDUCERS else None
+
+
+def _family_of(reducer: BuiltinReducer | None) -> str:
+    """The name of the file that has a built-in reducer."""
+    return str(getattr(reducer, "__module__", "")).rpartition(".")[2]
+
+
+def may_hold_resource(reducer: BuiltinReducer | None) -> bool:
+    """Whether a built-in reducer is for an object that can own a lock, file or connection."""
+    is_built_in = str(getattr(reducer, "__module__", "")).startswith(f"{__package__}.")
+    return is_built_in and _family_of(reducer) not in _FAMILIES_OF_VALUES
+
+
+_FAMILIES_OF_VALUES = frozenset(
+    {"by_owner", "catalog", "classes", "exceptions", "functions", "hints", "inherited"}
+    | {"instances", "iterators", "places", "views"}
+    | {"numba", "numpy", "pydantic", "sqlalchemy_expressions", "sympy", "tokenizers", "torch"}
+)
+
+
 def _reduce_with_cloudpickle(obj: Any, context: Context) -> Reduction:
     return CLOUDPICKLE_TABLE[type(obj)](obj)
 

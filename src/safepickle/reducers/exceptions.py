@@ -22,14 +22,22 @@ _ARGS = vars(BaseException)["args"]
 
 
 def reduce_exception(error: BaseException, context: Context) -> Reduction:
+    return with_links(error, _links(error, context), context)
+
+
+def linked(reduction: Reduction, links: rebuild.Links) -> Reduction:
+    """What a hook made of an error, with the cause, context and traceback added."""
+    if links == _NO_LINKS or isinstance(reduction, str):
+        return reduction
+    make, arguments, state, items, pairs, setter = (*reduction, None, None, None, None)[:6]
+    return make, arguments, (state, setter, links), items, pairs, rebuild.link_exception
+
+
+def with_links(error: BaseException, links: rebuild.Links, context: Context) -> Reduction:
     cls = type(error)
-    links = _links(error, context)
     own = _own_reduction(error, context)
     if own is not None:
-        if links == _NO_LINKS or isinstance(own, str):
-            return own
-        make, arguments, state, items, pairs, setter = (*own, None, None, None, None)[:6]
-        return make, arguments, (state, setter, links), items, pairs, rebuild.link_exception
+        return linked(own, links)
     args, fields = _ARGS.__get__(error), _fields(error)
     attributes = attributes_of(error)
     if cls.__module__ == "builtins" and not fields and not attributes and links == _NO_LINKS:

@@ -188,6 +188,10 @@ def _reduce_plain(obj: Any, context: Context) -> Reduction:
     return reduce_ordinary(obj, context)
 
 
+# What these write is pickle's own answer, unless the instance is a sentinel.
+DEFAULT_REDUCERS = (reduce_ordinary, _reduce_plain, reduce_stateless)
+
+
 def _describes_its_new(cls: Any) -> bool:
     """Whether pickle's arguments were meant for the `__new__` that it will call."""
     for base in cls.__mro__:

@@ -7,7 +7,7 @@ import contextvars
 import gc
 import sys
 import threading
-from typing import Any
+from typing import Any, TypeVar
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import threads as rebuild
@@ -18,6 +18,7 @@ from safepickle.reducers.instances import attributes_of, from_state, with_change
 from safepickle.reducers.places import reduce_placed
 from safepickle.reducers.referents import layout_check
 
+T = TypeVar("T")
 _ABSENT = object()
 
 
@@ -42,6 +43,17 @@ def reduce_bounded_semaphore(semaphore: Any, context: Context) -> Reduction:
 def reduce_barrier(barrier: Any, context: Context) -> Reduction:
     state = barrier._state if barrier.broken else 0
     return from_state(barrier, with_changes(barrier, _count=0, _state=state))
+
+
+def made_for_copy(queue: T, context: Context) -> T:
+    """Mark a queue that a reducer has made. The copy is its only user, and so may write to it."""
+    made: dict[int, object] = context.shared("made for copies", None, dict)
+    made[id(queue)] = queue
+    return queue
+
+
+def is_made_for_copy(queue: object, context: Context) -> bool:
+    return id(queue) in context.shared("made for copies", None, dict)
 
 
 def reduce_simple_queue(queue: Any, context: Context) -> Reduction:

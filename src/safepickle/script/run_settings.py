@@ -15,10 +15,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import wrapt
-
 from safepickle.dumping.pickler import dumps
 from safepickle.errors import UnpicklableError
+from safepickle.import_hooks import after_import
 from safepickle.script.namespace import main_variables
 
 Values = dict[str, Any]
@@ -121,7 +120,7 @@ class RunSettings:
     def adopt(self) -> None:
         main_variables()["__package__"] = self._package
         for name, values in self._values.items():
-            wrapt.register_post_import_hook(functools.partial(_apply, name, values), name)
+            after_import(name, functools.partial(_apply, name, values))
         warnings.resetwarnings()
         filters: Any = warnings.filters
         filters += [

@@ -9,6 +9,7 @@ from safepickle.errors import UnpicklableError
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
+from safepickle.reducers.threads import made_for_copy
 
 
 def reduce_pool(pool: Any, context: Context) -> Reduction:
@@ -21,6 +22,7 @@ def reduce_pool(pool: Any, context: Context) -> Reduction:
     blank.reset()
     counted = *connections, "_created_connections"
     empty = {name: value for name, value in vars(blank).items() if name in counted}
+    made_for_copy(empty.get("pool"), context)
     return from_state(pool, with_changes(pool, **empty))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
+from safepickle.reducers.threads import made_for_copy
 from safepickle.reducers.tls import client_context
 
 
@@ -19,7 +20,8 @@ def reduce_manager(manager: Any, context: Context) -> Reduction:
 
 def reduce_pool(pool: Any, context: Context) -> Reduction:
     expect(pool, "pool", "conn_kw", "QueueCls")
-    slots = pool.pool and pool.QueueCls(pool.pool.maxsize)  # None once closed
+    slots = pool.pool  # None once closed
+    slots = slots and made_for_copy(pool.QueueCls(slots.maxsize), context)
     for _ in range(slots.maxsize if slots else 0):
         slots.put(None)  # room for a connection that is not made yet
     options = _with_context(pool.conn_kw, context)

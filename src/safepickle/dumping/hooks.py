@@ -1,0 +1,56 @@
+"""The pickling hooks of a class, and which of them may write to a buffer that a dump holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    NoneType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
+
+_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
+_REDUCE = _HOOKS[:2]
+_CONSTRUCTORS = ("__init__", "__new__")
+_NATIVE = (NoneType, MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
+# The hooks of these packages write to no memory that they, or others, have handed out.
+_READ_ONLY_HOOKS = frozenset(
+    {"safepickle", "numpy", "pandas", "scipy", "sklearn", "torch", "pyarrow", "polars", "sympy"}
+    | {"pydantic", "xarray", "dask", "collections", "dataclasses", "enum", "pathlib", "uuid"}
+    | {"typing", "re", "copyreg", "fractions", "logging", "random"}
+)
+
+
+def hooks_of(cls: type) -> list[object]:
+    """The pickling hooks of a class that are not written in C."""
+    if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, type):
+        return []
+    if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_HOOKS):  # most classes
+        return []
+    return [hook for name in _HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
+
+
+def outgrew_its_hook(cls: type) -> bool:
+    """Whether an error's constructor is newer than the `__reduce__` that will call it."""
+    for base in cls.__mro__:
+        if base.__module__ == "builtins" or any(name in vars(base) for name in _REDUCE):
+            break
+        if any(type(vars(base).get(n)) in (FunctionType, staticmethod) for n in _CONSTRUCTORS):
+            return True
+    return False
+
+
+def only_reads(hook: object) -> bool:
+    return str(getattr(hook, "__module__", "")).partition(".")[0] in _READ_ONLY_HOOKS
+
+
+def with_items(answer: tuple[Any, ...], convert: Callable[[Any], object]) -> tuple[Any, ...]:
+    """Convert the items and pairs of a reduction. It has them as iterators, which serve once."""
+    if len(answer) < 4 or (answer[3] is None and (len(answer) == 4 or answer[4] is None)):
+        return answer
+    return *answer[:3], *(p if p is None else convert(p) for p in answer[3:5]), *answer[5:]

@@ -1,0 +1,81 @@
+"""cloudpickle's load, which harms a class that comes back to the process that has it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from safepickle.hosts.changes import Changes
+from safepickle.rebuild import script
+
+_menders: dict[Any, tuple[list[Changes], Changes]] = {}
+_inherited: set[str] = set()  # the keys of the classes that this process has by a fork
+
+
+def mend_loads(peer: Any, changes: Changes) -> None:
+    """Keep a cloudpickle's load from harming a class that comes home, while any host needs that."""
+    if peer not in _menders:
+        own = Changes()
+        own.redirect(peer._make_skeleton_class, functools.partial(_known_or_new, peer))
+        own.redirect(peer._class_setstate, functools.partial(_set_class_state, peer))
+        _menders[peer] = [], own
+    users, own = _menders[peer]
+
+    def leave() -> None:
+        users.remove(changes)
+        if not users:
+            _menders.pop(peer)[1].undo()
+
+    users.append(changes)
+    changes.on_undo(leave)
+
+
+def _known_or_new(peer: Any, stock: Callable[..., type], *arguments: Any) -> Any:
+    """cloudpickle makes a class to throw it away, and `__init_subclass__` registers that one."""
+    known = peer._DYNAMIC_CLASS_TRACKER_BY_ID.get(arguments[4])
+    return stock(*arguments) if known is None else known
+
+
+def _set_class_state(peer: Any, stock: Callable[..., type], cls: type, state: Any) -> type:
+    """cloudpickle would replace the methods by copies, which keep the globals of the dump."""
+    attributes, slots = state
+    if peer._DYNAMIC_CLASS_TRACKER_BY_CLASS.get(cls) not in _inherited:
+        own = vars(cls)
+        attributes = {k: v for k, v in attributes.items() if not _is_copy_of(own.get(k), v)}
+    return stock(cls, (attributes, slots))
+
+
+def _is_copy_of(own: object, arrived: object) -> bool:
+    """Whether a method that arrived is the class's own, but cut off from its module's globals."""
+    originals, copies = map(_functions_in, (own, arrived))
+    codes = [[func.__code__.co_code for func in group] for group in (originals, copies)]
+    return codes[0] == codes[1] and any(map(_is_live, originals)) and not all(map(_is_live, copies))
+
+
+def _functions_in(member: Any) -> list[FunctionType]:
+    if isinstance(member, type):
+        return []
+    is_wrapper = type(member) in (functools.cached_property, functools.partialmethod)
+    return script.functions_of(member.func if is_wrapper else member)
+
+
+def _is_live(func: FunctionType) -> bool:
+    module = sys.modules.get(func.__globals__.get("__name__"))  # type: ignore[arg-type]
+    return (
+        func.__globals__ is getattr(module, "__dict__", None)
+        or func.__globals__ is script.namespace()
+    )
+
+
+def _in_forked_child() -> None:
+    """Here the payload's globals are newer than the inherited ones, so its methods are wanted."""
+    for peer in _menders:
+        _inherited.update(list(peer._DYNAMIC_CLASS_TRACKER_BY_ID.data))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,0 +1,193 @@
+"""The objects that a host writes without complaint, and that then fail to load or arrive wrong.
+
+This is the whole list, and docs/patching.md shows it. Any other object is the host's, unless the
+host fails on it. The tests here load no reducer: `rescue` has what is done about each.
+"""
+
+from __future__ import annotations
+
+import _thread
+import enum
+import functools
+import io
+import sys
+from collections.abc import Callable
+from types import FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from safepickle.dumping.hooks import hooks_of, outgrew_its_hook
+from safepickle.errors import raised_by_signal_handler
+from safepickle.hosts.patching.state import Dump
+from safepickle.imports import lazy_module
+from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
+
+if TYPE_CHECKING:
+    from safepickle.reducers import catalog, origins
+else:
+    catalog = lazy_module("reducers.catalog")
+    origins = lazy_module("reducers.origins")
+
+CACHED_FUNCTION = type(functools.lru_cache(len))
+FUNCTION_TYPES = (FunctionType, CACHED_FUNCTION)
+_LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
+_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+
+
+class Correction(NamedTuple):
+    """One row of the table. `mend` names its reducer in `mends`."""
+
+    mend: str
+    applies: Callable[[Any, Dump], bool]  # to a type, under this dump's host
+    is_needed: Callable[[Any, Dump], bool] = lambda obj, dump: True
+
+
+def correction_for(cls: type, dump: Dump) -> Correction | None:
+    if dump.host.is_registered(dump.pickler, cls):
+        return None
+    return next((row for row in CORRECTIONS if row.applies(cls, dump)), None)
+
+
+def is_definition_type(cls: type) -> bool:
+    """Whether its instances are functions or classes."""
+    return cls is FunctionType or issubclass(cls, type)
+
+
+def _in_table(cls: type, dump: Dump) -> bool:
+    return cls in dump.host.table(dump.pickler)
+
+
+def _has_writer(cls: type, dump: Dump) -> bool:
+    return dump.host.writer(dump.pickler, cls) is not None
+
+
+def _is_logger_sent_by_name(cls: type, dump: Dump) -> bool:
+    return cls.__module__ == "logging" and cls.__name__ == "Logger" and _in_table(cls, dump)
+
+
+def _is_unknown_logger(logger: Any, dump: Dump) -> bool:
+    return sys.modules["logging"].root.manager.loggerDict.get(logger.name) is not logger
+
+
+def _arrives_held(lock: Any, dump: Dump) -> bool:
+    """dill's copy of an RLock is held even where the original is free."""
+    return type(lock) is not _thread.LockType or lock.locked()
+
+
+def _is_file_harmed(file: Any, dump: Dump) -> bool:
+    """cloudpickle makes a StringIO of a text file. dill opens any file again, in its first mode."""
+    if any(file is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+        return False
+    if not _has_writer(type(file), dump):
+        return True
+    mode = getattr(file, "mode", "")
+    return ("w" in mode or "x" in mode) and not getattr(
+        dump.pickler, "_safepickle_chose_fmode", False
+    )
+
+
+def _has_links(error: BaseException, dump: Dump) -> bool:
+    has_context = error.__context__ is not None and not error.__suppress_context__
+    return has_context or error.__cause__ is not None
+
+
+def _is_method_sent_by_name(cls: type, dump: Dump) -> bool:
+    if cls is not MethodType or _has_writer(cls, dump):
+        return False
+    reducer = dump.host.table(dump.pickler).get(cls)
+    return reducer is None or getattr(reducer, "__name__", None) == "_reduce_method"
+
+
+def _has_another_name(method: MethodType, dump: Dump) -> bool:
+    """Its name finds nothing, as for `self.__f`, or another function, as for `super().f`."""
+    found = getattr(method.__self__, getattr(method, "__name__", ""), None)
+    return getattr(found, "__func__", None) is not method.__func__
+
+
+def _is_cache_sent_by_name(cls: type, dump: Dump) -> bool:
+    return cls is CACHED_FUNCTION and dump.host.sends_code and not _has_writer(cls, dump)
+
+
+def _is_from_script(function: object, dump: Dump) -> bool:
+    return getattr(function, "__module__", None) in SCRIPT_NAMES
+
+
+def _is_enum_for_dill(cls: type, dump: Dump) -> bool:
+    return issubclass(cls, enum.EnumMeta) and _has_writer(cls, dump)
+
+
+def _is_sent_by_value(cls: type, dump: Dump) -> bool:
+    if cls.__module__ == "__main__":
+        return not getattr(dump.pickler, "_byref", False)
+    return origins.resolve(cls.__module__, cls.__qualname__) is not cls
+
+
+def _is_ours(module: ModuleType, dump: Dump) -> bool:
+    """dill takes an editable install of safepickle for the user's own, and copies its insides."""
+    return str(vars(module).get("__name__")).partition(".")[0] == "safepickle"
+
+
+def _cannot_be_loaded(cls: Any, dump: Dump) -> bool:
+    """pickle makes an instance by a bare `__new__`, and asks the empty one for `__setstate__`."""
+    if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, type):
+        return False
+    if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
+        return False
+    new = cls.__new__
+    if type(new) is FunctionType and not hasattr(cls, "__getnewargs_ex__"):
+        code = new.__code__
+        positional = code.co_argcount - 1 - len(new.__defaults__ or ())
+        if code.co_kwonlyargcount > len(new.__kwdefaults__ or ()):
+            return True
+        if positional > 0 and not hasattr(cls, "__getnewargs__"):
+            return True
+    return hasattr(cls, "__getattr__") and not hasattr(cls, "__setstate__") and _fails_empty(cls)
+
+
+def _fails_empty(cls: type) -> bool:
+    if hasattr(cls, "__del__"):  # it would run on the empty instance
+        return True
+    native: Any = next(base for base in cls.__mro__ if base.__flags__ & IMMUTABLE_TYPE)
+    try:
+        return hasattr(native.__new__(cls), "__setstate__")
+    except Exception as error:  # the load would raise this too
+        if raised_by_signal_handler(error):
+            raise
+        return True
+
+
+def _inherits_its_hook(cls: Any, dump: Dump) -> bool:
+    """Whether the user's own class is pickled by code that was written for another."""
+    if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, (type, enum.Enum)):
+        return False
+    bases = cls.__mro__[1:-1]
+    is_suspect = (
+        any(hooks_of(base) or base.__flags__ & IMMUTABLE_TYPE for base in bases)
+        and "__getnewargs__" not in vars(cls)
+    ) or (type(cls.__setattr__) is FunctionType and hasattr(cls, "__slots__"))
+    if not is_suspect or _has_writer(cls, dump):
+        return False
+    module = str(cls.__module__)
+    is_users = module in SCRIPT_NAMES or origins.is_local(module)
+    return is_users and catalog.reducer_for_subclass(cls) is not None
+
+
+CORRECTIONS = (
+    Correction("logger", _is_logger_sent_by_name, _is_unknown_logger),
+    Correction(
+        "held_lock", lambda cls, dump: cls in _LOCKS and _has_writer(cls, dump), _arrives_held
+    ),
+    Correction(
+        "file",
+        lambda cls, dump: cls in _FILES and (_has_writer(cls, dump) or _in_table(cls, dump)),
+        _is_file_harmed,
+    ),
+    Correction("error", lambda cls, dump: issubclass(cls, BaseException) and outgrew_its_hook(cls)),
+    Correction("error", lambda cls, dump: issubclass(cls, BaseException), _has_links),
+    Correction("method", _is_method_sent_by_name, _has_another_name),
+    Correction("cached_function", _is_cache_sent_by_name, _is_from_script),
+    Correction("enum_class", _is_enum_for_dill, _is_sent_by_value),
+    Correction("sentinel", lambda cls, dump: cls is object),
+    Correction("module", lambda cls, dump: cls is ModuleType and _has_writer(cls, dump), _is_ours),
+    Correction("unloadable", _cannot_be_loaded),
+    Correction("subclass", _inherits_its_hook),
+)

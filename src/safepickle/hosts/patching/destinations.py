@@ -1,0 +1,122 @@
+"""How the code travels that a host fails on, such as a lambda. All other code is the host's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from types import FunctionType
+from typing import Any
+
+from safepickle.dumping.destination import Destination, used_globals
+from safepickle.rebuild import functions, script
+from safepickle.rebuild.bytecode import closure_variables
+from safepickle.rebuild.constants import SCRIPT_NAMES
+from safepickle.rebuild.instances import fill_raw
+from safepickle.reducers import origins
+from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.context import BuiltinReducer, Context, Globals
+from safepickle.reducers.functions import submodules_used
+from safepickle.script.loader import home_module, script_name
+from safepickle.script.namespace import is_main
+
+
+class HostDestination(Destination):
+    """By value, with copies of its globals, and a class is never taken for the loader's own."""
+
+    def takes(self, obj: FunctionType | type) -> bool:
+        """Whether a function or class is ours to write, though the host would not complain."""
+        return False
+
+    def class_digest(self, cls: type) -> None:
+        return None
+
+
+class WithModules(HostDestination):
+    """Beside a cloudpickle, whose own list says which modules go by value."""
+
+    def __init__(self, listed: Collection[str]) -> None:
+        self._listed = listed
+        self.sends_modules = bool(listed)
+
+    def module_by_value(self, name: str) -> bool:
+        return origins.is_within(name, self._listed)
+
+
+class ByName(HostDestination):
+    """Beside plain pickle. The script's classes and functions keep their names.
+
+    A function that only a lambda needs also has a copy, for a loader that lacks the script.
+    """
+
+    def __init__(self) -> None:
+        self._helpers: dict[int, object] = {}
+
+    def takes(self, obj: FunctionType | type) -> bool:
+        return id(obj) in self._helpers
+
+    def by_name(self, obj: FunctionType | type, context: Context) -> bool:
+        if getattr(obj, "__module__", None) not in SCRIPT_NAMES:
+            return super().by_name(obj, context)
+        return script_name(obj) is not None and not self.takes(obj)
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        if inner is None or cls is not FunctionType:
+            return inner
+
+        def reduce(func: FunctionType, context: Context) -> Reduction:
+            copy = inner(func, context)
+            return own_or_copy(func, copy) if self.takes(func) else copy
+
+        return reduce
+
+    def globals_of(self, func: FunctionType, context: Context) -> Globals:
+        found = super().globals_of(func, context)
+        for value in (*found.carried.values(), *closure_variables(func).values()):
+            is_scripts = type(value) is FunctionType and value.__module__ in SCRIPT_NAMES
+            if is_scripts and script_name(value):
+                self._helpers[id(value)] = value
+        return found
+
+
+class LoadersGlobals(HostDestination):
+    """As with dill, no globals travel: a function uses those of its module in the loader.
+
+    With `classes_by_name`, the script's classes keep their names.
+    """
+
+    def __init__(self, classes_by_name: bool) -> None:
+        self._classes_by_name = classes_by_name
+
+    def by_name(self, obj: FunctionType | type, context: Context) -> bool:
+        if self._classes_by_name and isinstance(obj, type) and obj.__module__ in SCRIPT_NAMES:
+            return script_name(obj) is not None
+        return super().by_name(obj, context)
+
+    def script_globals(self) -> Call:
+        return Call(script.namespace)
+
+    def globals_of(self, func: FunctionType, context: Context) -> Globals:
+        if not is_main(func.__globals__):
+            return home_module(func, context) or super().globals_of(func, context)
+        namespace = context.shared("script's globals", None, self.script_globals)
+        return Globals(namespace, {}, submodules_used(func, used_globals(func).values()))
+
+
+def in_two_steps(copy: Reduction) -> tuple[Any, tuple[Any, ...], Any, Any]:
+    """A by-value reduction as what makes the object, its arguments, its setter and its state."""
+    padded: Any = (*copy, None, None, None, None)
+    make, arguments, state, _, _, fill = padded[:6]
+    return make, arguments, fill or fill_raw, state
+
+
+def own_or_copy(obj: Any, copy: Reduction) -> Reduction:
+    """The loader's own function of this name if its script has one, and otherwise `copy`."""
+    if copy is NotImplemented or script_name(obj) is None:
+        return copy
+    make, arguments, fill, state = in_two_steps(copy)
+    name = "__main__", obj.__qualname__
+    return filled(
+        functions.own_or_copy,
+        (*name, make, arguments),
+        functions.fill_unless_own,
+        (*name, fill, state),
+    )

@@ -1,0 +1,126 @@
+"""What is done about each row of `corrections`.
+
+A mend takes the object, the reducer that `dumps` would use, and the dump. It may answer
+NotImplemented, and the host then writes the object after all.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import traceback
+from typing import Any, Protocol
+
+from safepickle.dumping.hooks import outgrew_its_hook
+from safepickle.errors import raised_by_signal_handler
+from safepickle.hosts.patching import destinations, unshared
+from safepickle.hosts.patching.host import Host
+from safepickle.hosts.patching.state import Dump
+from safepickle.rebuild import files, names, script
+from safepickle.reducers import catalog, exceptions, places
+from safepickle.reducers.calls import Call, Reduction, after
+from safepickle.reducers.context import BuiltinReducer, Context
+
+Inner = BuiltinReducer | None
+
+
+class Saving(Protocol):
+    """The part of `Rescue` that a mend uses."""
+
+    dump: Dump
+    host: Host
+    taken: dict[int, object]
+    linking: set[int]
+
+    def has_answer(self, obj: object) -> bool: ...
+
+    def hosts_answer(self, obj: object) -> Reduction: ...
+
+    def nested_payload(self, obj: object) -> bytes: ...
+
+
+def ours(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    """An object that the host cannot write, as `dumps` writes it, but safe to send to a task."""
+    answer = NotImplemented if inner is None else inner(obj, context)
+    if isinstance(obj, io.IOBase):
+        _take_layers(obj, saving)
+    return unshared.for_task(obj, answer, context) if saving.host.to_process else answer
+
+
+def _as_dumps(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    return NotImplemented if inner is None else inner(obj, context)
+
+
+logger = held_lock = method = unloadable = enum_class = module = _as_dumps
+
+
+def file(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    if saving.host.writer(saving.dump.pickler, type(obj)) is None:
+        return ours(obj, inner, context, saving)
+    return NotImplemented if inner is None else layer(obj, inner, context, saving)
+
+
+def layer(obj: Any, inner: BuiltinReducer, context: Context, saving: Saving) -> Reduction:
+    """A file that dill would have emptied, or its buffer. As with dill, the load may create it."""
+    answer = inner(obj, context)
+    _take_layers(obj, saving)
+    if answer[0] is not files.writer or type(obj.name) is int:
+        return answer
+    _, mode, position = answer[1]
+    create = Call(io.FileIO.close, Call(io.FileIO, obj.name, "a"))
+    return files.writer, (after([create], os.fspath(obj.name)), mode, position)
+
+
+def _take_layers(file: Any, saving: Saving) -> None:
+    for name in ("buffer", "raw"):
+        if (part := getattr(file, name, None)) is not None:
+            saving.taken[id(part)] = part
+
+
+def cached_function(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    return destinations.own_or_copy(obj, _as_dumps(obj, inner, context, saving))
+
+
+def sentinel(obj: object, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    place = next(places.likely_places(obj, context, any_library=True), None)
+    return NotImplemented if place is None else (names.sentinel, (*place, object))
+
+
+def subclass(obj: object, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    if saving.has_answer(obj):  # its hook has run
+        return NotImplemented
+    return _as_dumps(obj, context.fact(catalog.reducer_for_subclass, type(obj)), context, saving)
+
+
+def error(obj: BaseException, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    """Its traceback stays behind, as does a context that `from None` has hidden."""
+    shown = None if obj.__suppress_context__ else obj.__context__
+    cause, earlier = (_link(obj, link, context, saving) for link in (obj.__cause__, shown))
+    links = cause, earlier, obj.__suppress_context__, None, vars(obj).get("__notes__")
+    if outgrew_its_hook(type(obj)):
+        return exceptions.with_links(obj, links, context)
+    return exceptions.linked(saving.hosts_answer(obj), links)
+
+
+def _link(owner: BaseException, link: Any, context: Context, saving: Saving) -> object:
+    """A cause goes in a payload of its own, so that the error loads where its cause cannot."""
+    if link is None or any(link is part for part in (owner, *owner.args, *vars(owner).values())):
+        return link
+    if id(link) in saving.linking:  # the chain is a circle
+        return None
+    saving.linking.add(id(link))
+    try:
+        return context.shared(("cause", id(link)), link, lambda: _isolated(link, saving))
+    finally:
+        saving.linking.remove(id(link))
+
+
+def _isolated(link: BaseException, saving: Saving) -> Call:
+    try:
+        payload = saving.nested_payload(link)
+    except Exception as trouble:  # the host would not have sent it at all
+        if raised_by_signal_handler(trouble):
+            raise
+        payload = b""  # it then arrives as a stand-in that prints like it
+    message = "".join(traceback.format_exception_only(link)).partition(": ")[2].strip()
+    return Call(script.cause, payload, type(link).__module__, type(link).__qualname__, message)

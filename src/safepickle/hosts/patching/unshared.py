@@ -1,0 +1,98 @@
+"""What a task would write to in vain, since another process gets only a copy of it.
+
+The host refuses these. We let them travel, for the sake of the object that holds one, and make
+the copy raise when it is written to.
+"""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import queue
+import socket
+import sys
+import threading
+from typing import Any
+
+from safepickle.rebuild import unshared as rebuild
+from safepickle.rebuild.files import Appender
+from safepickle.reducers import threads
+from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.context import Context
+
+_COPY = "this {0} is a copy, and the process that sent it would never see the change; "
+_MANAGED = _COPY + "use multiprocessing.Manager().{0}()"
+APPEND_INSTEAD = (
+    "a copy of a file that is open for writing and its original would "
+    "overwrite each other; open it in append mode, or return the text"
+)
+# Each kind, with the methods that need the original, and what to do.
+_KINDS: list[tuple[Any, tuple[str, ...], str]] = [
+    (queue.Queue, ("put", "get", "_put", "_get", "join", "task_done"), _MANAGED.format("Queue")),
+    (queue.SimpleQueue, ("put", "get"), _MANAGED.format("Queue")),
+    (threading.Event, ("set", "clear", "wait"), _MANAGED.format("Event")),
+    (threading.Barrier, ("wait",), _MANAGED.format("Barrier")),
+    (io.IOBase, ("write", "writelines", "truncate", "fileno"), APPEND_INSTEAD),
+]
+_BY_THREADS = tuple(kind for kind, _, _ in _KINDS[:-1])
+
+
+def may_be_written_to(cls: type) -> bool:
+    return issubclass(cls, (*_BY_THREADS, io.IOBase, logging.FileHandler))
+
+
+def for_task(obj: Any, reduction: Reduction, context: Context) -> Reduction:
+    """What is sent in the place of `reduction`, which is NotImplemented for pickle's default."""
+    if isinstance(obj, logging.FileHandler):
+        _share_end(obj.stream)
+    if not is_written_to(obj, context):
+        return reduction
+    if reduction is NotImplemented:
+        reduction = obj.__reduce_ex__(max(context.protocol, 2))
+    return _guarded(obj, reduction)
+
+
+def is_written_to(obj: Any, context: Context) -> bool:
+    if not isinstance(obj, io.IOBase):
+        return isinstance(obj, _BY_THREADS) and not threads.is_made_for_copy(obj, context)
+    raw: Any = getattr(getattr(obj, "buffer", obj), "raw", obj)
+    if type(raw) not in (io.FileIO, Appender) or raw.closed or not raw.writable():
+        return False
+    is_standard = any(obj is s or obj is getattr(s, "buffer", None) for s in _standard_streams())
+    is_null = os.path.samestat(os.fstat(raw.fileno()), os.stat(os.devnull))
+    return "a" not in raw.mode and not is_standard and not is_null
+
+
+def _standard_streams() -> list[Any]:
+    return [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
+
+
+def _guarded(obj: Any, reduction: Reduction) -> Reduction:
+    """`reduction`, with methods that raise unless the copy has come home."""
+    methods, advice = next(row[1:] for row in _KINDS if isinstance(obj, row[0]))
+    if type(obj) is queue.SimpleQueue:  # it takes no attributes, so a Queue stands for it
+        reduction = queue.Queue, (), reduction[2], None, None, reduction[5]
+    padded: Any = (*reduction, None, None, None, None)
+    make, arguments, state, _, _, setter = padded[:6]
+    homes = getattr(obj, rebuild.HOMES, None)
+    if homes is None:
+        # A worker's result is the only one left. The sender's own queue may come back too.
+        pids = _parents() if isinstance(obj, io.IOBase) else [os.getpid(), *_parents()]
+        homes = [(socket.gethostname(), pid) for pid in pids]
+    return filled(make, arguments, rebuild.fill_guarded, (setter, state, methods, advice, homes))
+
+
+def _parents() -> list[int]:
+    """The process that started this one, if multiprocessing or multiprocess did that."""
+    libraries = filter(None, map(sys.modules.get, ("multiprocessing", "multiprocess")))
+    return [pid for library in libraries if (pid := library.current_process()._parent_pid)]
+
+
+def _share_end(stream: Any) -> None:
+    """Make a log's stream append, as its copies do, or it would overwrite their records."""
+    if stream is not None and not stream.closed and sys.platform != "win32":
+        import fcntl
+
+        stream.flush()
+        fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)
