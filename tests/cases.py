@@ -12,13 +12,13 @@ A case is a table in any of the TOML files in corpus/:
     check        run there afterwards, with `obj` bound
     warm_up      code that makes a library quick, run once in the interpreter that cases share
 
-It travels in every one of `WAYS`. What we refuse and a patched host accepts must arrive as it does
+It travels in every one of `WAYS`. What a patched host can dump by itself may arrive as it does
 without the patch. Any other difference on purpose is a table `[[case.differs]]` after the case:
 
     ways         names from `WAYS` or `GROUPS`
     reason       why it is right that they differ
     check        what holds instead. Or:
-    expect       "refuse", or "as-host": the check fails, just as it does without the patch
+    expect       "refuse", or "fails": the check or the load fails
 
 A case, or a whole file in its first lines, can stay out of ways that need a worker process:
 

@@ -43,7 +43,7 @@ def main():
     options = parser.parse_args()
 
     if not options.no_patch:
-        safepickle.patch()  # the whole fix
+        safepickle.patch(fingerprints=True)  # the whole fix; the option gives cache hits too
 
     lines = load_dataset("text", data_files=options.file, split="train")
     encoded = lines.map(Encoder().encode, batched=True, num_proc=options.processes or None)

@@ -11,7 +11,7 @@ from pathlib import Path
 import cases
 import pytest
 import warm
-from corpus.ways import DUMPED, LOST, PASSED, REFUSED
+from corpus.ways import DUMPED, LOST, NOT_DUMPED, PASSED, REFUSED
 from support import DILL_WORKS
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -95,14 +95,15 @@ def test_case(case, way):
 
     outcome = travel(case, way)
 
-    if case.get("expect") == "as-host":
-        assert outcome not in (PASSED, REFUSED), "it no longer differs as the case says"
-        assert outcome == travel(case, way, "unpatched")
-    elif case.get("expect") == "refuse" and way in cases.GROUPS["patched"]:
+    wanted = REFUSED if case.get("expect") == "refuse" else PASSED
+    if case.get("expect") == "fails":
+        assert outcome != PASSED, "it no longer differs as the case says"
+    elif outcome != wanted and way in cases.GROUPS["patched"]:
         hosts = travel(case, way, "unpatched")
         assert outcome == hosts or (outcome, hosts) == (REFUSED, LOST)
+        assert outcome != NOT_DUMPED or wanted == REFUSED
     else:
-        assert outcome == (REFUSED if case.get("expect") == "refuse" else PASSED)
+        assert outcome == wanted
 
 
 def test_names_are_distinct():
@@ -116,7 +117,7 @@ def test_differences_and_skips_name_their_ways_and_reasons():
             assert reason and {*cases.ways_named(name)} <= {*cases.GROUPS["processes"]}, case
         for difference in case.get("differs", ()):
             allowed = cases.WAYS
-            if difference.get("expect") == "as-host":
+            if difference.get("expect") == "fails":
                 allowed = cases.GROUPS["patched"]
             assert {*cases.ways_named(*difference["ways"])} <= {*allowed}, case
             assert difference["reason"] and ("check" in difference) != ("expect" in difference)

@@ -17,6 +17,9 @@ import warm
 import safepickle
 
 DUMPED, REFUSED, LOST, PASSED = "dumped", "refused", "lost on the way", "passed"
+NOT_DUMPED = "not dumped"
+# How the pools say that a worker could not load its task.
+LOAD_FAILURES = ("ChildProcessError", "BrokenProcessPool", "TerminatedWorkerError")
 
 
 def main(step, way, *options):
@@ -26,9 +29,10 @@ def main(step, way, *options):
     except safepickle.UnpicklableError as error:
         traceback.print_exc()
         outcome = REFUSED if error.culprits else "refused without a culprit"
-    except Exception:
+    except Exception as error:
         traceback.print_exc()
-        outcome = LOST
+        is_load = step == "load" or type(error).__name__ in LOAD_FAILURES
+        outcome = LOST if is_load else NOT_DUMPED
     Path("outcome").write_text(outcome)
     sys.stderr.flush()
     os._exit(0)  # a case may leave threads running
@@ -125,7 +129,12 @@ def send(way, *options):
     with spawning:
         call = start_loky() if host == "loky" else start_pool(host, variant)
         call(run_script, "setup")
-    call(receive, made_object())
+    try:
+        call(receive, made_object())
+    except Exception as error:
+        if type(error.__cause__).__name__ == "RemoteTraceback":  # our pool survives the load
+            raise ChildProcessError from error
+        raise
     return call(check)
 
 

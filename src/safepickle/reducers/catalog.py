@@ -90,8 +90,8 @@ def reducer_for_subclass(cls: type) -> BuiltinReducer | None:
     if issubclass(cls, getattr(sys.modules.get("numpy"), "ndarray", ())):
         return inherited.wrap(cls, None)  # the reducer for arrays also changes their flags
     reducer = reducer_for(cls)
-    is_for_subclasses = _family_of(reducer) in ("instances", "inherited")
-    return reducer if is_for_subclasses and reducer not in instances.DEFAULT_REDUCERS else None
+    is_live = may_hold_resource(reducer) and _family_of(reducer) not in ("services", "standard")
+    return None if is_live or reducer in instances.DEFAULT_REDUCERS else reducer
 
 
 def _family_of(reducer: BuiltinReducer | None) -> str:
@@ -103,6 +103,11 @@ def may_hold_resource(reducer: BuiltinReducer | None) -> bool:
     """Whether a built-in reducer is for an object that can own a lock, file or connection."""
     is_built_in = str(getattr(reducer, "__module__", "")).startswith(f"{__package__}.")
     return is_built_in and _family_of(reducer) not in _FAMILIES_OF_VALUES
+
+
+def is_for_code(reducer: BuiltinReducer | None) -> bool:
+    """Whether a built-in reducer is for something made of code or frames, such as a decorator."""
+    return _family_of(reducer) in ("classes", "exceptions", "functions")
 
 
 _FAMILIES_OF_VALUES = frozenset(

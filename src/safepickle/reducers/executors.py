@@ -10,13 +10,15 @@ from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 from safepickle.reducers.refusals import refuse_worker
+from safepickle.reducers.threads import made_for_copy
 
 
 def reduce_thread_executor(executor: Any, context: Context) -> Reduction:
     """A module's own goes by name, as it does once it has started."""
-    expect(executor, "_threads")
+    expect(executor, "_threads", "_work_queue")
     if any(thread.is_alive() for thread in tuple(executor._threads)):
         refuse_worker(executor, context)
+    made_for_copy(executor._work_queue, context)  # no thread reads the original
     return services.by_name(executor, context) or from_state(
         executor, with_changes(executor, _threads=set())
     )

@@ -46,7 +46,7 @@ def reduce_barrier(barrier: Any, context: Context) -> Reduction:
 
 
 def made_for_copy(queue: T, context: Context) -> T:
-    """Mark a queue that a reducer has made. The copy is its only user, and so may write to it."""
+    """Mark a queue whose only user is the object that holds it. Its copy may write to it."""
     made: dict[int, object] = context.shared("made for copies", None, dict)
     made[id(queue)] = queue
     return queue

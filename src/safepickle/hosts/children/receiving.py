@@ -96,13 +96,18 @@ def initialize(library: str, initializer: Callable[..., object] | None, *args: o
 
 def end_task() -> None:
     """In a pool's worker: the next task must find the worker as the host would have left it."""
-    if _child.displaced:
-        _note_changes()
-        for place, value in _child.displaced.items():
-            if value is _ABSENT:
-                _child.lent.discard(place[1])
+    if not _child.displaced:
+        return
+    # A function that a task of ours has left behind still needs what only the parent had.
+    stays = {place for edition in _child.current if edition.replaces for place in edition.values}
+    _note_changes()
+    for place, value in _child.displaced.items():
+        is_lent = value is _ABSENT and isinstance(place[0], str)
+        if not (is_lent and place in stays):
             _put(place, value)
-        _child.displaced = {}
+            if is_lent:
+                _child.lent.discard(place[1])
+    _child.displaced = {}
 
 
 def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:

@@ -29,6 +29,7 @@ else:
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 FUNCTION_TYPES = (FunctionType, CACHED_FUNCTION)
+_TAKES_MORE = 0x4  # the flag of code that has *args
 _LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
@@ -132,15 +133,24 @@ def _cannot_be_loaded(cls: Any, dump: Dump) -> bool:
         return False
     if cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
         return False
-    new = cls.__new__
-    if type(new) is FunctionType and not hasattr(cls, "__getnewargs_ex__"):
-        code = new.__code__
-        positional = code.co_argcount - 1 - len(new.__defaults__ or ())
-        if code.co_kwonlyargcount > len(new.__kwdefaults__ or ()):
-            return True
-        if positional > 0 and not hasattr(cls, "__getnewargs__"):
-            return True
+    if type(cls.__new__) is FunctionType and not _new_fits(cls, cls.__new__):
+        return True
     return hasattr(cls, "__getattr__") and not hasattr(cls, "__setstate__") and _fails_empty(cls)
+
+
+def _new_fits(cls: Any, new: FunctionType) -> bool:
+    """Whether `__new__` takes what pickle will give it, as far as that is known."""
+    code = new.__code__
+    if hasattr(cls, "__getnewargs_ex__"):
+        return True
+    if code.co_kwonlyargcount > len(new.__kwdefaults__ or ()):
+        return False
+    hook = getattr(cls, "__getnewargs__", None)
+    if hook is not None and getattr(hook, "__module__", None) != "collections":
+        return True
+    given = 1 + (len(cls._fields) if hook else 0)  # a named tuple gives its fields
+    is_enough = given >= code.co_argcount - len(new.__defaults__ or ())
+    return is_enough and (given <= code.co_argcount or bool(code.co_flags & _TAKES_MORE))
 
 
 def _fails_empty(cls: type) -> bool:

@@ -16,7 +16,8 @@ from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts.patching import destinations, unshared
 from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.state import Dump
-from safepickle.rebuild import files, names, script
+from safepickle.rebuild import enums, files, names, script
+from safepickle.rebuild.definition import definition
 from safepickle.reducers import catalog, exceptions, places
 from safepickle.reducers.calls import Call, Reduction, after
 from safepickle.reducers.context import BuiltinReducer, Context
@@ -51,7 +52,7 @@ def _as_dumps(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduc
     return NotImplemented if inner is None else inner(obj, context)
 
 
-logger = held_lock = method = unloadable = enum_class = module = _as_dumps
+logger = held_lock = method = unloadable = module = _as_dumps
 
 
 def file(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
@@ -77,6 +78,17 @@ def _take_layers(file: Any, saving: Saving) -> None:
             saving.taken[id(part)] = part
 
 
+def enum_class(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    """A copy, under a key that is the same in each run, as dill's bytes are."""
+    answer = _as_dumps(obj, inner, context, saving)
+    if answer is NotImplemented or answer[0] is not enums.bare_enum:
+        return answer
+    make, (*named, key, _, member_type, members), *rest = answer
+    digest = definition(obj)
+    key = key if digest is None else digest.hex()
+    return make, (*named, key, digest, member_type, members), *rest
+
+
 def cached_function(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
     return destinations.own_or_copy(obj, _as_dumps(obj, inner, context, saving))
 
@@ -94,7 +106,8 @@ def subclass(obj: object, inner: Inner, context: Context, saving: Saving) -> Red
 
 def error(obj: BaseException, inner: Inner, context: Context, saving: Saving) -> Reduction:
     """Its traceback stays behind, as does a context that `from None` has hidden."""
-    shown = None if obj.__suppress_context__ else obj.__context__
+    is_hidden = obj.__suppress_context__ and obj.__context__ is not obj.__cause__
+    shown = None if is_hidden else obj.__context__
     cause, earlier = (_link(obj, link, context, saving) for link in (obj.__cause__, shown))
     links = cause, earlier, obj.__suppress_context__, None, vars(obj).get("__notes__")
     if outgrew_its_hook(type(obj)):

@@ -14,7 +14,14 @@ from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 
 # How picklers, and the libraries whose hooks are not recorded, say no.
-_COMPLAINTS = (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError)
+_COMPLAINTS = (
+    pickle.PicklingError,
+    TypeError,
+    AttributeError,
+    ValueError,
+    RuntimeError,
+    ReferenceError,
+)
 _ALSO = (AttributeError, ValueError, RuntimeError, NotImplementedError, RecursionError)
 
 

@@ -194,13 +194,15 @@ class Rescue:
             reducer: BuiltinReducer | None = functools.partial(self._reduce_definition, inner)
         elif cls in _CODE_PARTS and host.by_value is not None:
             return inner
-        elif has_writer:
-            reducer = inner if self._is_driving else functools.partial(self._if_taken, inner)
+        elif has_writer and (self._is_driving or not catalog.may_hold_resource(inner)):
+            reducer = inner if self._is_driving else None
         elif own := host.own_reducer(cls):
             reducer = functools.partial(self._reduce_holder, lambda obj, _: own(obj))
         elif catalog.may_hold_resource(inner) or (
             host.to_process and unshared.may_be_written_to(cls)
         ):
+            reducer = functools.partial(self._reduce_holder, inner)
+        elif self._is_driving and catalog.is_for_code(inner):  # part by part it has failed
             reducer = functools.partial(self._reduce_holder, inner)
         elif inner in instances.DEFAULT_REDUCERS and not hooks_of(cls):
             reducer = functools.partial(self._reduce_plain, cls in host.table(pickler))
@@ -231,11 +233,6 @@ class Rescue:
 
         return reduce
 
-    def _if_taken(self, inner: BuiltinReducer | None, obj: object, context: Context) -> Reduction:
-        if inner is None or id(obj) not in self.taken:
-            return NotImplemented
-        return mends.layer(obj, inner, context, self)
-
     def _reduce_plain(self, is_in_table: bool, obj: object, context: Context) -> Reduction:
         self.dump.last_type = type(obj)
         return self.hosts_answer(obj) if is_in_table else NotImplemented
@@ -247,7 +244,8 @@ class Rescue:
             return standalone.carried(obj, str(module))
         dump.note(obj)
         if host.by_value is None and not self._destination.takes(obj):
-            if host.override is not None:
+            is_whole = not (self._is_driving and isinstance(obj, type))
+            if host.override is not None and (is_whole or self._host_writes(obj)):
                 return host.override(dump.pickler, obj)
             if host.writes_code(dump.pickler) and not self._is_driving:
                 return NotImplemented
@@ -262,8 +260,11 @@ class Rescue:
 
     def _reduce_holder(self, inner: BuiltinReducer | None, obj: Any, context: Context) -> Reduction:
         """What owns a live resource is taken whole. Part by part, the resource would be copied."""
+        has_writer = self.host.writer(self.dump.pickler, type(obj)) is not None
+        if has_writer and inner is not None and id(obj) in self.taken:
+            return mends.layer(obj, inner, context, self)
         if id(obj) not in self.taken and self._host_writes(obj):
-            return self.hosts_answer(obj)
+            return NotImplemented if has_writer else self.hosts_answer(obj)
         self.dump.has_failed = True
         answer = mends.ours(obj, inner, context, self)
         return self.hosts_answer(obj) if answer is NotImplemented else answer
