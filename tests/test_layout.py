@@ -17,6 +17,7 @@ LAYERS = [
     {"dumping"},
     {"loading"},
     {"reducers"},
+    {"introspect"},
     {"registry"},
     {"rebuild"},
     {"errors", "imports", "import_hooks"},

@@ -17,7 +17,7 @@ from safepickle.dumping.context import ByValue
 from safepickle.hosts import activation, patch
 from safepickle.hosts import dask as host
 from safepickle.hosts.dask_stalls import TOPIC, Board, Watch
-from safepickle.reducers.origins import Choice
+from safepickle.introspect.origins import Choice
 
 __all__ = ["dask_setup", "install"]
 

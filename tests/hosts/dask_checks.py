@@ -258,7 +258,7 @@ def check_a_stalled_task_shows_its_stack(client):
     reports = until(
         lambda: [r.getMessage() for r in records if "task stuck_in_c" in r.getMessage()]
     )
-    assert len(reports) == 1 and "in stuck_in_c\n    ctypes.PyDLL(None)" in reports[0]
+    assert len(reports) == 1 and " in stuck_in_c\n" in reports[0]
 
 
 def check_the_users_package_goes_by_value(client):

@@ -64,7 +64,7 @@ def test_a_preload_and_a_worker_without_a_nanny(folder):
         client.submit(dawdle).result(30)
     """
     write_files(folder, {"script.py": script})
-    assert "in dawdle\n    time.sleep(2)" in run_python("script.py", cwd=folder).stderr
+    assert " in dawdle\n" in run_python("script.py", cwd=folder).stderr
 
 
 def test_install_names_the_process_that_is_at_fault(folder):

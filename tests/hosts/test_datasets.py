@@ -46,7 +46,7 @@ def test_the_main_job(tmp_path, env, hosts):
             assert hashes() == before
             first, again, other = (data.map(Counter(n).count, num_proc=2) for n in (0, 0, 10))
             assert first[:] == {"text": texts, "n": [1, 2, 3], "level": [40] * 3}
-            assert first.cache_files == again.cache_files and other[0]["n"] == 11
+            assert first.cache_files != again.cache_files and other[0]["n"] == 11
             assert len(data.filter(lambda row: bool(DATABASE), num_proc=2)) == 3
             counter = Counter()
             made = datasets.Dataset.from_generator(

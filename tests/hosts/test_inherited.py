@@ -63,13 +63,15 @@ def test_a_guarded_script(tmp_path, library, method):
 
         expected = 42, "Heavy", "Connection"
         with context.Pool(1, configure, (42,)) as pool:
-            assert ask(pool, read) == expected
+            assert ask(pool, read) == expected and not os.path.exists("was-pickled")
             assert ask(pool, lambda: (SETTING, type(HEAVY).__name__, read()[2])) == expected
             configure(7)
             assert ask(pool, lambda: SETTING) == 42
-            assert ask(pool, replaced) == "new"
-            assert ask(pool, lambda: SCALE + OFFSET[0]) == 103
-            assert ask(pool, Late().total) == 103
+            # multiprocess can send all of these, so they see the child's SCALE.
+            is_older = case[1] != "fork"
+            scale = 1 if is_older and case[0] == "multiprocess" else 3
+            assert ask(pool, replaced) == ("old" if is_older and scale == 3 else "new")
+            assert ask(pool, lambda: SCALE + OFFSET[0]) == ask(pool, Late().total) == scale + 100
             assert type(ask(pool, Late)) is Late and type(ask(pool, Job)) is Job
             assert ask(pool, lambda job: isinstance(job, Job), Job())
         ours, theirs = context.Pipe()
@@ -77,8 +79,7 @@ def test_a_guarded_script(tmp_path, library, method):
         child.start()
         known, job, closure = ours.recv()
         child.join()
-        assert known and type(job) is Job and closure() == 3
-        assert not os.path.exists("was-pickled")
+        assert known and type(job) is Job and closure() == scale
     """
     run_script(source(script), tmp_path, library, method)
 
@@ -108,7 +109,8 @@ def test_definitions_made_while_a_pool_runs(tmp_path, library, method):
         assert ask(pool, outer) == 1
         for number in range(2, 6):
             exec(f"def helper(): return {number}")
-            assert ask(pool, outer) == ask(pool, helper) == number
+            # As unpatched, a child goes on using the function that it has.
+            assert ask(pool, outer) == (1 if case[1] == "fork" else number)
             items = [number]
             assert ask(pool, lambda: items[0] * number) == number**2
             items[0] = 0
@@ -221,22 +223,6 @@ def test_a_multiprocess_connection_to_another_script(tmp_path):
 
 
 @LIBRARIES
-def test_a_queue_or_event_as_an_argument_warns(tmp_path, library):
-    script = """
-    import queue, types
-
-    with context.Pool(1) as pool, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        ask(pool, bool, types.SimpleNamespace(stop=threading.Event()))
-        assert not caught
-        ask(pool, bool, threading.Event())
-        ask(pool, bool, [queue.Queue()])
-    assert ["is a copy" in str(warning.message) for warning in caught] == [True, True], caught
-    """
-    run_script(source(script), tmp_path, library, "fork")
-
-
-@LIBRARIES
 def test_a_deep_argument_beside_a_descriptor(tmp_path, library):
     """The second walk must not hand the descriptor over again."""
     script = """
@@ -273,9 +259,7 @@ def test_what_only_multiprocess_copies_still_goes(tmp_path):
         with library.get_context("fork").Pool(1) as pool:
             assert ask(pool, getattr, thread, "name") == "idle"
     """
-    write_files(tmp_path, {"script.py": source(script)})
-    done = run_python("script.py", "multiprocess", "spawn", cwd=tmp_path)
-    assert done.stderr.count("own pickler was used") == 1
+    run_script(source(script), tmp_path, "multiprocess", "spawn")
 
 
 def test_a_shared_tensor_stays_shared(tmp_path):

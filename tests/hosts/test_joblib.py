@@ -9,7 +9,7 @@ pytest.importorskip("joblib")
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
 def test_tasks_results_and_memmaps(tmp_path, backend):
     script = """
-    import logging, queue, sys, threading, warnings
+    import logging, queue, sys, threading
     import numpy as np
     from joblib import Parallel, delayed
     import safepickle.auto
@@ -23,10 +23,7 @@ def test_tasks_results_and_memmaps(tmp_path, backend):
             (job,) = parallel([delayed(lambda job: job)(Job())])
             assert type(job) is Job and job.log.level == logging.ERROR
             assert parallel([delayed(type)(np.zeros(500_000))]) == [np.memmap]
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                parallel([delayed(bool)(queue.Queue())])
-            assert any("is a copy" in str(warning.message) for warning in caught)
+            assert parallel([delayed(queue.Queue.qsize)(queue.Queue())]) == [0]
     """
     run_script(script, tmp_path, backend)
 
@@ -43,13 +40,29 @@ def test_hashes_and_a_chosen_pickler_are_left_alone(tmp_path):
     before = hashes()
     import safepickle
     with safepickle.patch():
-        assert hashes() == before and reduction.get_loky_pickler_name() == "safepickle"
-    assert reduction.get_loky_pickler_name() == "cloudpickle"
+        assert hashes() == before and reduction.get_loky_pickler_name() == "cloudpickle"
     reduction.set_loky_pickler("pickle")
     with safepickle.patch():
-        assert reduction.get_loky_pickler_name() == "pickle"
+        try:
+            reduction.dumps(lambda: 0)
+        except pickle.PicklingError:
+            sys.exit(0)
+    sys.exit("the chosen pickler was patched")
     """
     run_script(script, tmp_path)
+
+
+@pytest.mark.parametrize("order", ["joblib, dill", "dill, joblib", "multiprocess, joblib"])
+def test_hashes_are_as_unpatched_in_any_order_of_imports(tmp_path, order):
+    script = f"""
+    import sys
+    if sys.argv[1:]:
+        import cloudpickle, safepickle.auto, threading
+        cloudpickle.dumps(threading.Lock())
+    import {order}
+    print([joblib.hash(value) for value in (range(3), slice(1), {{"a": int}})])
+    """
+    assert run_script(script, tmp_path, "patched") == run_script(script, tmp_path)
 
 
 @pytest.mark.parametrize("start", ["safepickle.patch()", "loky.set_loky_pickler('safepickle')"])

@@ -76,19 +76,30 @@ def test_buffers_go_out_of_band_once(host):
     assert bytes(pickle.loads(payload, buffers=buffers)[0]) == b"abc"
 
 
-def test_the_host_takes_over_after_buffers_went_out_of_band(host):
-    def refuse(_):
-        raise safepickle.UnpicklableError("not by us")
-
+def test_buffers_that_went_out_of_band_are_not_handed_over_again(host):
     buffers = []
-    value = [pickle.PickleBuffer(b"abc"), range(2), pickle.PickleBuffer(b"de")]
-    safepickle.register(range, refuse)
-    try:
-        payload = host.dumps(value, protocol=5, buffer_callback=buffers.append)
-    finally:
-        safepickle.unregister(range)
-    first, span, last = pickle.loads(payload, buffers=buffers)
-    assert (bytes(first), span, bytes(last)) == (b"abc", range(2), b"de")
+    value = [pickle.PickleBuffer(b"abc"), logging.Logger("own"), pickle.PickleBuffer(b"de")]
+    payload = host.dumps(value, protocol=5, buffer_callback=buffers.append)
+    first, _, last = pickle.loads(payload, buffers=buffers)
+    assert (bytes(first), bytes(last), len(buffers)) == (b"abc", b"de", 2)
+
+
+def test_a_later_dump_of_one_pickler_is_helped_too(host):
+    file, shared = io.BytesIO(), [1]
+    pickler = host.Pickler(file)
+    pickler.dump(shared)
+    pickler.dump([shared, logging.Logger("own", logging.ERROR), threading.RLock()])
+    unpickler = pickle.Unpickler(io.BytesIO(file.getvalue()))
+    first, (again, logger, lock) = unpickler.load(), unpickler.load()
+    assert first is again and logger.level == logging.ERROR and lock.acquire(False)
+
+
+def test_a_pickler_outlives_the_patch():
+    file = io.BytesIO()
+    with safepickle.patch("cloudpickle"):
+        pickler = cloudpickle.Pickler(file)
+    pickler.dump([1])
+    assert pickle.loads(file.getvalue()) == [1]
 
 
 def test_an_instances_own_hooks_keep_their_effect(host):
@@ -160,7 +171,7 @@ def test_what_programs_rely_on_dill_for(tmp_path):
 
     SCALE = 3
     with open("function.pkl", "wb") as file:
-        dill.dump(lambda n: n * SCALE, file)
+        dill.dump(lambda n: n * SCALE, file, recurse=True)
     elsewhere("assert dill.load(open('function.pkl', 'rb'))(2) == 6 and 'SCALE' not in globals()")
     """
     run_script(script, tmp_path)

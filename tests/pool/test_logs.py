@@ -67,7 +67,8 @@ SCRIPT = """
             inner.apply(logging.warning, ("nested",))
 
     if __name__ == "__main__":
-        make, context = getattr(safepickle.pool, sys.argv[1]), sys.argv[2]
+        from safepickle.hosts import multiprocess_pool
+        make, context = getattr(multiprocess_pool, sys.argv[1]), sys.argv[2]
         logging.basicConfig(stream=sys.stdout, format="parent's %(message)s")
         memory = logging.handlers.BufferingHandler(100)
         library.logger.addHandler(memory)

@@ -16,6 +16,7 @@ assert error.args == ("bad row",) and error.__cause__.args[0].predict(1) == 6
 CHECKS = {
     "dill": ("", MODEL_AND_ERROR),
     "cloudpickle": ("", MODEL_AND_ERROR),
+    "queue": ("import pytest", "pytest.raises(pickle.PicklingError, obj.put, 1)"),
     "pipe": ("class Model: pass", "assert obj[0]() == obj[2]() == 5 and obj[1] is Model"),
 }
 

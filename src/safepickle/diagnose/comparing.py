@@ -16,8 +16,8 @@ from safepickle.errors import type_name
 from safepickle.hashing.differences import Difference
 from safepickle.hashing.digests import encode
 from safepickle.hashing.nodes import Form, Node, Route
+from safepickle.introspect.origins import resolve
 from safepickle.rebuild.constants import is_constant
-from safepickle.reducers.origins import resolve
 
 _CODE = (FunctionType, type, ModuleType, enum.Enum)
 Place = tuple[str, str]  # a module, and a name in it

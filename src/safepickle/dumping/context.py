@@ -11,9 +11,10 @@ from typing import Any, TypeVar, final
 import cloudpickle
 
 from safepickle.dumping.destination import ANYWHERE, Destination
+from safepickle.introspect import origins
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import catalog, instances, origins
+from safepickle.reducers import catalog, instances
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
 from safepickle.reducers.class_notes import Notes, Reader

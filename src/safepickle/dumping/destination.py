@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from types import FunctionType, ModuleType
 
+from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import definition
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
 from safepickle.reducers.functions import lacks_module, module_identity, submodules_used

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
-    FunctionType,
     MethodDescriptorType,
     NoneType,
     WrapperDescriptorType,
@@ -40,7 +39,7 @@ def outgrew_its_hook(cls: type) -> bool:
     for base in cls.__mro__:
         if base.__module__ == "builtins" or any(name in vars(base) for name in _REDUCE):
             break
-        if any(type(vars(base).get(n)) in (FunctionType, staticmethod) for n in _CONSTRUCTORS):
+        if any(type(vars(base).get(name)) not in _NATIVE for name in _CONSTRUCTORS):
             return True
     return False
 

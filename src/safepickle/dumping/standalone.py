@@ -8,8 +8,8 @@ from typing import Any
 from safepickle.dumping import rebuild_source
 from safepickle.dumping.destination import Destination
 from safepickle.errors import UnpicklableError
+from safepickle.introspect import origins
 from safepickle.rebuild import standalone as rebuild
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from safepickle.introspect import origins
 from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
-from safepickle.reducers import origins
 from safepickle.reducers.context import Context, Variables
 
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module

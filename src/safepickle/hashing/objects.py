@@ -17,9 +17,10 @@ from safepickle.errors import UnpicklableError, type_name
 from safepickle.hashing import packages
 from safepickle.hashing.nodes import BLOCK, Form, Node, attributes, contents, record
 from safepickle.hashing.reader import Reader
+from safepickle.introspect import origins
 from safepickle.rebuild import hints
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers import origins, places
+from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.instances import raw_attributes
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from safepickle.hashing.nodes import contents
-from safepickle.reducers import origins
+from safepickle.introspect import origins
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)

@@ -10,7 +10,7 @@ from safepickle.dumping.context import DumpContext
 from safepickle.dumping.destination import Destination
 from safepickle.hashing.nodes import Node
 from safepickle.hashing.packages import release_of
-from safepickle.reducers import origins
+from safepickle.introspect import origins
 from safepickle.reducers.context import Context, Variables
 
 

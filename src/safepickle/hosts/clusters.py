@@ -30,7 +30,7 @@ from safepickle.hosts.cloudpickle import CloudpickleHost
 from safepickle.hosts.cloudpickle_loads import mend_loads
 from safepickle.hosts.patching.destinations import WithModules
 from safepickle.hosts.patching.picklers import preface, watch_class
-from safepickle.reducers.origins import Choice, is_within
+from safepickle.introspect.origins import Choice, is_within
 from safepickle.registry import Entry, Purpose, Target, default_registry
 
 _is_hosts_own = contextvars.ContextVar("is_hosts_own", default=False)

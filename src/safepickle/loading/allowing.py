@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from safepickle.errors import LoadError, printable, type_name
+from safepickle.introspect.origins import is_local
 from safepickle.loading import limits, opcodes
 from safepickle.loading.finder import Finder, name_of
 from safepickle.loading.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
@@ -18,7 +19,6 @@ from safepickle.loading.ready_lists import STDLIB_NAMES
 from safepickle.loading.reviewed import GUARDED, REVIEWED, Guarded
 from safepickle.rebuild import names
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers.origins import is_local
 
 # These build code, or reach other names in ways of their own.
 _BARRED_PACKAGES = ("safepickle.rebuild.", "cloudpickle.", "dill.")

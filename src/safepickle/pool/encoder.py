@@ -14,6 +14,7 @@ from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.dumping.context import DumpContext
 from safepickle.errors import rerooted
+from safepickle.introspect import origins
 from safepickle.pool import log_forwarding
 from safepickle.pool.copy_warning import warn_of_copies
 from safepickle.pool.handles import Handles, Role
@@ -21,7 +22,6 @@ from safepickle.pool.packer import Packer
 from safepickle.pool.payloads import Payload, is_tiny, pack_plain
 from safepickle.pool.policy import Policy
 from safepickle.pool.tasks import CALL, ONE, SharedPayload, Task, TaskHeader, name_of
-from safepickle.reducers import origins
 from safepickle.registry import default_registry
 from safepickle.script.pool_globals import GlobalRefused, Publisher, Version, update_list
 from safepickle.script.pool_worker import ToWorker, cannot_be_imported

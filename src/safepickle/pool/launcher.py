@@ -16,6 +16,7 @@ from safepickle.dumping.context import DumpContext
 from safepickle.dumping.copying import pickles
 from safepickle.errors import rerooted
 from safepickle.imports import lazy_module
+from safepickle.introspect import origins
 from safepickle.pool import channel as kinds
 from safepickle.pool import worker, worker_setup
 from safepickle.pool.copy_warning import warn_of_copies
@@ -31,7 +32,6 @@ from safepickle.pool.policy import Policy
 from safepickle.pool.sockets import WorkerSockets
 from safepickle.pool.tasks import CALL
 from safepickle.rebuild.constants import SCRIPT_NAMES
-from safepickle.reducers import origins
 from safepickle.registry import default_registry
 from safepickle.script.run_settings import RunSettings
 from safepickle.script.user_modules import UserModules

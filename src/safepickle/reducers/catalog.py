@@ -14,15 +14,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from safepickle.imports import lazy_module
-from safepickle.reducers import (
-    by_owner,
-    classes,
-    functions,
-    inherited,
-    instances,
-    origins,
-    services,
-)
+from safepickle.introspect import origins
+from safepickle.reducers import by_owner, classes, functions, inherited, instances, services
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import Registry, Target
@@ -101,19 +94,19 @@ def _family_of(reducer: BuiltinReducer | None) -> str:
 
 def may_hold_resource(reducer: BuiltinReducer | None) -> bool:
     """Whether a built-in reducer is for an object that can own a lock, file or connection."""
+    return takes_whole(reducer) and _family_of(reducer) not in _FAMILIES_OF_VALUES
+
+
+def takes_whole(reducer: BuiltinReducer | None) -> bool:
+    """Whether a reducer is built in, and may leave out a part on which pickle's own way fails."""
     is_built_in = str(getattr(reducer, "__module__", "")).startswith(f"{__package__}.")
-    return is_built_in and _family_of(reducer) not in _FAMILIES_OF_VALUES
+    return is_built_in and _family_of(reducer) not in _FAMILIES_OF_DATA
 
 
-def is_for_code(reducer: BuiltinReducer | None) -> bool:
-    """Whether a built-in reducer is for something made of code or frames, such as a decorator."""
-    return _family_of(reducer) in ("classes", "exceptions", "functions")
-
-
+_FAMILIES_OF_DATA = ("by_owner", "catalog", "inherited", "instances", "places", "torch")
 _FAMILIES_OF_VALUES = frozenset(
-    {"by_owner", "catalog", "classes", "exceptions", "functions", "hints", "inherited"}
-    | {"instances", "iterators", "places", "views"}
-    | {"numba", "numpy", "pydantic", "sqlalchemy_expressions", "sympy", "tokenizers", "torch"}
+    {"classes", "exceptions", "functions", "hints", "iterators", "views"}
+    | {"numpy", "pydantic", "sqlalchemy_expressions", "sympy", "tokenizers"}
 )
 
 

@@ -17,8 +17,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
 
+from safepickle.introspect import origins
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import origins
 from safepickle.reducers.watching import Owner, Watch, WholeWatch, body_of
 
 T = TypeVar("T")

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.imports import lazy_module
+from safepickle.introspect import origins
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, registrations, tracking
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
-from safepickle.reducers import data_classes, mentions, origins, places
+from safepickle.reducers import data_classes, mentions, places
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.functions import if_not_shadowed, lacks_module, lazy_annotations

@@ -10,8 +10,8 @@ from typing import Any
 
 import dill
 
+from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import closure_variables
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 
 

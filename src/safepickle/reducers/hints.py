@@ -7,9 +7,9 @@ import sys
 import typing
 from typing import Any
 
+from safepickle.introspect import origins
 from safepickle.rebuild import hints as rebuild
 from safepickle.rebuild import tracking
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 

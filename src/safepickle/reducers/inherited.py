@@ -17,10 +17,11 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from safepickle.introspect import origins
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import class_notes, contents, mentions, origins
+from safepickle.reducers import class_notes, contents, mentions
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes

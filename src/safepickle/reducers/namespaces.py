@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, ModuleType
 from typing import Any, Literal, NamedTuple
 
-from safepickle.reducers import origins
+from safepickle.introspect import origins
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module

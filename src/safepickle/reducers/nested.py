@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, GetSetDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
+from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import nested_codes
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.rebuild.instances import native_base
-from safepickle.reducers import class_notes, mentions, origins
+from safepickle.reducers import class_notes, mentions
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.namespaces import Imported, Module, Place, imported, names_made, package_of
 

@@ -14,8 +14,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from safepickle.introspect import origins
 from safepickle.rebuild import names
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.namespaces import (

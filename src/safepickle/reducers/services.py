@@ -14,8 +14,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from safepickle.introspect import origins
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import class_notes, instances, nested, origins, places, weak
+from safepickle.reducers import class_notes, instances, nested, places, weak
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.namespaces import imported

@@ -12,9 +12,10 @@ import sys
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect import origins
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
-from safepickle.reducers import origins, places
+from safepickle.reducers import places
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, raw_attributes, with_changes

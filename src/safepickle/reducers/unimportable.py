@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from safepickle.reducers import origins
+from safepickle.introspect import origins
 
 _ORDINARY: dict[str, object] = {}  # the spec of each module of a library, which nearly all are
 

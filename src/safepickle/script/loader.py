@@ -6,9 +6,9 @@ import sys
 from types import FunctionType
 
 from safepickle.dumping.destination import private_namespace, used_globals
+from safepickle.introspect import origins
 from safepickle.rebuild import functions, names
 from safepickle.rebuild.constants import SCRIPT_NAMES
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context, Globals
 from safepickle.reducers.functions import lacks_module

@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from safepickle.errors import type_name
+from safepickle.introspect import origins
 from safepickle.rebuild.definition import is_behaviour, is_dunder
 from safepickle.rebuild.script import is_same_plain
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Variables
 from safepickle.script.namespace import assignments, is_small_and_plain

@@ -1,9 +1,10 @@
-"""What patched libraries wrote: `python write.py FOLDER`, with the safepickle that is to be pinned.
+"""What patched libraries wrote: `python - FOLDER < write.py`, which leaves no path in them.
 
 A sample that exists is never replaced. test_hosts.py has the check of each.
 """
 
 import multiprocessing
+import queue
 import sys
 import threading
 from multiprocessing.reduction import ForkingPickler
@@ -13,6 +14,7 @@ import cloudpickle
 import dill
 
 import safepickle
+from safepickle.rebuild import unshared
 
 RATE = 3
 
@@ -31,6 +33,12 @@ def failure():
     error = ValueError("bad row")
     error.__cause__ = KeyError(Model())
     return error
+
+
+def send_on(copy):
+    """The payload of a worker's copy, without this machine's name."""
+    vars(copy)[unshared.HOMES] = []
+    return bytes(ForkingPickler.dumps(copy))
 
 
 def store(name, payload):
@@ -52,3 +60,5 @@ if __name__ == "__main__":
         Model.predict = lambda self, x: LATE * x
         with multiprocessing.get_context("fork").Pool(1):
             store("pipe", ForkingPickler.dumps([late, Model, lambda: LATE]))
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        store("queue", pool.apply(send_on, (queue.Queue(),)))

@@ -22,10 +22,11 @@ from safepickle.imports import lazy_module
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
 
 if TYPE_CHECKING:
-    from safepickle.reducers import catalog, origins
+    from safepickle.introspect import origins
+    from safepickle.reducers import catalog
 else:
     catalog = lazy_module("reducers.catalog")
-    origins = lazy_module("reducers.origins")
+    origins = lazy_module("introspect.origins")
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 FUNCTION_TYPES = (FunctionType, CACHED_FUNCTION)

@@ -7,11 +7,11 @@ from types import FunctionType
 from typing import Any
 
 from safepickle.dumping.destination import Destination, used_globals
+from safepickle.introspect import origins
 from safepickle.rebuild import functions, script
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.instances import fill_raw
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.functions import submodules_used

@@ -9,8 +9,8 @@ from typing import Any
 
 from safepickle.dumping.fast import ran_out_of_stack
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.introspect import origins
 from safepickle.rebuild.constants import SCRIPT_NAMES
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction
 
 # How picklers, and the libraries whose hooks are not recorded, say no.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import functools
 from types import CellType, CodeType, MethodType, ModuleType
 from typing import Any
@@ -27,7 +28,8 @@ from safepickle.hosts.patching.corrections import (
     is_definition_type,
 )
 from safepickle.hosts.patching.state import Dump, StockDump
-from safepickle.reducers import catalog, instances, origins
+from safepickle.introspect import origins
+from safepickle.reducers import catalog, instances
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import default_registry
@@ -53,6 +55,8 @@ class Rescue:
         """`failure` ended the first pass. Without one, that met a correction or was not made."""
         try:
             self._write(obj, failure)
+            for _, error in self._raised.values():
+                error.__traceback__ = None
         finally:  # errors lead to frames, which would keep the dumped objects until a collection
             del failure
             self._raised.clear()
@@ -187,6 +191,9 @@ class Rescue:
         if host.is_registered(pickler, cls):
             if has_writer:
                 return inner if self._is_driving else None
+            is_in_copyreg = host.table(pickler)[cls] is copyreg.dispatch_table.get(cls)
+            if is_in_copyreg and catalog.takes_whole(inner):  # a library's entry that we mend
+                return functools.partial(self._reduce_holder, inner)
             return lambda obj, _: self.hosts_answer(obj)
         if default_registry.lookup(cls) is not None:
             return self._unless_declined(inner)
@@ -198,11 +205,7 @@ class Rescue:
             reducer = inner if self._is_driving else None
         elif own := host.own_reducer(cls):
             reducer = functools.partial(self._reduce_holder, lambda obj, _: own(obj))
-        elif catalog.may_hold_resource(inner) or (
-            host.to_process and unshared.may_be_written_to(cls)
-        ):
-            reducer = functools.partial(self._reduce_holder, inner)
-        elif self._is_driving and catalog.is_for_code(inner):  # part by part it has failed
+        elif self._is_tried_whole(cls, inner):
             reducer = functools.partial(self._reduce_holder, inner)
         elif inner in instances.DEFAULT_REDUCERS and not hooks_of(cls):
             reducer = functools.partial(self._reduce_plain, cls in host.table(pickler))
@@ -223,6 +226,12 @@ class Rescue:
             return NotImplemented if reducer is None else reducer(obj, context)
 
         return reduce
+
+    def _is_tried_whole(self, cls: type, inner: BuiltinReducer | None) -> bool:
+        if self.host.to_process and unshared.may_be_written_to(cls):
+            return True
+        # In the last pass, the part by part way has failed.
+        return (catalog.takes_whole if self._is_driving else catalog.may_hold_resource)(inner)
 
     def _unless_declined(self, inner: BuiltinReducer | None) -> BuiltinReducer:
         def reduce(obj: object, context: Context) -> Reduction:
@@ -297,9 +306,15 @@ class Rescue:
         def reduce(obj: object) -> Reduction:
             if is_definition_type(type(obj)):
                 return NotImplemented if host.override is None else host.override(dump.pickler, obj)
-            return NotImplemented if host.writer(pickler, type(obj)) else self.hosts_answer(obj)
+            return (
+                NotImplemented
+                if is_own and host.writer(dump.pickler, type(obj))
+                else self.hosts_answer(obj)
+            )
 
-        pickler = host.trial_pickler(dump.pickler) or FastPickler(Chunks(), dump.protocol, reduce)
+        pickler = host.trial_pickler(dump.pickler)
+        is_own = pickler is not None
+        pickler = pickler or FastPickler(Chunks(), dump.protocol, reduce)
         self._written, dump.answers = dump.answers, {}
         try:
             error = try_dump_with(reduce, pickler, obj, type(pickler).dump)

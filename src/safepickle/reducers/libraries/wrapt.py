@@ -6,8 +6,8 @@ from typing import Any
 
 import wrapt
 
+from safepickle.introspect import origins
 from safepickle.rebuild import wrappers as rebuild
-from safepickle.reducers import origins
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect

@@ -1,0 +1,1 @@
+"""Facts about modules and code. Nothing here knows of dumps."""
