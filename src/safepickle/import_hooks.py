@@ -13,11 +13,12 @@ from typing import Any
 
 _before: dict[str, list[Callable[[], None]]] = {}
 _after: dict[str, list[Callable[[ModuleType], None]]] = {}
+_starting: set[str] = set()  # in `sys.modules`, and still empty
 _searching: set[tuple[int, str]] = set()  # another finder may ask all of them again
 
 
 def before_import(name: str, hook: Callable[[], None]) -> None:
-    """Call `hook` once, when the module is first looked for, or now if it is imported."""
+    """Call `hook` once, just before the module runs, or now if it is imported."""
     if sys.modules.get(name) is not None:
         return hook()
     _before.setdefault(name, []).append(hook)
@@ -26,7 +27,7 @@ def before_import(name: str, hook: Callable[[], None]) -> None:
 
 def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
     """Call `hook` once with the module, when that has run, or now if it is imported."""
-    if (module := sys.modules.get(name)) is not None:
+    if (module := sys.modules.get(name)) is not None and name not in _starting:
         return hook(module)
     _after.setdefault(name, []).append(hook)
     _install()
@@ -41,10 +42,8 @@ class _Finder:
     """Finds nothing itself. It takes what the other finders find, and wraps its loader."""
 
     def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> Any:
-        for hook in _before.pop(name, ()):
-            hook()
         search = _thread.get_ident(), name
-        if name not in _after or search in _searching:
+        if (name not in _after and name not in _before) or search in _searching:
             return None
         _searching.add(search)
         try:
@@ -68,6 +67,12 @@ class _Loader:
         name = module.__spec__.name
         if module.__spec__.loader is self:
             module.__spec__.loader = module.__loader__ = self._loader
+        _starting.add(name)
+        try:
+            for early in _before.pop(name, ()):  # not in `find_spec`, which holds the import lock
+                early()
+        finally:
+            _starting.discard(name)
         self._loader.exec_module(module)
         for hook in _after.pop(name, ()):
             hook(sys.modules.get(name, module))

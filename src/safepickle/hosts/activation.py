@@ -23,6 +23,7 @@ _PACKAGES = {
     "dask": ("dask", "dask_expr", "distributed"),
     "fingerprints": (),  # only a switch, which the datasets host reads
     "joblib": ("joblib", "loky"),
+    "multiprocessing": ("multiprocessing", "concurrent"),
     "joblib_memory": ("joblib",),
 }
 _wanted: list[str] = []  # the hosts that were turned on, dropped or not

@@ -29,7 +29,8 @@ class CloudpickleHost(Host):
 
     def __init__(self, cls: Any, to_process: bool = False) -> None:
         super().__init__(to_process)
-        self.override = cls.reducer_override
+        is_stock = cls.reducer_override.__module__ == cls.__module__
+        self.override = cls.reducer_override if is_stock else None
         self.peer = sys.modules[cls.__module__.removesuffix("_fast")]
         self._listed = self.peer._PICKLE_BY_VALUE_MODULES
         self._cls = unwatched(cls)
@@ -38,10 +39,17 @@ class CloudpickleHost(Host):
     def destination(self, pickler: object) -> destinations.HostDestination:
         return destinations.WithModules(self._listed)
 
+    def is_overridden(self) -> bool:
+        """Whether the program has patched the class itself, which we then leave alone."""
+        return self._cls.reducer_override is not self.override
+
     def dumps(self, obj: object, protocol: int | None = None, buffer_callback: Any = None) -> bytes:
         pickler = self._cls.__new__(self._cls)
         held = HeldBack()
-        if buffer_callback is None:
+        if self.is_overridden():
+            self._init(pickler, held, protocol, buffer_callback)
+            pickler.dump(obj)
+        elif buffer_callback is None:
             self._init(pickler, held, protocol)
             WatchedDump(self, pickler, pickler.proto, held).write(obj, _stock_dump)
         else:

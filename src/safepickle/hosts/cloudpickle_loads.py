@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from safepickle.hosts.changes import Changes
@@ -52,8 +52,13 @@ def _set_class_state(peer: Any, stock: Callable[..., type], cls: type, state: An
 def _is_copy_of(own: object, arrived: object) -> bool:
     """Whether a method that arrived is the class's own, but cut off from its module's globals."""
     originals, copies = map(_functions_in, (own, arrived))
-    codes = [[func.__code__.co_code for func in group] for group in (originals, copies)]
+    codes = [[_outline(func.__code__) for func in group] for group in (originals, copies)]
     return codes[0] == codes[1] and any(map(_is_live, originals)) and not all(map(_is_live, copies))
+
+
+def _outline(code: CodeType) -> object:
+    constants = [_outline(part) if type(part) is CodeType else part for part in code.co_consts]
+    return code.co_code, code.co_names, constants
 
 
 def _functions_in(member: Any) -> list[FunctionType]:

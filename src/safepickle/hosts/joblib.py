@@ -28,7 +28,7 @@ def _patch_loky(reduction: Any, changes: Changes) -> None:
         reducers: Any = None,
         protocol: Any = None,
     ) -> None:
-        if reduction.get_loky_pickler_name() != "cloudpickle":
+        if reduction.get_loky_pickler_name() != "cloudpickle" or host.is_overridden():
             return stock(obj, file, reducers, protocol)
         output = Output(file)
         pickler = reduction.get_loky_pickler()(output, reducers=reducers, protocol=protocol)

@@ -21,13 +21,22 @@ from safepickle.imports import lazy_module
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
 
 if TYPE_CHECKING:
-    from safepickle.rebuild import definition
+    from safepickle.rebuild import classes, definition
 else:
+    classes = lazy_module("rebuild.classes")
     definition = lazy_module("rebuild.definition")
 
 
 class _Host(PipeHost, DillHost):
     library = "multiprocess"
+
+    @property
+    def loads(self) -> Callable[[bytes], Any]:  # type: ignore[override]
+        return loads
+
+    def dump_task(self, obj: object, route: family.Route) -> tuple[bytes, bool]:
+        dump = _dump_with_dill(obj, None, route)
+        return b"".join(dump.held), dump.has_failed
 
 
 HOST = _Host(to_process=True)
@@ -41,12 +50,17 @@ def dumps(obj: object, protocol: int | None = None, route: family.Route | None =
             raise _NeedsDill
         _WithoutDill(held, protocol).dump(obj)
     except (_NeedsDill, RecursionError):
-        held = _Frames()
-        pickler = unwatched(sys.modules["multiprocess.reduction"].ForkingPickler)(held, protocol)
-        HOST.prepare(pickler, {})
-        dump = WatchedDump(HOST, pickler, protocol, held)
-        write_message(dump, obj, pickle._Pickler.dump, True, route)
+        held = _dump_with_dill(obj, protocol, route).held
     return b"".join(held)
+
+
+def _dump_with_dill(obj: object, protocol: int | None, route: family.Route | None) -> WatchedDump:
+    held = _Frames()
+    pickler = unwatched(sys.modules["multiprocess.reduction"].ForkingPickler)(held, protocol)
+    HOST.prepare(pickler, {})
+    dump = WatchedDump(HOST, pickler, protocol, held)
+    write_message(dump, obj, pickle._Pickler.dump, True, route)
+    return dump
 
 
 class _Frames(HeldBack):
@@ -132,9 +146,13 @@ def _unpickler() -> Any:
 
 def _own_class_or_copy(create: Callable[..., type], *arguments: Any) -> type:
     """dill makes a new class at each load. The loader's own serves where it is just the same."""
-    copy = create(*arguments)
-    own = needs.script_globals(HOST.library).get(copy.__name__)
-    if copy.__module__ not in SCRIPT_NAMES or not isinstance(own, type):
-        return copy
-    is_same = own.__qualname__ == copy.__name__ and definition.is_same_body(own, copy)
-    return own if is_same else copy
+    meta, name, bases, body = arguments
+    own: Any = needs.script_globals(HOST.library).get(name)
+    if type(own) is not meta or own.__qualname__ != name or own.__bases__ != bases:
+        return create(*arguments)
+    if body.get("__module__") not in SCRIPT_NAMES or classes.has_native_new(meta):
+        return create(*arguments)
+    # No hook may see the class that is made only to be compared.
+    if definition.is_same_body(own, classes.create_without_hooks(meta, name, bases, body)):
+        return own  # type: ignore[no-any-return]
+    return create(*arguments)

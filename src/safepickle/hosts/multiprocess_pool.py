@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, cast
 
 from safepickle.hosts import multiprocess_messages as messages
-from safepickle.hosts.children import family, receiving
-from safepickle.pool.api import Pool
+from safepickle.hosts.children import family, receiving, submissions
+from safepickle.pool.api import Callback, Pool, T
 from safepickle.pool.policy import Policy
+from safepickle.pool.results import ApplyResult
 from safepickle.pool.task_queue import TaskQueue
 
 
@@ -50,6 +51,35 @@ class HostPool(Pool):
         calls_back_on_terminate=False,
         exit_grace=math.inf,
     )
+
+    def apply_async(
+        self,
+        func: Callable[..., T],
+        args: Iterable[Any] = (),
+        kwds: Mapping[str, Any] = {},
+        callback: Callback = None,
+        error_callback: Callback = None,
+    ) -> ApplyResult[T]:
+        # Otherwise the engine packs it at once.
+        if self._engine.waiting() and (
+            call := submissions.packed_call(messages.HOST, self._route(), func, args, kwds)
+        ):
+            func, args, kwds = cast(Any, call), (), {}
+        return super().apply_async(func, args, kwds, callback, error_callback)
+
+    def map_async(self, func: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return self._start_map(super().map_async, func, args, kwargs)
+
+    def starmap_async(self, func: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return self._start_map(super().starmap_async, func, args, kwargs)
+
+    def _start_map(self, start: Callable[..., Any], func: Any, args: Any, kwargs: Any) -> Any:
+        return submissions.run_map(
+            messages.HOST, self._route(), lambda sent: start(sent, *args, **kwargs), func
+        )
+
+    def _route(self) -> family.Route:
+        return family.Route([cast(Any, self._engine.pool_encoder).receiver], is_task=True)
 
     @property
     def _taskqueue(self) -> TaskQueue:

@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import pickle
+import sys
 from typing import Any
 
 from safepickle.hosts.changes import Changes
+from safepickle.hosts.children import submissions
+from safepickle.hosts.children.family import Route
 from safepickle.hosts.children.pipes import PipeHost, write_message
 from safepickle.hosts.patching.output import HeldBack
-from safepickle.hosts.patching.picklers import watch_class
+from safepickle.hosts.patching.picklers import unwatched, watch_class
 from safepickle.hosts.patching.watching import PlainPickler, WatchedDump
 
-HOST = PipeHost(to_process=True)
+
+class _Host(PipeHost):
+    def dump_task(self, obj: object, route: Route) -> tuple[bytes, bool]:
+        held = HeldBack()
+        pickler = unwatched(sys.modules["multiprocessing.reduction"].ForkingPickler)(held)
+        dump = WatchedDump(self, pickler, None, held)
+        write_message(dump, obj, _stock_dump, True, route)
+        return b"".join(held), dump.has_failed
+
+
+HOST = _Host(to_process=True)
 _SMALL = 2048
 _idle: list[WatchedDump] = []
 _stock_dump = pickle.Pickler.dump
@@ -50,4 +64,8 @@ def _patch_pickler(reduction: Any, changes: Changes) -> None:
     changes.add(cls, "dumps", classmethod(dumps))
 
 
-SEAMS = {"multiprocessing.reduction": _patch_pickler}
+SEAMS = {
+    "multiprocessing.reduction": _patch_pickler,
+    "multiprocessing.pool": functools.partial(submissions.watch_pool, HOST),
+    "concurrent.futures.process": functools.partial(submissions.watch_executor, HOST),
+}

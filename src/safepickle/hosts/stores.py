@@ -10,23 +10,20 @@ from safepickle.hosts.changes import StandIn
 from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.picklers import dump_as_pickle, dumps_as_pickle
 
-_HOST = Host()
+
+def pickle_for(host: Host) -> StandIn:
+    class Pickler:
+        """Stands for `pickle.Pickler`, for a library that dumps one object with each."""
+
+        def __init__(self, file: IO[bytes], protocol: int | None = None, **options: Any) -> None:
+            self._arguments, self._options = (file, protocol), options
+
+        def dump(self, obj: object) -> None:
+            hook = getattr(self, "persistent_id", None)
+            dump_as_pickle(host, obj, *self._arguments, persistent_id=hook, **self._options)
+
+    dump, dumps = (functools.partial(call, host) for call in (dump_as_pickle, dumps_as_pickle))
+    return StandIn(pickle, Pickler=Pickler, dump=dump, dumps=dumps)
 
 
-class WatchedPickler:
-    """Stands for `pickle.Pickler`, for a host that dumps one object with each."""
-
-    def __init__(self, file: IO[bytes], protocol: int | None = None, **options: Any) -> None:
-        self._arguments, self._options = (file, protocol), options
-
-    def dump(self, obj: object) -> None:
-        hook = getattr(self, "persistent_id", None)
-        dump_as_pickle(_HOST, obj, *self._arguments, persistent_id=hook, **self._options)
-
-
-PICKLE = StandIn(
-    pickle,
-    Pickler=WatchedPickler,
-    dump=functools.partial(dump_as_pickle, _HOST),
-    dumps=functools.partial(dumps_as_pickle, _HOST),
-)
+PICKLE = pickle_for(Host())

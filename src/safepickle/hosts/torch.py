@@ -9,13 +9,21 @@ from typing import Any
 
 from safepickle.hosts import stores
 from safepickle.hosts.changes import Changes
+from safepickle.hosts.patching.host import Host
+
+
+class _Host(Host):
+    takes_corrections = False  # by default `torch.load` refuses any function that it does not know
+
+
+_PICKLE = stores.pickle_for(_Host())
 
 
 def _save(
     stock: Callable[..., None], obj: object, file: object, module: object, *rest: Any, **named: Any
 ) -> None:
     """Any other `pickle_module` is the user's own choice."""
-    stock(obj, file, stores.PICKLE if module is pickle else module, *rest, **named)
+    stock(obj, file, _PICKLE if module is pickle else module, *rest, **named)
 
 
 def _patch(serialization: ModuleType, changes: Changes) -> None:

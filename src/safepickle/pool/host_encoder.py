@@ -39,10 +39,10 @@ class HostEncoder:
 
     def __init__(self, host: HostPickling, method: str, initializer: object) -> None:
         self.dropped: collections.deque[int] = collections.deque()
-        self._host, self._receiver = host, host.receiver(method, initializer)
+        self._host, self.receiver = host, host.receiver(method, initializer)
 
     def pack(self, obj: object, job: object = None, is_start: bool = False) -> Payload:
-        return pack_call(self._host.loads, self._host.dump_task(obj, self._receiver, job, is_start))
+        return pack_call(self._host.loads, self._host.dump_task(obj, self.receiver, job, is_start))
 
     def for_job(self, mode: int, func: Any) -> HostJobEncoder:
         return HostJobEncoder(self, mode, func)

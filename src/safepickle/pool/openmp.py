@@ -6,22 +6,18 @@ import os
 import sys
 
 _HARD_PAUSE = 2  # omp_pause_hard. The next parallel region makes a new team
-_RUNTIMES = (b"/libgomp", b"/libomp", b"/libiomp")
 
 
 def rest() -> None:
-    """End the calling thread's team in each runtime. A process often has several copies loaded."""
+    """End the calling thread's team in GNU's runtime. A process often has several copies of it."""
     if not _may_have_a_team():
         return
     import threadpoolctl
 
-    runtimes = threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
-    for runtime in runtimes:
-        if pause := getattr(runtime.dynlib, "omp_pause_resource_all", None):  # since OpenMP 5
-            count = runtime.num_threads
+    # LLVM's and Intel's runtimes see to a fork themselves.
+    for runtime in threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers:
+        if pause := getattr(runtime.dynlib, "omp_pause_resource_all", None):  # since GCC 9
             pause(_HARD_PAUSE)
-            if runtime.num_threads != count:  # a runtime may forget its settings
-                runtime.set_num_threads(count)
 
 
 def _may_have_a_team() -> bool:
@@ -35,4 +31,4 @@ def _may_have_a_team() -> bool:
             mapped = file.read()
     except OSError:  # /proc is not mounted, and threadpoolctl may need it
         return False
-    return any(name in mapped for name in _RUNTIMES)
+    return b"/libgomp" in mapped

@@ -97,6 +97,13 @@ def may_hold_resource(reducer: BuiltinReducer | None) -> bool:
     return takes_whole(reducer) and _family_of(reducer) not in _FAMILIES_OF_VALUES
 
 
+def shares_parts(reducer: BuiltinReducer | None) -> str | None:
+    """A name for those built-in reducers whose objects may be views of one thing, such as a tree."""
+    module = str(getattr(reducer, "__module__", ""))
+    is_shared = ".libraries." in module or _family_of(reducer) in ("foreign", "weak")
+    return module if is_shared and may_hold_resource(reducer) else None
+
+
 def takes_whole(reducer: BuiltinReducer | None) -> bool:
     """Whether a reducer is built in, and may leave out a part on which pickle's own way fails."""
     is_built_in = str(getattr(reducer, "__module__", "")).startswith(f"{__package__}.")
@@ -106,7 +113,7 @@ def takes_whole(reducer: BuiltinReducer | None) -> bool:
 _FAMILIES_OF_DATA = ("by_owner", "catalog", "inherited", "instances", "places", "torch")
 _FAMILIES_OF_VALUES = frozenset(
     {"classes", "exceptions", "functions", "hints", "iterators", "views"}
-    | {"numpy", "pydantic", "sqlalchemy_expressions", "sympy", "tokenizers"}
+    | {"numpy", "pydantic", "tokenizers"}
 )
 
 

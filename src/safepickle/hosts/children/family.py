@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 import os
 import sys
@@ -54,13 +55,14 @@ class Receiver:
         return earlier
 
     def has(self, name: str) -> bool:
-        return name in self.sets or self._starts_with(name)
+        """Whether its code finds something under this name, be that a builtin."""
+        return name in self.sets or name in vars(builtins) or self._starts_with(name)
 
     def has_its_own(self, name: str, value: object) -> bool:
         """Whether it has what stands for a value that cannot be copied."""
         if self.is_forked and name not in self.sets:
             return self._addresses.get(name) == id(value)
-        return self.has(name)
+        return name in self.sets or self._starts_with(name)
 
     def _starts_with(self, name: str) -> bool:
         if self._script is None:
@@ -127,15 +129,15 @@ def route_of(message: object) -> Route:
     target = getattr(thread, "_target", None)
     if getattr(target, "__qualname__", None) == "Pool._handle_tasks" and type(message) is tuple:
         *_, workers, jobs = thread._args  # type: ignore[attr-defined]
-        return Route(_receivers_among(workers), is_task=True, job=jobs.get(message[0]))
-    running = _receivers_among([child() for child in children])
+        return Route(receivers_among(workers), is_task=True, job=jobs.get(message[0]))
+    running = receivers_among([child() for child in children])
     if type(message).__name__ != "_CallItem":
         return Route(running)
     fed = [r for r in running if r.tasks and getattr(r.tasks(), "_thread", None) is thread]
     return Route(fed, is_task=True)
 
 
-def _receivers_among(processes: list[Any]) -> list[Receiver]:
+def receivers_among(processes: list[Any]) -> list[Receiver]:
     found = (_receivers.get(id(process)) for process in list(processes) if _is_running(process))
     return [receiver for receiver in found if receiver]
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import gc
+import pickle
+import sys
 import zlib
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
 from safepickle.hosts.children import needs
+from safepickle.hosts.children.needs import Place
 from safepickle.rebuild.constants import ATOMS, SCRIPT_NAMES
-from safepickle.rebuild.instances import native_base
 
-Place = tuple[Any, str]
 _CODE = (type, FunctionType, ModuleType)
-# The collector sees all that these hold.
-_OPEN = (object, dict, list, set, tuple, frozenset, collections.deque)
-_OPEN += (collections.OrderedDict, collections.defaultdict)  # type: ignore[assignment]
+# Of a large global, only so much is watched. Every worker of every pool pays for the look.
+_MOST_OBJECTS, _MOST_BYTES = 10_000, 1 << 20
 
 
 def run(library: str, initializer: Callable[..., object], args: tuple[object, ...]) -> set[Place]:
@@ -31,7 +30,7 @@ def run(library: str, initializer: Callable[..., object], args: tuple[object, ..
         found = {(library, k): v for k, v in needs.script_globals(library).copy().items()}
         return found | {(cls, k): v for cls in classes for k, v in vars(cls).copy().items()}
 
-    def marks() -> dict[Place, object]:
+    def marks() -> dict[Place, int]:
         names = reached.keys() - assigned
         used = {p: v for p, v in bound().items() if p[0] != library or p[1] in names}
         return {place: _mark(value) for place, value in used.items()}
@@ -44,31 +43,32 @@ def run(library: str, initializer: Callable[..., object], args: tuple[object, ..
     return changed | {(library, name) for name in assigned}
 
 
-def _mark(root: object) -> object:
-    """Differs once anything that `root` holds has changed, and wherever that cannot be seen."""
-    seen, level, mark = set(), [root], 0
-    while level:
-        fresh = []
+def _mark(root: object) -> int:
+    """Differs once something that `root` holds has changed."""
+    seen: set[int] = set()
+    level, mark = [root], 0
+    while level and len(seen) < _MOST_OBJECTS:
+        owners = []
         for obj in level:
-            if type(obj) in ATOMS or issubclass(type(obj), _CODE) or id(obj) in seen:
-                continue
-            seen.add(id(obj))
-            fresh.append(obj)
-            if (hidden := _hidden_state(obj)) is None:
-                return object()
-            mark = hash((mark, hidden))
-        level = gc.get_referents(*fresh)
+            if type(obj) not in ATOMS and not issubclass(type(obj), _CODE) and id(obj) not in seen:
+                seen.add(id(obj))
+                owners.append(obj)
+        level = gc.get_referents(*owners)
+        count, level = len(level), level[:_MOST_OBJECTS]
         # By value where it can be, since a new number may get the address of a freed one.
-        mark = hash((mark, *(part if type(part) in ATOMS else id(part) for part in level)))
+        parts = [part if type(part) in ATOMS else id(part) for part in level]
+        mark = hash((mark, count, *parts, *map(_hidden_state, owners)))
     return mark
 
 
-def _hidden_state(obj: Any) -> int | None:
-    """A digest of what a type written in C keeps from the collector, or None if there is none."""
-    native = native_base(type(obj))
-    is_value = native.__hash__ is not None and native.__hash__ is not object.__hash__
-    if is_value or native in _OPEN or hasattr(type(obj), "__get__"):
-        return 0
+def _hidden_state(obj: Any) -> object:
+    """What the collector does not see of a random generator or a block of memory."""
+    random: Any = sys.modules.get("_random")
+    generators: Any = sys.modules.get("numpy.random")
+    if random and issubclass(type(obj), random.Random):
+        return random.Random.getstate(obj)
+    if generators and type(obj) in (generators.Generator, generators.RandomState):
+        return pickle.dumps(obj)
     with contextlib.suppress(TypeError, ValueError, BufferError):  # it is no plain block of memory
-        return zlib.crc32(obj)
+        return zlib.crc32(memoryview(obj).cast("B")[:_MOST_BYTES])
     return None

@@ -21,6 +21,7 @@ _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _CALL_NO_METHODS = ("builtins", "abc", "typing", "enum")  # but special ones
 # A function or class, and whether a message has it only as the class of an instance.
 Root = tuple[Any, bool]
+Place = tuple[Any, str]  # a class and an attribute's name, or a library's name and a global's
 
 
 def script_globals(library: str) -> dict[str, Any]:
@@ -56,8 +57,8 @@ def any_names(code: CodeType) -> Reads:
 class Reach:
     """The script's code and globals that some functions and classes lead to.
 
-    A method counts if it is special, if reached code has its name, or if its class has a base
-    from a library, which may call any.
+    A method counts if it is special, if reached code has its name or `getattr`, or if its
+    class has a base from a library, which may call any.
     """
 
     def __init__(self, roots: Iterable[Root], read: Callable[[CodeType], Reads]) -> None:
@@ -97,7 +98,8 @@ class Reach:
                 if is_probed or name in probed:
                     self.probed.add(name)
         self._attributes.update(attributes)
-        for name in self.idle.keys() & self._attributes:
+        is_open = "getattr" in self._attributes  # any method may be looked up
+        for name in list(self.idle) if is_open else self.idle.keys() & self._attributes:
             self._waiting += [(member, False, is_probed) for member in self.idle.pop(name)]
 
     def _visit_class(self, cls: type, is_class_only: bool, is_probed: bool) -> None:
@@ -112,7 +114,7 @@ class Reach:
                 is_called = not is_class_only
             else:
                 is_called = has_callers or str(name).startswith("__")
-            if is_called or name in self._attributes:
+            if is_called or name in self._attributes or "getattr" in self._attributes:
                 self._waiting.append((member, False, is_probed))
             else:
                 self.idle.setdefault(name, []).append(member)
@@ -124,9 +126,21 @@ def _callables_in(value: Any) -> list[Any]:
         return [value.__func__, value.__self__]
     if cls is functools.partial:
         return [value.func, *value.args, *value.keywords.values()]
+    if cls in (dict, list, tuple) and value:
+        # A table of handlers. One of data may be huge, so its first item must tell.
+        items = value.values() if cls is dict else value
+        return list(items) if callable(next(iter(items), None)) else []
     if cls is functools.cached_property:
         return [value.func]
     return script.functions_of(value)
+
+
+def functions_called(func: Any) -> list[FunctionType]:
+    """The script's functions, and the unnamed ones, that a partial or method is made of."""
+    if type(func) is FunctionType:
+        return [func] if is_scripts(func) or "<" in func.__qualname__ else []
+    parts = _callables_in(func) if type(func) in (MethodType, functools.partial) else ()
+    return [found for part in parts for found in functions_called(part)]
 
 
 def _held_by(func: FunctionType) -> Iterator[object]:

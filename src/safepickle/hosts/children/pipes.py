@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import pickle
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 from safepickle.hosts.children import family, needs
 from safepickle.hosts.patching.host import Host
@@ -22,8 +25,35 @@ class PipeHost(Host):
     is_standalone = False
     library = "multiprocessing"
 
+    loads: Callable[[bytes], Any] = staticmethod(pickle.loads)
+
+    def dump_task(self, obj: object, route: family.Route) -> tuple[bytes, bool]:
+        """A message for a pool's workers, and whether the host could not have sent it."""
+        raise NotImplementedError
+
     def destination(self, pickler: object) -> sending.InChild:
         return sending.InChild(self.library)
+
+
+class Packed:
+    """A function or a call that was pickled when it was submitted, or the error of that."""
+
+    payload, is_ours = b"", False
+    error: Exception | None = None
+    loads: Callable[[bytes], Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.error is not None:
+            raise _NotPacked(self.error)
+        _packed.is_ours = self.is_ours
+        return self.loads, (self.payload,)
+
+
+class _NotPacked(BaseException):
+    """Takes that error past the passes that would try to mend it."""
+
+
+_packed = threading.local()
 
 
 def write_message(
@@ -36,13 +66,20 @@ def write_message(
     """The host's payload, after an offer of the globals that its code needs, if it needs any."""
     if family.children or (route and route.receivers):
         dump.definitions = []
-    dump.write(obj, stock, is_first)
+    try:
+        dump.write(obj, stock, is_first)
+    except _NotPacked as carrier:
+        raise carrier.args[0] from carrier.args[0].__cause__
+    if dump.definitions is None:
+        return
+    # The items of a map are ours if its function is.
+    dump.has_failed |= vars(_packed).pop("is_ours", False)
     if not dump.definitions:
         return
     route = route or family.route_of(obj)
     roots = _roots(dump)
     is_ours = dump.has_failed and (route.is_task or dump.has_sent_code)
-    if is_ours or _may_lack(route, roots, dump.has_sent_names or not dump.host.sends_code):
+    if is_ours or (route.receivers and may_lack(route, _names(dump, roots))):
         dump.held.insert(0, sending.offer(dump, route, roots, is_ours))
 
 
@@ -61,11 +98,13 @@ def _roots(dump: Dump) -> list[needs.Root]:
     return roots
 
 
-def _may_lack(route: family.Route, roots: list[needs.Root], has_names: bool) -> bool:
-    """A quick look, which takes every name in the code for a global."""
-    if not route.receivers:
-        return False
-    names = {*needs.Reach(roots, needs.any_names).variables}
-    if has_names:
-        names.update(getattr(obj, "__qualname__", "").partition(".")[0] for obj, _ in roots)
-    return not all(receiver.has(name) for receiver in route.receivers for name in names)
+def _names(dump: Dump, roots: list[needs.Root]) -> list[str]:
+    """What a message may need in its receiver. Every name in its code is taken for a global."""
+    names = list(needs.Reach(roots, needs.any_names).variables)
+    if dump.has_sent_names or not dump.host.sends_code:
+        names += [getattr(obj, "__qualname__", "").partition(".")[0] for obj, _ in roots]
+    return names
+
+
+def may_lack(route: family.Route, names: Iterable[str]) -> bool:
+    return not all(receiver.has(name) for name in names for receiver in route.receivers)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts.children import needs
+from safepickle.hosts.children.needs import Place
 from safepickle.imports import lazy_module
 from safepickle.rebuild import script
 
@@ -29,7 +30,6 @@ else:
 
 _ABSENT: Any = object()
 _EDITIONS_KEPT = 4
-Place = tuple[Any, str]  # a class and an attribute's name, or a library's name and a global's
 
 
 class Terms(NamedTuple):
@@ -52,6 +52,12 @@ class _Edition:
         self.replaces = replaces  # this process's own values too, and not only missing ones
         self.values: dict[Place, object] = {}
         self.own_definitions: set[int] = set()
+        self.never_finalized: list[object] = []
+
+    def release(self) -> None:
+        """What can never be freed gives up what it holds."""
+        for copy in self.never_finalized:
+            getattr(copy, "__dict__", {}).clear()
 
 
 class _Child:
@@ -79,15 +85,15 @@ def start(library: str, ancestors: tuple[int, ...], is_forked: bool) -> None:
     _child.at_start = {k: id(v) for k, v in needs.script_globals(library).copy().items()}
     if not is_forked:
         _child.lent = earlier.lent
-    _inherited.append(earlier.displaced)
+    _kept_from_finalizing.append(earlier.displaced)
 
 
-_inherited: list[object] = []  # values that an offer replaced for good, and that must not finalize
+_kept_from_finalizing: list[object] = []  # values that an offer has replaced for good
 
 
 def initialize(library: str, initializer: Callable[..., object] | None, *args: object) -> None:
     """Run a worker's initializer. What it sets stays the worker's own, whatever is offered."""
-    _inherited.append(_child.displaced)
+    _kept_from_finalizing.append(_child.displaced)
     _child.displaced, _child.current, _child.set_by_initializer = {}, [], set()
     if initializer is not None:
         _child.set_by_initializer = initializers.run(library, initializer, args)
@@ -96,7 +102,7 @@ def initialize(library: str, initializer: Callable[..., object] | None, *args: o
 
 def end_task() -> None:
     """In a pool's worker: the next task must find the worker as the host would have left it."""
-    if not _child.displaced:
+    if not _child.current:
         return
     # A function that a task of ours has left behind still needs what only the parent had.
     stays = {place for edition in _child.current if edition.replaces for place in edition.values}
@@ -117,16 +123,21 @@ def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     replaces = is_below and (terms.is_ours or any(_lacks(terms.library, n) for n in terms.needed))
     if not replaces and not any(_lacks(terms.library, name) for name in terms.names):
         return
-    _note_changes()
+    if _child.set_by_initializer is None:  # in a pool's worker, `end_task` does this
+        _note_changes()
     key = replaces, terms.library, terms.names
     edition = _child.editions.pop(key, None)
     if edition is not None and edition.digest == digest:
-        for place, value in edition.values.items():
-            _displace(place, value)
+        for place, value in list(edition.values.items()):
+            _take(edition, place, value)
     else:
+        if edition is not None:
+            edition.release()
         edition = _Edition(terms, digest, replaces)
         _load(edition, source)
-    _child.editions = dict([*_child.editions.items(), (key, edition)][-_EDITIONS_KEPT:])
+    _child.editions[key] = edition
+    if len(_child.editions) > _EDITIONS_KEPT:
+        _child.editions.pop(next(iter(_child.editions))).release()
     _child.current.append(edition)
 
 
@@ -146,34 +157,35 @@ def _load(edition: _Edition, source: bytes | str) -> None:
         logging.getLogger("safepickle").exception("the globals of a task could not be loaded")
         variables = needs.script_globals(edition.terms.library)
         for name in edition.terms.names:  # a NameError is better than the child's older value
-            is_data = not callable(variables.get(name))
+            is_data = not namespace.is_from_script(variables.get(name))
             if is_data and (edition.terms.library, name) not in edition.values:
-                _bind(edition, name, _ABSENT)
+                _take(edition, (edition.terms.library, name), _ABSENT)
     finally:
         _loading.reset(token)
 
 
 def bind(name: str, value: object) -> None:
-    _bind(_loading.get(), name, value)
-
-
-def _bind(edition: _Edition, name: str, value: object) -> None:
-    library = edition.terms.library
-    if edition.replaces:
-        is_taken = not _is_childs_own(library, name)
-    else:
-        is_taken = _lacks(library, name) and name not in edition.terms.withheld
-    if is_taken:
-        edition.values[library, name] = value
-        _displace((library, name), value)
+    edition = _loading.get()
+    _take(edition, (edition.terms.library, name), value)
 
 
 def bind_attribute(cls: type, name: str, value: object) -> None:
     edition = _loading.get()
-    is_own = (cls, name) in (_child.set_by_initializer or ())
-    if edition.replaces and id(cls) in edition.own_definitions and not is_own:
-        edition.values[cls, name] = value
-        _displace((cls, name), value)
+    if edition.replaces and id(cls) in edition.own_definitions:
+        _take(edition, (cls, name), value)
+
+
+def _take(edition: _Edition, place: Place, value: object) -> None:
+    if edition.replaces:
+        is_taken = not _is_childs_own(edition, place)
+    else:
+        is_taken = _lacks(*place) and place[1] not in edition.terms.withheld
+    # A task may have two offers. That of its function was made first, when it was submitted.
+    if is_taken and not any(place in earlier.values for earlier in _child.current):
+        edition.values[place] = value
+        _displace(place, value)
+    else:
+        edition.values.pop(place, None)
 
 
 def definition(qualname: str, digest: object, make: Any, arguments: tuple[Any, ...]) -> Any:
@@ -213,6 +225,7 @@ def never_finalized(make: Callable[..., object], arguments: tuple[Any, ...]) -> 
 
     copy = make(*arguments)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(copy))
+    _loading.get().never_finalized.append(copy)
     return copy
 
 
@@ -220,24 +233,30 @@ def _lacks(library: str, name: str) -> bool:
     return name in _child.lent or name not in needs.script_globals(library)
 
 
-def _is_childs_own(library: str, name: str) -> bool:
+def _is_childs_own(edition: _Edition, place: Place) -> bool:
     """Whether the initializer set a global. Outside a worker, whether anything did."""
-    variables = needs.script_globals(library)
     if _child.set_by_initializer is not None:
-        return (library, name) in _child.set_by_initializer
-    if _loading.get().terms.is_start or _lacks(library, name):
+        return place in _child.set_by_initializer
+    library, name = place
+    if not isinstance(library, str) or edition.terms.is_start or _lacks(library, name):
         return False
+    variables = needs.script_globals(library)
     if _child.ancestors is None:  # nobody saw it start
         return any(name in names for names in namespace.assignments(variables).values())
-    is_offered = (library, name) in _child.displaced
-    return not is_offered and id(variables[name]) != _child.at_start.get(name)
+    return place not in _child.displaced and id(variables[name]) != _child.at_start.get(name)
 
 
 def _note_changes() -> None:
     """A task may have bound an offered name anew, which the next task of its kind is to see."""
     while _child.current:
-        values = _child.current.pop().values
-        values.update({place: _get(place) for place in values})
+        edition = _child.current.pop()
+        for place, value in list(edition.values.items()):
+            if edition.replaces:
+                edition.values[place] = _get(place)
+            elif _get(place) is not value:  # as unpatched, the child has it from now on
+                del edition.values[place]
+                _child.displaced.pop(place, None)
+                _child.lent.discard(place[1])
 
 
 def _displace(place: Place, value: object) -> None:

@@ -293,7 +293,7 @@ def _is_shared(obj: Any, reducer: object) -> bool:
 def _functions_of(definition: object) -> list[FunctionType]:
     """The script's functions behind a function, or in a class and its bases."""
     lineage = definition.__mro__ if isinstance(definition, type) else [definition]
-    own = (part for part in lineage if getattr(part, "__module__", None) in SCRIPT_NAMES)
+    own = (p for p in lineage if not isinstance(p, type) or p.__module__ in SCRIPT_NAMES)
     return [func for part in own for func in script.functions_of(part) if needs.is_scripts(func)]
 
 

@@ -1,7 +1,7 @@
 """The objects that a host writes without complaint, and that then fail to load or arrive wrong.
 
-This is the whole list, and docs/patching.md shows it. Any other object is the host's, unless the
-host fails on it. The tests here load no reducer: `rescue` has what is done about each.
+docs/patching.md shows this list. Any other object is the host's, unless the host fails on it.
+The tests here load no reducer: `rescue` has what is done about each.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Correction(NamedTuple):
 
 
 def correction_for(cls: type, dump: Dump) -> Correction | None:
-    if dump.host.is_registered(dump.pickler, cls):
+    if not dump.host.takes_corrections or dump.host.is_registered(dump.pickler, cls):
         return None
     return next((row for row in CORRECTIONS if row.applies(cls, dump)), None)
 

@@ -43,7 +43,7 @@ class Saving(Protocol):
 def ours(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
     """An object that the host cannot write, as `dumps` writes it, but safe to send to a task."""
     answer = NotImplemented if inner is None else inner(obj, context)
-    if isinstance(obj, io.IOBase):
+    if issubclass(type(obj), io.IOBase):
         _take_layers(obj, saving)
     return unshared.for_task(obj, answer, context) if saving.host.to_process else answer
 

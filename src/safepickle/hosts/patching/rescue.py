@@ -48,58 +48,69 @@ class Rescue:
         self._earlier: dict[int, tuple[object, Reduction]] = {}  # answers that wait to be replayed
         self._written: dict[int, tuple[object, Reduction]] = {}  # by the pass that a trial is in
         self._raised: dict[int, tuple[object, Exception]] = {}
+        # An element that we write and a tree that the host writes would be two documents.
+        self._taken_families: set[str] = set()
+        self._left_to_host: set[str | None] = set()
         self.linking: set[int] = set()  # the causes of errors that are being dumped
         self.taken: dict[int, object] = {}  # parts of what we reduced, which must be ours too
 
     def write(self, obj: object, failure: Exception | None) -> None:
         """`failure` ended the first pass. Without one, that met a correction or was not made."""
+        error = None
         try:
-            self._write(obj, failure)
+            if failure is not None and (self.host.stands_back() or not self._is_ours(failure)):
+                raise failure
+            if self.host.stands_back():
+                return self._stock(self.dump.pickler, obj)
+            self.dump.has_failed = failure is not None
+            error = self._write_with_host(obj)
+            if error is not None and not (
+                self._is_ours(error) and self._write_with_driver(obj, type(failure or error))
+            ):
+                raise error
             for _, error in self._raised.values():
                 error.__traceback__ = None
         finally:  # errors lead to frames, which would keep the dumped objects until a collection
-            del failure
+            del failure, error
             self._raised.clear()
 
-    def _write(self, obj: object, failure: Exception | None) -> None:
-        dump = self.dump
-        if self.host.stands_back():
-            if failure is not None:
-                raise failure
-            return self._stock(dump.pickler, obj)
-        if failure is not None:
-            self._raise_unless_pickling(failure)
-            dump.has_failed = True
-        error = self._write_with_host(obj)
-        if error is None:
-            return None
-        self._raise_unless_pickling(error)
-        dump.has_failed = True
-        self._restart()
-        try:
-            if self._can_rewind and self.host.can_start_again(dump.pickler):
-                return self.host.write_with(self._driver, obj, dump.pickler, dump.held)
-            self._driver(Chunks()).dump(obj)  # only to find the culprits
-            raise error
-        except UnpicklableError as refusal:
-            raise refusals.also(type(failure or error), refusal) from refusal.__cause__
-        finally:
-            del error, failure  # or this frame, in their tracebacks, would make a cycle
-
-    def _raise_unless_pickling(self, error: Exception) -> None:
+    def _is_ours(self, error: Exception) -> bool:
         """An error of the user's own hook, or of a signal, is not ours to handle."""
         hook_error = self.dump.hook_error
         is_a_hooks = hook_error is not None and hook_error[1] is error
         if not refusals.is_pickling_error(error, is_a_hooks):
-            raise error
+            return False
         if hook_error and is_a_hooks and not ran_out_of_stack(error):
             self._raised[id(hook_error[0])] = hook_error
+        return True
 
     def _write_with_host(self, obj: object) -> Exception | None:
+        while True:
+            self._restart()
+            context = self._context()
+            context.root = (obj,)
+            self._left_to_host.clear()
+            error = try_dump_with(context.reduce, self.dump.pickler, obj, self._stock)
+            if error or not self._can_rewind or self._left_to_host.isdisjoint(self._taken_families):
+                try:
+                    return error
+                finally:
+                    del error
+
+    def _write_with_driver(self, obj: object, expected: type[Exception]) -> bool:
+        """Returns whether the payload can be used. `expected` is the type of the host's error."""
+        dump = self.dump
+        dump.has_failed = True
         self._restart()
-        context = self._context()
-        context.root = (obj,)
-        return try_dump_with(context.reduce, self.dump.pickler, obj, self._stock)
+        is_usable = self._can_rewind and self.host.can_start_again(dump.pickler)
+        try:
+            if is_usable:
+                self.host.write_with(self._driver, obj, dump.pickler, dump.held)
+            else:
+                self._driver(Chunks()).dump(obj)  # only to find the culprits
+        except UnpicklableError as refusal:
+            raise refusals.also(expected, refusal) from refusal.__cause__
+        return is_usable
 
     def _driver(self, file: Any, buffer_callback: Any = None, *wrappers: Wrapper) -> Pickler:
         """A pickler of ours that gives the host's answers."""
@@ -272,9 +283,16 @@ class Rescue:
         has_writer = self.host.writer(self.dump.pickler, type(obj)) is not None
         if has_writer and inner is not None and id(obj) in self.taken:
             return mends.layer(obj, inner, context, self)
-        if id(obj) not in self.taken and self._host_writes(obj):
+        family = catalog.shares_parts(inner)
+        if (
+            id(obj) not in self.taken
+            and family not in self._taken_families
+            and self._host_writes(obj)
+        ):
+            self._left_to_host.add(family)
             return NotImplemented if has_writer else self.hosts_answer(obj)
         self.dump.has_failed = True
+        self._taken_families.update(filter(None, [family]))
         answer = mends.ours(obj, inner, context, self)
         return self.hosts_answer(obj) if answer is NotImplemented else answer
 
@@ -286,9 +304,8 @@ class Rescue:
             if type(answer) is not str or inner is None or self._host_writes(obj):
                 return answer
         except Exception as error:
-            if inner is None or ran_out_of_stack(error):
+            if inner is None or ran_out_of_stack(error) or not self._is_ours(error):
                 raise
-            self._raise_unless_pickling(error)
             refusal = error
         self.dump.has_failed = True
         ours = inner(obj, context)
@@ -321,8 +338,12 @@ class Rescue:
         finally:
             self._earlier.update(dump.answers)  # for the real pass, which comes next
             dump.answers, self._written = self._written, {}
-        if error is None:
-            return True
-        self._raise_unless_pickling(error)
-        error.__traceback__ = None  # it leads back to this frame
-        return False
+        try:
+            if error is None:
+                return True
+            if not self._is_ours(error):
+                raise error
+            error.__traceback__ = None
+            return False
+        finally:
+            del error

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.hooks import with_items
@@ -76,5 +76,8 @@ class Dump:
     def note(self, obj: Any) -> None:
         """Note a function, class, bound method or cached function, if it is the script's."""
         obj = obj.__func__ if type(obj) is MethodType else obj
-        if self.definitions is not None and getattr(obj, "__module__", None) in SCRIPT_NAMES:
+        # A wrapper may have borrowed the module's name of a library's function.
+        home = obj.__globals__.get("__name__") if type(obj) is FunctionType else None
+        is_scripts = home in SCRIPT_NAMES or getattr(obj, "__module__", None) in SCRIPT_NAMES
+        if is_scripts and self.definitions is not None:
             self.definitions.append((obj, obj is self.last_type))

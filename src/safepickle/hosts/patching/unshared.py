@@ -44,7 +44,7 @@ def may_be_written_to(cls: type) -> bool:
 
 def for_task(obj: Any, reduction: Reduction, context: Context) -> Reduction:
     """What is sent in the place of `reduction`, which is NotImplemented for pickle's default."""
-    if isinstance(obj, logging.FileHandler):
+    if issubclass(type(obj), logging.FileHandler):
         _share_end(obj.stream)
     if not is_written_to(obj, context):
         return reduction
@@ -54,8 +54,8 @@ def for_task(obj: Any, reduction: Reduction, context: Context) -> Reduction:
 
 
 def is_written_to(obj: Any, context: Context) -> bool:
-    if not isinstance(obj, io.IOBase):
-        return isinstance(obj, _BY_THREADS) and not threads.is_made_for_copy(obj, context)
+    if not issubclass(type(obj), io.IOBase):
+        return issubclass(type(obj), _BY_THREADS) and not threads.is_made_for_copy(obj, context)
     raw: Any = getattr(getattr(obj, "buffer", obj), "raw", obj)
     if type(raw) not in (io.FileIO, Appender) or raw.closed or not raw.writable():
         return False
@@ -76,10 +76,11 @@ def _guarded(obj: Any, reduction: Reduction) -> Reduction:
     padded: Any = (*reduction, None, None, None, None)
     make, arguments, state, _, _, setter = padded[:6]
     homes = getattr(obj, rebuild.HOMES, None)
-    if homes is None:
-        # A worker's result is the only one left. The sender's own queue may come back too.
-        pids = _parents() if isinstance(obj, io.IOBase) else [os.getpid(), *_parents()]
-        homes = [(socket.gethostname(), pid) for pid in pids]
+    if homes is None or not issubclass(type(obj), io.IOBase):
+        # As a worker's result it is the only one left, but for a file that came from the parent.
+        homes = [(socket.gethostname(), pid) for pid in _parents()]
+    if issubclass(type(obj), threading.Event) and obj.is_set():
+        methods = ("clear",)
     return filled(make, arguments, rebuild.fill_guarded, (setter, state, methods, advice, homes))
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from safepickle.dumping.hooks import hooks_of, only_reads
 from safepickle.hosts.patching import corrections
-from safepickle.hosts.patching.host import is_stock
+from safepickle.hosts.patching.host import Action, is_stock
 from safepickle.hosts.patching.state import Dump, StockDump
 from safepickle.imports import lazy_module
 
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 else:
     rescue = lazy_module("hosts.patching.rescue")
 
-Action = Callable[[Dump, Any], "Reduction"]
 _MODULES = sys.modules
 
 
@@ -48,6 +46,7 @@ class WatchedDump(Dump):
         self.held.restart()
         self.answers.clear()
         self.definitions = self.last_type = self.last_fine = None
+        self.has_failed = False
         return not self._has_gone_on
 
     def write(self, obj: object, stock: StockDump, is_first: bool = True) -> None:
