@@ -15,6 +15,7 @@ import pathlib
 import pickle
 import shelve
 import threading
+import warnings
 import weakref
 
 import cloudpickle
@@ -164,6 +165,16 @@ class Wrapper:
         return getattr(self.inner, name)
 
 
+class Talkative(Wrapper):
+    """While it is empty, each of its lookups fails in two ways that ask again."""
+
+    def __getattr__(self, name):
+        try:
+            return getattr(self.inner, name)
+        except RuntimeError:
+            raise AttributeError(f"{self.inner} has no {name}") from None
+
+
 class Sized:
     def __new__(cls, size):
         return super().__new__(cls)
@@ -209,6 +220,7 @@ CORRECTED = {
     "method": (lambda: super(Derived, Derived()).name, lambda method: method() == "base"),
     "sentinel": (lambda: functools._NOT_FOUND, lambda found: found is functools._NOT_FOUND),
     "__getattr__": (lambda: Wrapper("ab"), lambda wrapper: wrapper.upper() == "AB"),
+    "endless": (lambda: Talkative("ab"), lambda wrapper: wrapper.upper() == "AB"),
     "__new__": (lambda: Sized(3), lambda sized: sized.size == 3),
     "subclass": (lambda: Grouped("t"), lambda grouped: (grouped.title, grouped[1]) == ("t", [])),
 }
@@ -219,6 +231,35 @@ def test_corrections(dumps, name):
     make, check = CORRECTED[name]
     with safepickle.patch():
         assert check(dill.loads(dumps([make()]))[0])
+
+
+class Client:
+    def __reduce__(self):
+        return type(self), ()
+
+
+class SignedIn(Client):
+    pass
+
+
+def test_what_the_users_own_base_leaves_out_stays_out(dumps):
+    client = SignedIn()
+    client.token = "secret"
+    with safepickle.patch():
+        assert b"secret" not in dumps([client, threading.Lock()])
+
+
+@pytest.mark.parametrize("make", [chained, threading.Event, lambda: logging.Logger("own")])
+def test_a_file_that_nobody_closes_is_flushed_at_once(tmp_path, make):
+    path = tmp_path / "payload"
+    gc.disable()
+    try:
+        with safepickle.patch(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ResourceWarning)
+            cloudpickle.dump(make(), path.open("wb"))
+        assert type(pickle.loads(path.read_bytes())) is type(make())
+    finally:
+        gc.enable()
 
 
 @pytest.mark.skipif(not DILL_WORKS, reason="unpatched dill fails on this Python")
@@ -236,6 +277,19 @@ def test_dill_empties_no_file_whatever_is_beside_it(tmp_path):
     print(os.path.getsize("log"))
     """
     assert run_script(script, tmp_path) == "['kept', 'added']\n0\n"
+
+
+def test_a_class_that_is_new_to_the_loader_gets_the_payloads_methods(tmp_path):
+    script = """if True:
+    import sys, typing, cloudpickle, pathlib, safepickle.auto
+    path = pathlib.Path("payload")
+    if not path.exists():
+        class Span(typing.NamedTuple):
+            start: int
+        path.write_bytes(cloudpickle.dumps(Span(1)))
+    print(cloudpickle.loads(path.read_bytes())._replace(start=2))
+    """
+    assert [run_script(script, tmp_path) for _ in range(2)] == ["Span(start=2)\n"] * 2
 
 
 def test_a_class_that_comes_home_keeps_its_methods(tmp_path):

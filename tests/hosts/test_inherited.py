@@ -79,7 +79,8 @@ def test_a_guarded_script(tmp_path, library, method):
         child.start()
         known, job, closure = ours.recv()
         child.join()
-        assert known and type(job) is Job and closure() == scale
+        # dill gives a spawned process a copy of the class, as it does unpatched.
+        assert (known, type(job), closure()) == (scale == 3, Job, 3)
     """
     run_script(source(script), tmp_path, library, method)
 

@@ -271,3 +271,18 @@ def test_a_fork_after_openmp_does_not_hang(tmp_path):
             print(pool.map_async(score, [0]).get(60) == [wanted] == [score(0)])
     """
     assert run(script, tmp_path) == "True\nTrue\n"
+
+
+def test_a_handler_on_a_written_file_loses_no_record(tmp_path):
+    script = """
+    def log(handler, text):
+        handler.emit(logging.makeLogRecord({"msg": text}))
+
+    with open("log", "w") as file, context.Pool(1) as pool:
+        handler = logging.StreamHandler(file)
+        log(handler, "first")
+        pool.apply(log, (handler, "worker"))
+        log(handler, "last")
+    """
+    run(script, tmp_path)
+    assert (tmp_path / "log").read_text().split() == ["first", "worker", "last"]

@@ -17,6 +17,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import sources
 import tomllib
 
 HERE = Path(__file__).parent.resolve()
@@ -29,7 +30,13 @@ PYTEST_SUITES = {
     "multiprocess-spawn": ["tests/test_multiprocessing_spawn"],
     "multiprocess-forkserver": ["tests/test_multiprocessing_forkserver"],
 }
-SUITES = ["dill", *PYTEST_SUITES]
+# pytest's arguments, beside a copy of the tests that `sources` fetches.
+FETCHED_SUITES = {
+    "cloudpickle": ["tests/cloudpickle_test.py", "tests/cloudpickle_file_test.py"],
+    "loky": ["tests", "--skip-high-memory", "--loky-verbosity=30"],
+    "concurrent-futures": ["tests"],
+}
+SUITES = ["dill", *PYTEST_SUITES, *FETCHED_SUITES]
 
 
 def package_of(suite):
@@ -59,11 +66,15 @@ def run_python(arguments, folder, seconds, **variables):
 
 
 def run_with_pytest(suite, folder, patched, only):
-    package = package_of(suite)
-    arguments = [
-        word.format(package=package) if word.startswith("-") else str(package / word)
-        for word in PYTEST_SUITES[suite]
-    ]
+    if suite in FETCHED_SUITES:
+        package, arguments = folder, FETCHED_SUITES[suite]
+        shutil.copytree(sources.tests_of(suite, folder.parent), folder / "tests")
+    else:
+        package = package_of(suite)
+        arguments = [
+            word.format(package=package) if word.startswith("-") else str(package / word)
+            for word in PYTEST_SUITES[suite]
+        ]
     options = ["-c", os.devnull, f"--rootdir={package}", f"--basetemp={folder / 'tmp'}"]
     plugins = ["no:cacheprovider", "outcomes", *(["safepickle.auto"] if patched else [])]
     options += ["--timeout=90", "--tb=short", *(f"-p{name}" for name in plugins)]
@@ -113,6 +124,8 @@ def differing(stock, patched):
 
 def compare(suite, work, listed):
     """Print the suite's figures and faults. Return whether it has none."""
+    if suite in FETCHED_SUITES:
+        sources.tests_of(suite, Path(work))  # once, before the two runs start
     stock, patched = run_both(suite, work)
     if doubtful := [test for test in differing(stock, patched) if test not in listed]:
         # Many of these tests depend on timing, so a new difference has to show twice.

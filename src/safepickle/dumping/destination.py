@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import definition
-from safepickle.reducers.calls import Call
+from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
 from safepickle.reducers.functions import lacks_module, module_identity, submodules_used
 
@@ -46,6 +46,10 @@ class Destination:
         namespace = private_namespace(func.__globals__, context)
         steps = submodules_used(func, carried.values()) if carried else ()
         return Globals(namespace, carried, steps)
+
+    def stand_in_for(self, obj: object) -> Reduction | None:
+        """What goes in the place of an object that has failed to dump, if anything can."""
+        return None
 
     def class_digest(self, cls: type) -> bytes | None:
         """With this, the loader uses a class of its own script that has the same definition."""

@@ -11,8 +11,8 @@ import pickle
 from typing import Any
 
 from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, try_dump
-from safepickle.dumping.hooks import hooks_of
 from safepickle.dumping.reductions import Reductions
+from safepickle.introspect.hooks import hooks_of
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.hash_cycles import hash_reads_state
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from safepickle.dumping.buffers import Borrowed, memory_viewed
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.fast import Declined, ran_out_of_stack
-from safepickle.dumping.hooks import hooks_of, only_reads, with_items
+from safepickle.introspect.hooks import hooks_of, only_reads, with_items
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import class_notes, hash_cycles
 from safepickle.reducers.calls import Call, Reduction

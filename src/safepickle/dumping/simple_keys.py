@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 from safepickle.dumping.fast import Declined
-from safepickle.dumping.hooks import hooks_of
 from safepickle.dumping.reductions import Reductions
 from safepickle.errors import raised_by_signal_handler
+from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.instances import slots_of

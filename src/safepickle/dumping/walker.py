@@ -19,10 +19,10 @@ from safepickle.dumping.buffers import BufferLog, Frames
 from safepickle.dumping.bulk import WIDE, BulkWriter, Scout
 from safepickle.dumping.culprits import Failure, Trail, is_refusal
 from safepickle.dumping.fast import Memo
-from safepickle.dumping.hooks import hooks_of
 from safepickle.dumping.lending import Lender, is_settled
 from safepickle.dumping.reductions import Reductions
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers import places
@@ -279,7 +279,11 @@ class Walker:
         context, obj, address = self.context, step.obj, id(step.obj)
         if address in context.optional and address not in context.dropped:
             self.reductions.drop(obj)
-        elif step.failed & _RAISED or address in self._replaced:
+        elif address in self._replaced:
+            return False
+        elif stand_in := context.destination.stand_in_for(obj):
+            self._replaced[address] = obj, stand_in
+        elif step.failed & _RAISED:
             return False
         elif placed := places.reduce_uncopyable(obj, context):
             self._replaced[address] = obj, placed

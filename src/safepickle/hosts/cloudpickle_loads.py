@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
@@ -13,7 +14,8 @@ from safepickle.hosts.changes import Changes
 from safepickle.rebuild import script
 
 _menders: dict[Any, tuple[list[Changes], Changes]] = {}
-_inherited: set[str] = set()  # the keys of the classes that this process has by a fork
+# The classes that this process has by a fork or a load. A payload's methods are wanted on these.
+_not_at_home: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def mend_loads(peer: Any, changes: Changes) -> None:
@@ -21,7 +23,7 @@ def mend_loads(peer: Any, changes: Changes) -> None:
     if peer not in _menders:
         own = Changes()
         own.redirect(peer._make_skeleton_class, functools.partial(_known_or_new, peer))
-        own.redirect(peer._class_setstate, functools.partial(_set_class_state, peer))
+        own.redirect(peer._class_setstate, _set_class_state)
         _menders[peer] = [], own
     users, own = _menders[peer]
 
@@ -37,13 +39,15 @@ def mend_loads(peer: Any, changes: Changes) -> None:
 def _known_or_new(peer: Any, stock: Callable[..., type], *arguments: Any) -> Any:
     """cloudpickle makes a class to throw it away, and `__init_subclass__` registers that one."""
     known = peer._DYNAMIC_CLASS_TRACKER_BY_ID.get(arguments[4])
-    return stock(*arguments) if known is None else known
+    if known is None:
+        _not_at_home.add(known := stock(*arguments))
+    return known
 
 
-def _set_class_state(peer: Any, stock: Callable[..., type], cls: type, state: Any) -> type:
+def _set_class_state(stock: Callable[..., type], cls: type, state: Any) -> type:
     """cloudpickle would replace the methods by copies, which keep the globals of the dump."""
     attributes, slots = state
-    if peer._DYNAMIC_CLASS_TRACKER_BY_CLASS.get(cls) not in _inherited:
+    if cls not in _not_at_home:
         own = vars(cls)
         attributes = {k: v for k, v in attributes.items() if not _is_copy_of(own.get(k), v)}
     return stock(cls, (attributes, slots))
@@ -79,7 +83,7 @@ def _is_live(func: FunctionType) -> bool:
 def _in_forked_child() -> None:
     """Here the payload's globals are newer than the inherited ones, so its methods are wanted."""
     for peer in _menders:
-        _inherited.update(list(peer._DYNAMIC_CLASS_TRACKER_BY_ID.data))
+        _not_at_home.update(list(peer._DYNAMIC_CLASS_TRACKER_BY_ID.values()))
 
 
 if hasattr(os, "register_at_fork"):

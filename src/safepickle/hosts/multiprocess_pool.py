@@ -29,7 +29,7 @@ class _Pickling:
         return messages.dumps(obj, route=family.Route([receiver], True, is_start, job))
 
     def dump_result(self, obj: object) -> bytes:
-        return messages.dumps(obj, route=family.Route([]))
+        return messages.dumps(obj)
 
     def initialize(self, initializer: Callable[..., object] | None, args: Iterable[Any]) -> None:
         receiving.initialize(messages.HOST.library, initializer, *args)
@@ -67,10 +67,10 @@ class HostPool(Pool):
             func, args, kwds = cast(Any, call), (), {}
         return super().apply_async(func, args, kwds, callback, error_callback)
 
-    def map_async(self, func: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def map_async(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         return self._start_map(super().map_async, func, args, kwargs)
 
-    def starmap_async(self, func: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def starmap_async(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         return self._start_map(super().starmap_async, func, args, kwargs)
 
     def _start_map(self, start: Callable[..., Any], func: Any, args: Any, kwargs: Any) -> Any:

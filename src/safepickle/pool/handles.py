@@ -137,7 +137,7 @@ class Handles:
     def _reduce_registered(
         self, reducer: Callable[[Any], Reduction], inner: BuiltinReducer, obj: Any, context: Context
     ) -> Reduction:
-        if _is_private(obj, reducer):
+        if shared_arrays.is_private(obj, reducer):
             return inner(obj, context)
         if self._role == "global":
             raise UnpicklableError(_NOT_A_GLOBAL)
@@ -198,16 +198,3 @@ def _open_shared(fd: int, name: Any, mode: str, identity: object) -> io.FileIO:
     file = io.FileIO(fd, mode)
     file.name = name
     return file
-
-
-def _is_private(obj: Any, reducer: object) -> bool:
-    """Given what is not shared, torch's reducers would share it, and that for ctypes refuse it."""
-    module = str(getattr(reducer, "__module__", ""))
-    if module.endswith(".sharedctypes"):
-        return not hasattr(obj, "_wrapper")
-    if not module.startswith("torch.") or not hasattr(obj, "is_shared"):
-        return False
-    if hasattr(obj, "layout") and str(obj.layout) != "torch.strided":
-        return True
-    memory = getattr(obj, "_untyped_storage", obj)
-    return memory.device.type != "cpu" or not memory.is_shared()

@@ -1,4 +1,4 @@
-"""numpy arrays on memory that other processes may write to, where a copy would lose the writes."""
+"""Arrays and tensors on memory that other processes write to: a copy would lose the writes."""
 
 from __future__ import annotations
 
@@ -20,6 +20,19 @@ def shared_owner(array: Any) -> Any:
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
     is_shared = type(owner) is mmap.mmap or hasattr(owner, "_wrapper")  # the mark of a RawArray
     return owner if is_shared else None
+
+
+def is_private(obj: Any, reducer: object) -> bool:
+    """Given what is not shared, torch's reducers would share it, and that for ctypes refuse it."""
+    module = str(getattr(reducer, "__module__", ""))
+    if module.endswith(".sharedctypes"):
+        return not hasattr(obj, "_wrapper")
+    if not module.startswith("torch.") or not hasattr(obj, "is_shared"):
+        return False
+    if hasattr(obj, "layout") and str(obj.layout) != "torch.strided":
+        return True
+    memory = getattr(obj, "_untyped_storage", obj)
+    return memory.device.type != "cpu" or not memory.is_shared()
 
 
 def reduce_mapped(array: Any, owner: Any) -> Reduction:

@@ -98,7 +98,7 @@ def may_hold_resource(reducer: BuiltinReducer | None) -> bool:
 
 
 def shares_parts(reducer: BuiltinReducer | None) -> str | None:
-    """A name for those built-in reducers whose objects may be views of one thing, such as a tree."""
+    """The file of a built-in reducer whose objects may be views of one thing, such as a tree."""
     module = str(getattr(reducer, "__module__", ""))
     is_shared = ".libraries." in module or _family_of(reducer) in ("foreign", "weak")
     return module if is_shared and may_hold_resource(reducer) else None

@@ -11,6 +11,7 @@ from types import FunctionType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect.hooks import answers_when_empty
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers import own_new
 from safepickle.reducers.calls import Reduction, filled
@@ -270,12 +271,7 @@ def _reduce_intercepting(obj: Any, context: Context) -> Reduction:
 
 
 def _answers_when_empty(cls: type) -> bool:
-    if hasattr(cls, "__del__") or rebuild.slots_of(cls) or sys.version_info < (3, 11):
-        return False
-    try:
-        return not hasattr(object.__new__(cls), "__setstate__")
-    except Exception:  # the very fault that the load would meet
-        return False
+    return sys.version_info >= (3, 11) and not rebuild.slots_of(cls) and answers_when_empty(cls)
 
 
 def _reduce_past_hooks(obj: Any, context: Context) -> Reduction:
@@ -309,7 +305,8 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     calls_class = base not in (dict, list) or isinstance(obj, collections.Counter)
     if not calls_class:
         new_fits = not own_new.is_in_python(cls.__new__) or _describes_its_new(cls)
-        intact = new_fits and not (own_dict or _forwards(cls) or _guards_slots(cls))
+        forwards = _forwards(cls) and not context.fact(_answers_when_empty, cls)
+        intact = new_fits and not (own_dict or forwards or _guards_slots(cls))
     else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base
         changed = _overrides(cls, parent, (*_CONSTRUCTORS, "__getstate__"))

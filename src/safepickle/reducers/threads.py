@@ -45,15 +45,15 @@ def reduce_barrier(barrier: Any, context: Context) -> Reduction:
     return from_state(barrier, with_changes(barrier, _count=0, _state=state))
 
 
-def made_for_copy(queue: T, context: Context) -> T:
-    """Mark a queue whose only user is the object that holds it. Its copy may write to it."""
+def made_for_copy(part: T, context: Context) -> T:
+    """Mark a queue or file to which the copy of its holder can write without harm."""
     made: dict[int, object] = context.shared("made for copies", None, dict)
-    made[id(queue)] = queue
-    return queue
+    made[id(part)] = part
+    return part
 
 
-def is_made_for_copy(queue: object, context: Context) -> bool:
-    return id(queue) in context.shared("made for copies", None, dict)
+def is_made_for_copy(part: object, context: Context) -> bool:
+    return id(part) in context.shared("made for copies", None, dict)
 
 
 def reduce_simple_queue(queue: Any, context: Context) -> Reduction:

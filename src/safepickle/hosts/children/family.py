@@ -92,7 +92,7 @@ class Route(NamedTuple):
 # The children that were started under the patch. It is replaced, and never changed in place.
 children: list[weakref.ref[Any]] = []
 _receivers: dict[int, Receiver] = {}  # by the id of the Process, for as long as that lives
-parent: Receiver | None = None
+has_parent = False
 _lock = threading.Lock()
 
 
@@ -142,9 +142,13 @@ def receivers_among(processes: list[Any]) -> list[Receiver]:
     return [receiver for receiver in found if receiver]
 
 
-def arrive(library: str) -> None:
-    """In a new child, which has no children yet. Its parent has what it has now, at the least."""
-    global children, parent, _lock
-    children, _lock = [], threading.Lock()
+def only_sends_up() -> bool:
+    """Whether every message of this process goes to one that it did not start."""
+    return has_parent and not any(_is_running(child()) for child in children)
+
+
+def arrive() -> None:
+    """In a new child, which has no children yet."""
+    global children, has_parent, _lock
+    children, has_parent, _lock = [], True, threading.Lock()
     _receivers.clear()
-    parent = Receiver(library, "fork")

@@ -147,6 +147,7 @@ def _held_by(func: FunctionType) -> Iterator[object]:
     """What a function wraps, closes over or has for a default."""
     yield from script.functions_of(func)[1:]
     yield from func.__defaults__ or ()
+    yield from (func.__kwdefaults__ or {}).values()
     for cell in func.__closure__ or ():
         try:
             yield cell.cell_contents

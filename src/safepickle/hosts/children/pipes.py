@@ -15,7 +15,9 @@ from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
     from safepickle.hosts.children import sending
+    from safepickle.hosts.patching import destinations
 else:
+    destinations = lazy_module("hosts.patching.destinations")
     sending = lazy_module("hosts.children.sending")
 
 
@@ -31,7 +33,12 @@ class PipeHost(Host):
         """A message for a pool's workers, and whether the host could not have sent it."""
         raise NotImplementedError
 
-    def destination(self, pickler: object) -> sending.InChild:
+    def destination(self, pickler: object) -> destinations.HostDestination:
+        is_task = getattr(pickler, "_safepickle_is_task", False)  # its workers may not exist yet
+        if (
+            family.only_sends_up() and not is_task and not self.sends_code
+        ):  # a lambda gives there what it gives here
+            return destinations.ByName(prefers_own=False)
         return sending.InChild(self.library)
 
 
@@ -64,7 +71,9 @@ def write_message(
     route: family.Route | None = None,
 ) -> None:
     """The host's payload, after an offer of the globals that its code needs, if it needs any."""
-    if family.children or (route and route.receivers):
+    if route and route.is_task:
+        dump.definitions, dump.pickler._safepickle_is_task = [], True
+    elif family.children:
         dump.definitions = []
     try:
         dump.write(obj, stock, is_first)
@@ -74,7 +83,7 @@ def write_message(
         return
     # The items of a map are ours if its function is.
     dump.has_failed |= vars(_packed).pop("is_ours", False)
-    if not dump.definitions:
+    if not dump.definitions or (route is None and family.only_sends_up()):
         return
     route = route or family.route_of(obj)
     roots = _roots(dump)

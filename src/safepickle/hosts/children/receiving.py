@@ -11,25 +11,31 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from safepickle.errors import raised_by_signal_handler
-from safepickle.hosts.children import needs
+from safepickle.errors import LoadError, raised_by_signal_handler
+from safepickle.hosts.children import needs, own_globals
 from safepickle.hosts.children.needs import Place
 from safepickle.imports import lazy_module
 from safepickle.rebuild import script
 
 if TYPE_CHECKING:
-    from safepickle.hosts.children import initializers
-    from safepickle.rebuild import bytecode
+    from safepickle.hosts.children import own_parts
+    from safepickle.rebuild import definition as definitions
     from safepickle.script import namespace
 else:
-    initializers = lazy_module("hosts.children.initializers")
-    bytecode = lazy_module("rebuild.bytecode")
+    own_parts = lazy_module("hosts.children.own_parts")
+    definitions = lazy_module("rebuild.definition")
     namespace = lazy_module("script.namespace")
 
 _ABSENT: Any = object()
 _EDITIONS_KEPT = 4
+_LAYOUT = (GetSetDescriptorType, MemberDescriptorType)
+_BOOKKEEPING = frozenset(
+    {"__module__", "__doc__", "__slots__", "__slotnames__", "__orig_bases__", "__parameters__"}
+    | {"__annotations__", "__annotate_func__", "__annotations_cache__", "_abc_impl"}
+)
 
 
 class Terms(NamedTuple):
@@ -65,8 +71,9 @@ class _Child:
 
     def __init__(self) -> None:
         self.ancestors: tuple[int, ...] | None = None  # unknown, if it started before the patch
-        self.at_start: dict[str, int] = {}  # the id of each global
-        self.set_by_initializer: set[Place] | None = None  # in a pool's worker
+        self.is_worker = False  # of a pool
+        self.own: set[Place] = set()  # what its initializer has set, or else its own code
+        self.watch: own_globals.Watch | None = None  # unless it is a worker
         self.lent: set[str] = set()  # globals that came in offers, where it had none
         self.displaced: dict[Place, object] = {}
         self.editions: dict[tuple[object, ...], _Edition] = {}
@@ -77,12 +84,11 @@ _child = _Child()
 _loading: contextvars.ContextVar[_Edition] = contextvars.ContextVar("loading")
 
 
-def start(library: str, ancestors: tuple[int, ...], is_forked: bool) -> None:
+def start(ancestors: tuple[int, ...], is_forked: bool) -> None:
     """Called as the process starts. What came with the Process itself stays for good."""
     global _child
     earlier, _child = _child, _Child()
     _child.ancestors = ancestors
-    _child.at_start = {k: id(v) for k, v in needs.script_globals(library).copy().items()}
     if not is_forked:
         _child.lent = earlier.lent
     _kept_from_finalizing.append(earlier.displaced)
@@ -91,13 +97,21 @@ def start(library: str, ancestors: tuple[int, ...], is_forked: bool) -> None:
 _kept_from_finalizing: list[object] = []  # values that an offer has replaced for good
 
 
+def watch_process(library: str, code: list[object]) -> None:
+    """In a process that is no pool's worker: what `code` sets stays, whatever is offered."""
+    _child.watch = own_globals.Watch(library, code)
+
+
 def initialize(library: str, initializer: Callable[..., object] | None, *args: object) -> None:
     """Run a worker's initializer. What it sets stays the worker's own, whatever is offered."""
     _kept_from_finalizing.append(_child.displaced)
-    _child.displaced, _child.current, _child.set_by_initializer = {}, [], set()
+    _child.displaced, _child.current, _child.watch, _child.is_worker = {}, [], None, True
     if initializer is not None:
-        _child.set_by_initializer = initializers.run(library, initializer, args)
-        _child.lent -= {name for _, name in _child.set_by_initializer}
+        assigned = needs.assigned_by(initializer)
+        watch = own_globals.Watch(library, [initializer], unwatched=assigned)
+        initializer(*args)
+        _child.own = watch.changed() | {(library, name) for name in assigned}
+        _child.lent -= {name for owner, name in _child.own if owner == library}
 
 
 def end_task() -> None:
@@ -123,8 +137,10 @@ def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     replaces = is_below and (terms.is_ours or any(_lacks(terms.library, n) for n in terms.needed))
     if not replaces and not any(_lacks(terms.library, name) for name in terms.names):
         return
-    if _child.set_by_initializer is None:  # in a pool's worker, `end_task` does this
+    if not _child.is_worker:  # there `end_task` does this
         _note_changes()
+    if _child.watch:
+        _child.own |= _child.watch.changed()
     key = replaces, terms.library, terms.names
     edition = _child.editions.pop(key, None)
     if edition is not None and edition.digest == digest:
@@ -139,6 +155,8 @@ def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     if len(_child.editions) > _EDITIONS_KEPT:
         _child.editions.pop(next(iter(_child.editions))).release()
     _child.current.append(edition)
+    if _child.watch:
+        _child.watch.reset()
 
 
 def _load(edition: _Edition, source: bytes | str) -> None:
@@ -175,11 +193,35 @@ def bind_attribute(cls: type, name: str, value: object) -> None:
         _take(edition, (cls, name), value)
 
 
+def drop_attributes(cls: type, but: tuple[str, ...]) -> None:
+    """Remove the attributes that the parent's class does not have."""
+    for name, _ in list(filter(is_class_content, vars(cls).items())):
+        if name not in but:
+            bind_attribute(cls, name, _ABSENT)
+
+
+def is_class_content(item: tuple[str, object]) -> bool:
+    """Whether an attribute of a class is a method or data, and not what Python keeps there."""
+    name, value = item
+    return name not in _BOOKKEEPING and type(value) not in _LAYOUT
+
+
+def own_part(name: str, steps: tuple[tuple[Any, bool], ...], kind: str) -> object:
+    """What this process has at a place inside one of its globals."""
+    place = _loading.get().terms.library, name
+    found = own_parts.follow(_child.displaced.get(place, _get(place)), steps)
+    if type(found).__qualname__ != kind:
+        raise LoadError(f"{name} holds a {kind} that cannot be copied, and has none here")
+    return found
+
+
 def _take(edition: _Edition, place: Place, value: object) -> None:
     if edition.replaces:
         is_taken = not _is_childs_own(edition, place)
     else:
-        is_taken = _lacks(*place) and place[1] not in edition.terms.withheld
+        is_taken = (
+            _lacks(*place) and place not in _child.own and place[1] not in edition.terms.withheld
+        )
     # A task may have two offers. That of its function was made first, when it was submitted.
     if is_taken and not any(place in earlier.values for earlier in _child.current):
         edition.values[place] = value
@@ -188,7 +230,7 @@ def _take(edition: _Edition, place: Place, value: object) -> None:
         edition.values.pop(place, None)
 
 
-def definition(qualname: str, digest: object, make: Any, arguments: tuple[Any, ...]) -> Any:
+def definition(qualname: str, shape: object, make: Any, arguments: tuple[Any, ...]) -> Any:
     """This process's function or class of that name, if it will do. Otherwise the copy."""
     edition = _loading.get()
     first, *rest = qualname.split(".")
@@ -198,7 +240,7 @@ def definition(qualname: str, digest: object, make: Any, arguments: tuple[Any, .
         own = getattr(own, name, None)
     if make is None:
         own = own or script.named(qualname)
-    elif own is None or (edition.replaces and (digest is None or code_digest(own) != digest)):
+    elif own is None or (edition.replaces and (shape is None or shape_of(own) != shape)):
         return make(*arguments)
     edition.own_definitions.add(id(own))
     return own
@@ -210,13 +252,27 @@ def fill_definition(obj: object, filling: tuple[Any, Any, list[object]]) -> None
         fill(obj, state)
 
 
-def code_digest(definition: object) -> object:
-    """Equal for two classes with the same methods and members. None for anything else."""
+def shape_of(definition: Any) -> object:
+    """Equal for two classes if the attributes of one, put on the other, make them alike.
+
+    What a library's metaclass has made of a class cannot be replaced, so there the code counts too.
+    None is for a function, of which the copy is always used.
+    """
     if not isinstance(definition, type):
         return None
-    methods = [bytecode.facts_of(f.__code__).behaviour for f in script.functions_of(definition)]
-    members = [repr(member) for member in vars(definition).get("_member_map_", {}).values()]
-    return [base.__qualname__ for base in definition.__mro__], methods, members
+    lineage = [base.__qualname__ for base in definition.__mro__]
+    slots = sorted(k for k, v in vars(definition).items() if type(v) is MemberDescriptorType)
+    if has_plain_metaclass(definition):
+        return lineage, slots
+    return lineage, slots, definitions.attribute_digests(definition), _field_names(definition)
+
+
+def _field_names(cls: type) -> list[str]:
+    return list(vars(cls).get("__annotations__", ()))
+
+
+def has_plain_metaclass(cls: type) -> bool:
+    return type(cls).__module__ in ("builtins", "abc")
 
 
 def never_finalized(make: Callable[..., object], arguments: tuple[Any, ...]) -> object:
@@ -234,16 +290,12 @@ def _lacks(library: str, name: str) -> bool:
 
 
 def _is_childs_own(edition: _Edition, place: Place) -> bool:
-    """Whether the initializer set a global. Outside a worker, whether anything did."""
-    if _child.set_by_initializer is not None:
-        return place in _child.set_by_initializer
     library, name = place
-    if not isinstance(library, str) or edition.terms.is_start or _lacks(library, name):
-        return False
-    variables = needs.script_globals(library)
-    if _child.ancestors is None:  # nobody saw it start
-        return any(name in names for names in namespace.assignments(variables).values())
-    return place not in _child.displaced and id(variables[name]) != _child.at_start.get(name)
+    if _child.ancestors is not None or edition.terms.is_start or not isinstance(library, str):
+        return place in _child.own
+    # It started before the patch, so nobody saw what its initializer did.
+    setters = namespace.assignments(needs.script_globals(library))
+    return not _lacks(library, name) and any(name in names for names in setters.values())
 
 
 def _note_changes() -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import functools
 import hashlib
 import io
@@ -18,15 +17,14 @@ from safepickle.dumping.context import DumpContext
 from safepickle.dumping.destination import used_globals
 from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import UnpicklableError, rerooted
-from safepickle.hosts.children import family, needs, receiving
+from safepickle.hosts.children import needs, own_parts, receiving
 from safepickle.hosts.children.family import Route
 from safepickle.hosts.patching import destinations, picklers, unshared
 from safepickle.hosts.patching.state import Dump
-from safepickle.pool.shared_arrays import shared_owner
+from safepickle.pool.shared_arrays import is_private, shared_owner
 from safepickle.rebuild import script
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import SCRIPT_NAMES
-from safepickle.rebuild.definition import is_behaviour
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.functions import submodules_used
@@ -70,8 +68,6 @@ def offer(dump: Dump, route: Route, roots: list[needs.Root], is_ours: bool) -> b
 
 def _make_offer(dump: Dump, route: Route, roots: list[needs.Root], is_ours: bool) -> bytes:
     library: str = dump.host.library  # type: ignore[attr-defined]
-    if not route.receivers and not route.is_task and family.parent:  # it can only be going up
-        route, is_ours = Route([family.parent]), False
     has_names = dump.has_sent_names or not dump.host.sends_code
     named = [obj for obj, _ in roots if has_names and _name_of(obj, library)]
     names = sorted({obj.__qualname__.partition(".")[0] for obj in named})
@@ -136,10 +132,14 @@ class _Offer(InChild):
         self._idle = {id(func) for member in idle for func in script.functions_of(member)}
         self._idle -= reach.functions.keys()
         # Code that can tell that a global is missing works without it, and so it stays missing.
-        looks_itself = any(
-            "globals" in facts_of(f.__code__).names for f in reach.functions.values()
-        )
-        self.withheld = set(reach.variables) if looks_itself else reach.probed
+        facts = [facts_of(func.__code__) for func in reach.functions.values()]
+        if any(name in fact.names for fact in facts for name in ("globals", "NameError")):
+            self.withheld = set(reach.variables)
+        else:  # a name in quotes may be given to `hasattr`
+            probing = (fact for fact in facts if not {"hasattr", "getattr"}.isdisjoint(fact.names))
+            self.withheld = reach.probed.union(*(fact.quoted_names for fact in probing))
+        self._inside: dict[str, Any] = {}  # the offered globals of which receivers have their own
+        self._paths: tuple[int, dict[int, own_parts.Path]] = 0, {}
         self.names: set[str] = set()
 
     def first_variables(self, named: list[str]) -> dict[str, Any]:
@@ -178,6 +178,9 @@ class _Offer(InChild):
                 continue
             if self._is_required(name, value) or context.mark_optional(value):
                 self.names.add(name)
+                receivers = self._route.receivers
+                if receivers and all(r.has_its_own(name, value) for r in receivers):
+                    self._inside[name] = value
                 make = functools.partial(Call, receiving.bind, name, value)
                 steps.append(context.shared(("global", name), value, make))
         return steps
@@ -196,6 +199,12 @@ class _Offer(InChild):
             return []
         variables = used_globals(func)
         return [*self._steps(variables, context), *submodules_used(func, variables.values())]
+
+    def stand_in_for(self, obj: object) -> Reduction | None:
+        if self._paths[0] != len(self._inside):
+            self._paths = len(self._inside), own_parts.paths_in(self._inside)
+        path = self._paths[1].get(id(obj))
+        return path and (receiving.own_part, (*path, type(obj).__qualname__))
 
     def by_name(self, obj: FunctionType | type, context: Context) -> bool:
         is_scripts = getattr(obj, "__module__", None) in SCRIPT_NAMES
@@ -229,25 +238,25 @@ class _Offer(InChild):
         has_copy = (self._is_whole or not is_everywhere) and (
             not is_everywhere or context.mark_optional(obj)
         )
-        steps = self._class_data(obj, context) if self._is_whole and isinstance(obj, type) else []
+        steps = (
+            self._class_contents(obj, context) if self._is_whole and isinstance(obj, type) else []
+        )
         copy: Any = None, (), None, None
         if has_copy:
             copy = destinations.in_two_steps(inner(obj, context))
         else:
             steps += [step for f in _functions_of(obj) for step in self._steps_for(f, context)]
-        made = name, receiving.code_digest(obj), *copy[:2]
+        made = name, receiving.shape_of(obj), *copy[:2]
         return filled(receiving.definition, made, receiving.fill_definition, (*copy[2:], steps))
 
-    def _class_data(self, cls: type, context: Context) -> list[object]:
-        """The receiver keeps its own class, so the parent's data is put on that."""
-        if isinstance(cls, enum.EnumMeta):
+    def _class_contents(self, cls: type, context: Context) -> list[object]:
+        """The receiver keeps its own class, so the parent's methods and data are put on that."""
+        if not receiving.has_plain_metaclass(cls):
             return []
-        return [
-            Call(receiving.bind_attribute, cls, name, value)
-            for name, value in vars(cls).copy().items()
-            if not (str(name).startswith(("__", "_abc_")) or is_behaviour(value))
-            and context.mark_optional(value)
-        ]
+        contents = dict(filter(receiving.is_class_content, vars(cls).copy().items()))
+        kept = [item for item in contents.items() if context.mark_optional(item[1])]
+        steps: list[object] = [Call(receiving.bind_attribute, cls, *item) for item in kept]
+        return [*steps, Call(receiving.drop_attributes, cls, tuple(contents))]
 
     def _keep_apart(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         """The user did not ask for these copies, so none may act on what the original owns."""
@@ -281,13 +290,8 @@ class _Offer(InChild):
 
 def _is_shared(obj: Any, reducer: object) -> bool:
     """Whether a reducer of the pickler's table would hand over a descriptor, or shared memory."""
-    package = str(getattr(reducer, "__module__", ""))
-    if package.startswith("torch."):
-        return not hasattr(obj, "is_shared") or bool(obj.is_shared())
-    if package.endswith(".sharedctypes"):
-        return hasattr(obj, "_wrapper")
-    is_the_librarys = package.partition(".")[0] in ("multiprocessing", "multiprocess")
-    return is_the_librarys and type(obj).__module__ not in ("builtins", "functools")
+    package = str(getattr(reducer, "__module__", "")).partition(".")[0]
+    return package in ("torch", "multiprocessing", "multiprocess") and not is_private(obj, reducer)
 
 
 def _functions_of(definition: object) -> list[FunctionType]:

@@ -48,10 +48,12 @@ def _patch_processes(process: Any, changes: Changes) -> None:
     def bootstrap(stock: Callable[..., int], child: Any, *args: Any, **kwargs: Any) -> int:
         carrier = child._config.get(_KEY)
         if carrier is not None and carrier.method in _METHODS:
-            family.arrive(library)
-            receiving.start(library, carrier.ancestors, carrier.method == "fork")
+            family.arrive()
+            receiving.start(carrier.ancestors, carrier.method == "fork")
             if family.is_pool_worker(child):
                 _watch_worker(child, library)
+            else:
+                receiving.watch_process(library, [getattr(child, "_target", None), child.run])
         return stock(child, *args, **kwargs)
 
     changes.wrap(process.BaseProcess, "start", start)

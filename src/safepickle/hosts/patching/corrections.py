@@ -15,10 +15,9 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from safepickle.dumping.hooks import hooks_of, outgrew_its_hook
-from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts.patching.state import Dump
 from safepickle.imports import lazy_module
+from safepickle.introspect.hooks import answers_when_empty, hooks_of, outgrew_its_hook
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
 
 if TYPE_CHECKING:
@@ -136,7 +135,8 @@ def _cannot_be_loaded(cls: Any, dump: Dump) -> bool:
         return False
     if type(cls.__new__) is FunctionType and not _new_fits(cls, cls.__new__):
         return True
-    return hasattr(cls, "__getattr__") and not hasattr(cls, "__setstate__") and _fails_empty(cls)
+    is_asked = hasattr(cls, "__getattr__") and not hasattr(cls, "__setstate__")
+    return is_asked and not answers_when_empty(cls)
 
 
 def _new_fits(cls: Any, new: FunctionType) -> bool:
@@ -154,20 +154,8 @@ def _new_fits(cls: Any, new: FunctionType) -> bool:
     return is_enough and (given <= code.co_argcount or bool(code.co_flags & _TAKES_MORE))
 
 
-def _fails_empty(cls: type) -> bool:
-    if hasattr(cls, "__del__"):  # it would run on the empty instance
-        return True
-    native: Any = next(base for base in cls.__mro__ if base.__flags__ & IMMUTABLE_TYPE)
-    try:
-        return hasattr(native.__new__(cls), "__setstate__")
-    except Exception as error:  # the load would raise this too
-        if raised_by_signal_handler(error):
-            raise
-        return True
-
-
 def _inherits_its_hook(cls: Any, dump: Dump) -> bool:
-    """Whether the user's own class is pickled by code that was written for another."""
+    """Whether the user's class is pickled by a library's hook. Their own omits on purpose."""
     if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, (type, enum.Enum)):
         return False
     bases = cls.__mro__[1:-1]
@@ -177,9 +165,14 @@ def _inherits_its_hook(cls: Any, dump: Dump) -> bool:
     ) or (type(cls.__setattr__) is FunctionType and hasattr(cls, "__slots__"))
     if not is_suspect or _has_writer(cls, dump):
         return False
-    module = str(cls.__module__)
-    is_users = module in SCRIPT_NAMES or origins.is_local(module)
-    return is_users and catalog.reducer_for_subclass(cls) is not None
+    if not _is_users(cls) or any(map(_is_users, hooks_of(cls))):
+        return False
+    return catalog.reducer_for_subclass(cls) is not None
+
+
+def _is_users(definition: object) -> bool:
+    module = str(getattr(definition, "__module__", ""))
+    return module in SCRIPT_NAMES or origins.is_local(module)
 
 
 CORRECTIONS = (

@@ -44,10 +44,12 @@ class WithModules(HostDestination):
 class ByName(HostDestination):
     """Beside plain pickle. The script's classes and functions keep their names.
 
-    A function that only a lambda needs also has a copy, for a loader that lacks the script.
+    A function that only a lambda needs has a copy. With `prefers_own`, that serves only a loader
+    whose script lacks the function.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, prefers_own: bool = True) -> None:
+        self._prefers_own = prefers_own
         self._helpers: dict[int, object] = {}
 
     def takes(self, obj: FunctionType | type) -> bool:
@@ -64,7 +66,7 @@ class ByName(HostDestination):
 
         def reduce(func: FunctionType, context: Context) -> Reduction:
             copy = inner(func, context)
-            return own_or_copy(func, copy) if self.takes(func) else copy
+            return own_or_copy(func, copy) if self._prefers_own and self.takes(func) else copy
 
         return reduce
 

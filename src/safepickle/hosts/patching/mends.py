@@ -11,14 +11,14 @@ import os
 import traceback
 from typing import Any, Protocol
 
-from safepickle.dumping.hooks import outgrew_its_hook
 from safepickle.errors import raised_by_signal_handler
 from safepickle.hosts.patching import destinations, unshared
 from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.state import Dump
+from safepickle.introspect.hooks import outgrew_its_hook
 from safepickle.rebuild import enums, files, names, script
 from safepickle.rebuild.definition import definition
-from safepickle.reducers import catalog, exceptions, places
+from safepickle.reducers import catalog, exceptions, instances, places
 from safepickle.reducers.calls import Call, Reduction, after
 from safepickle.reducers.context import BuiltinReducer, Context
 
@@ -94,6 +94,8 @@ def cached_function(obj: Any, inner: Inner, context: Context, saving: Saving) ->
 
 
 def sentinel(obj: object, inner: Inner, context: Context, saving: Saving) -> Reduction:
+    if saving.dump.has_failed and not saving.host.is_standalone:  # as in the globals that it gets
+        return _as_dumps(obj, inner, context, saving)
     place = next(places.likely_places(obj, context, any_library=True), None)
     return NotImplemented if place is None else (names.sentinel, (*place, object))
 
@@ -101,7 +103,11 @@ def sentinel(obj: object, inner: Inner, context: Context, saving: Saving) -> Red
 def subclass(obj: object, inner: Inner, context: Context, saving: Saving) -> Reduction:
     if saving.has_answer(obj):  # its hook has run
         return NotImplemented
-    return _as_dumps(obj, context.fact(catalog.reducer_for_subclass, type(obj)), context, saving)
+    reducer = context.fact(catalog.reducer_for_subclass, type(obj))
+    is_container = reducer is instances.reduce_container
+    if is_container and not all(map(context.mark_optional, getattr(obj, "__dict__", {}).values())):
+        return NotImplemented  # an attribute cannot be copied, and the host may leave it out
+    return _as_dumps(obj, reducer, context, saving)
 
 
 def error(obj: BaseException, inner: Inner, context: Context, saving: Saving) -> Reduction:

@@ -18,7 +18,6 @@ from safepickle.dumping.fast import (
     ran_out_of_stack,
     try_dump_with,
 )
-from safepickle.dumping.hooks import hooks_of, only_reads, with_items
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import UnpicklableError
 from safepickle.hosts.patching import mends, refusals, unshared
@@ -29,6 +28,7 @@ from safepickle.hosts.patching.corrections import (
 )
 from safepickle.hosts.patching.state import Dump, StockDump
 from safepickle.introspect import origins
+from safepickle.introspect.hooks import hooks_of, only_reads, with_items
 from safepickle.reducers import catalog, instances
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
@@ -85,13 +85,17 @@ class Rescue:
         return True
 
     def _write_with_host(self, obj: object) -> Exception | None:
+        """It starts again if a late failure would have changed how an earlier object went."""
         while True:
             self._restart()
             context = self._context()
             context.root = (obj,)
             self._left_to_host.clear()
+            had_failed = self.dump.has_failed
             error = try_dump_with(context.reduce, self.dump.pickler, obj, self._stock)
-            if error or not self._can_rewind or self._left_to_host.isdisjoint(self._taken_families):
+            is_settled = self._left_to_host.isdisjoint(self._taken_families)
+            is_settled &= had_failed or not (self.dump.has_failed and object in context.reducers)
+            if error or not self._can_rewind or is_settled:
                 try:
                     return error
                 finally:
@@ -123,11 +127,12 @@ class Rescue:
 
     def nested_payload(self, obj: object) -> bytes:
         """A payload of its own, for an object whose failure at the load must not end the rest."""
-        chunks, was_driving = Chunks(), self._is_driving
+        dump, chunks = self.dump, Chunks()
+        before = self._is_driving, dump.has_failed, dump.has_sent_code
         try:
             self._driver(chunks).dump(obj)
-        finally:
-            self._is_driving = was_driving
+        finally:  # the host would have left it out, so it does not make a task ours
+            self._is_driving, dump.has_failed, dump.has_sent_code = before
         return b"".join(chunks)
 
     def _context(self, *wrappers: Wrapper) -> DumpContext:

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from safepickle.dumping.hooks import with_items
 from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.output import HeldBack
+from safepickle.introspect.hooks import with_items
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
 if TYPE_CHECKING:

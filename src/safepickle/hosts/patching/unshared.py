@@ -16,7 +16,6 @@ import threading
 from typing import Any
 
 from safepickle.rebuild import unshared as rebuild
-from safepickle.rebuild.files import Appender
 from safepickle.reducers import threads
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
@@ -35,17 +34,18 @@ _KINDS: list[tuple[Any, tuple[str, ...], str]] = [
     (threading.Barrier, ("wait",), _MANAGED.format("Barrier")),
     (io.IOBase, ("write", "writelines", "truncate", "fileno"), APPEND_INSTEAD),
 ]
+_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _BY_THREADS = tuple(kind for kind, _, _ in _KINDS[:-1])
 
 
 def may_be_written_to(cls: type) -> bool:
-    return issubclass(cls, (*_BY_THREADS, io.IOBase, logging.FileHandler))
+    return issubclass(cls, (*_BY_THREADS, io.IOBase, logging.StreamHandler))
 
 
 def for_task(obj: Any, reduction: Reduction, context: Context) -> Reduction:
     """What is sent in the place of `reduction`, which is NotImplemented for pickle's default."""
-    if issubclass(type(obj), logging.FileHandler):
-        _share_end(obj.stream)
+    if issubclass(type(obj), logging.StreamHandler):
+        _share_log(obj.stream, context)
     if not is_written_to(obj, context):
         return reduction
     if reduction is NotImplemented:
@@ -54,14 +54,24 @@ def for_task(obj: Any, reduction: Reduction, context: Context) -> Reduction:
 
 
 def is_written_to(obj: Any, context: Context) -> bool:
-    if not issubclass(type(obj), io.IOBase):
-        return issubclass(type(obj), _BY_THREADS) and not threads.is_made_for_copy(obj, context)
-    raw: Any = getattr(getattr(obj, "buffer", obj), "raw", obj)
-    if type(raw) not in (io.FileIO, Appender) or raw.closed or not raw.writable():
+    cls = type(obj)
+    if threads.is_made_for_copy(obj, context) or issubclass(cls, (io.StringIO, io.BytesIO)):
+        return False
+    if not issubclass(cls, _FILES):
+        return issubclass(cls, _BY_THREADS)
+    if obj.closed or not obj.writable() or "a" in str(getattr(obj, "mode", "")):
         return False
     is_standard = any(obj is s or obj is getattr(s, "buffer", None) for s in _standard_streams())
-    is_null = os.path.samestat(os.fstat(raw.fileno()), os.stat(os.devnull))
-    return "a" not in raw.mode and not is_standard and not is_null
+    raw = _layers(obj)[-1]
+    is_null = isinstance(raw, io.FileIO) and os.path.samestat(
+        os.fstat(raw.fileno()), os.stat(os.devnull)
+    )
+    return not is_standard and not is_null
+
+
+def _layers(file: Any) -> list[Any]:
+    buffer = getattr(file, "buffer", file)
+    return [file, buffer, getattr(buffer, "raw", buffer)]
 
 
 def _standard_streams() -> list[Any]:
@@ -90,10 +100,14 @@ def _parents() -> list[int]:
     return [pid for library in libraries if (pid := library.current_process()._parent_pid)]
 
 
-def _share_end(stream: Any) -> None:
-    """Make a log's stream append, as its copies do, or it would overwrite their records."""
-    if stream is not None and not stream.closed and sys.platform != "win32":
+def _share_log(stream: Any, context: Context) -> None:
+    """Make a log's file append, as its copies do. A log never seeks, so nothing else changes."""
+    if sys.platform == "win32" or not is_written_to(stream, context):
+        return
+    if isinstance(_layers(stream)[-1], io.FileIO) and stream.seekable():
         import fcntl
 
         stream.flush()
         fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)
+        for layer in _layers(stream):
+            threads.made_for_copy(layer, context)

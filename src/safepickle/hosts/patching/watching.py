@@ -7,11 +7,11 @@ import sys
 from types import MethodType
 from typing import TYPE_CHECKING
 
-from safepickle.dumping.hooks import hooks_of, only_reads
 from safepickle.hosts.patching import corrections
 from safepickle.hosts.patching.host import Action, is_stock
 from safepickle.hosts.patching.state import Dump, StockDump
 from safepickle.imports import lazy_module
+from safepickle.introspect.hooks import hooks_of, only_reads
 
 if TYPE_CHECKING:
     from safepickle.hosts.patching import rescue

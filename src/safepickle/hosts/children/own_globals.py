@@ -1,4 +1,4 @@
-"""Finding out what a pool's initializer sets, by looking before and after. No hook is run."""
+"""Finding out which globals a child's own code sets, by looking before and after."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import contextlib
 import gc
 import pickle
 import sys
-import zlib
-from collections.abc import Callable
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,27 +19,32 @@ _CODE = (type, FunctionType, ModuleType)
 _MOST_OBJECTS, _MOST_BYTES = 10_000, 1 << 20
 
 
-def run(library: str, initializer: Callable[..., object], args: tuple[object, ...]) -> set[Place]:
-    """The globals and class attributes that the call binds, or changes in place."""
-    assigned = needs.assigned_by(initializer)
-    reached = needs.Reach([(initializer, False)], needs.any_names).variables
-    classes = [v for v in reached.values() if isinstance(v, type) and v.__module__ in SCRIPT_NAMES]
+class Watch:
+    """Sees any global being bound, and a change in place of those that some code names."""
 
-    def bound() -> dict[Place, Any]:
-        found = {(library, k): v for k, v in needs.script_globals(library).copy().items()}
-        return found | {(cls, k): v for cls in classes for k, v in vars(cls).copy().items()}
+    def __init__(self, library: str, code: list[object], unwatched: Iterable[str] = ()) -> None:
+        reached = needs.Reach([(part, False) for part in code], needs.any_names).variables
+        self._library = library
+        self._names = reached.keys() - unwatched
+        classes = (value for value in reached.values() if issubclass(type(value), type))
+        self._classes = [cls for cls in classes if cls.__module__ in SCRIPT_NAMES]
+        self.reset()
 
-    def marks() -> dict[Place, int]:
-        names = reached.keys() - assigned
-        used = {p: v for p, v in bound().items() if p[0] != library or p[1] in names}
-        return {place: _mark(value) for place, value in used.items()}
+    def reset(self) -> None:
+        self._before = self._look()
 
-    # A value that the initializer replaces is freed at once, as a pipe's end must be.
-    addresses, before = {place: id(value) for place, value in bound().items()}, marks()
-    initializer(*args)
-    changed = {place for place, value in bound().items() if addresses.get(place) != id(value)}
-    changed |= {place for place, mark in marks().items() if before.get(place) != mark}
-    return changed | {(library, name) for name in assigned}
+    def changed(self) -> set[Place]:
+        return {place for place, mark in self._look().items() if self._before.get(place) != mark}
+
+    def _look(self) -> dict[Place, object]:
+        """It keeps no value alive: one that is replaced is freed at once, as a pipe must be."""
+        marks: dict[Place, object] = {
+            (self._library, name): (id(value), name in self._names and _mark(value))
+            for name, value in needs.script_globals(self._library).copy().items()
+        }
+        for cls in self._classes:
+            marks |= {(cls, k): (id(v), _mark(v)) for k, v in vars(cls).copy().items()}
+        return marks
 
 
 def _mark(root: object) -> int:
@@ -70,5 +74,5 @@ def _hidden_state(obj: Any) -> object:
     if generators and type(obj) in (generators.Generator, generators.RandomState):
         return pickle.dumps(obj)
     with contextlib.suppress(TypeError, ValueError, BufferError):  # it is no plain block of memory
-        return zlib.crc32(memoryview(obj).cast("B")[:_MOST_BYTES])
+        return bytes(memoryview(obj).cast("B")[:_MOST_BYTES])
     return None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
+    FrameType,
     MethodDescriptorType,
     NoneType,
     WrapperDescriptorType,
 )
 from typing import Any
 
+from safepickle.errors import raised_by_signal_handler
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
@@ -42,6 +46,35 @@ def outgrew_its_hook(cls: type) -> bool:
         if any(type(vars(base).get(name)) not in _NATIVE for name in _CONSTRUCTORS):
             return True
     return False
+
+
+class _Endless(BaseException):
+    """Ends a `__getattr__` that keeps asking itself, even one that catches RecursionError."""
+
+
+def answers_when_empty(cls: type) -> bool:
+    """Whether a load can ask an instance for `__setstate__` before it has any attribute."""
+    # `__del__` would run on the empty instance, and a profiler would lose its place to ours.
+    if hasattr(cls, "__del__") or sys.getprofile() is not None:
+        return False
+    native: Any = next(base for base in cls.__mro__ if base.__flags__ & IMMUTABLE_TYPE)
+    lookups = itertools.count()
+
+    def count(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and frame.f_code.co_name == "__getattr__" and next(lookups) > 50:
+            raise _Endless
+
+    sys.setprofile(count)
+    try:
+        return not hasattr(native.__new__(cls), "__setstate__")
+    except _Endless:
+        return False
+    except Exception as error:  # the very fault that the load would meet
+        if raised_by_signal_handler(error):
+            raise
+        return False
+    finally:
+        sys.setprofile(None)
 
 
 def only_reads(hook: object) -> bool:
