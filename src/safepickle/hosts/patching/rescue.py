@@ -299,6 +299,7 @@ class Rescue:
         self.dump.has_failed = True
         self._taken_families.update(filter(None, [family]))
         answer = mends.ours(obj, inner, context, self)
+        self._note_if_named(obj, answer)
         return self.hosts_answer(obj) if answer is NotImplemented else answer
 
     def _reduce_single(self, inner: BuiltinReducer | None, obj: Any, context: Context) -> Reduction:
@@ -314,12 +315,19 @@ class Rescue:
             refusal = error
         self.dump.has_failed = True
         ours = inner(obj, context)
+        self._note_if_named(obj, ours)
         try:
             if ours is NotImplemented and refusal is not None:
                 raise refusal
         finally:
             del refusal
         return answer if ours is NotImplemented else ours
+
+    def _note_if_named(self, obj: object, answer: Reduction) -> None:
+        """A decorated function may go by a name that a child lacks."""
+        if type(answer) is str and hasattr(obj, "__qualname__"):
+            self.dump.note(obj)
+            self.dump.has_sent_names = True
 
     def _host_writes(self, obj: object) -> bool:
         """Whether the unpatched host could write this object, and all that it holds."""
