@@ -14,6 +14,7 @@ import operator
 import pathlib
 import pickle
 import shelve
+import sys
 import threading
 import warnings
 import weakref
@@ -121,6 +122,22 @@ def test_nothing_is_kept_alive_and_a_hook_runs_once(dumps, beside):
         finally:
             gc.enable()
     assert Counted.calls == 1
+
+
+def test_no_piece_of_a_payload_waits_for_a_collection(dumps):
+    @dataclasses.dataclass
+    class Frame:
+        pixels: bytes
+
+    pixels = bytes(1 << 20)
+    holders = sys.getrefcount(pixels)
+    gc.disable()
+    try:
+        with safepickle.patch():
+            dumps([pixels, Frame(b""), Client()])
+        assert sys.getrefcount(pixels) == holders
+    finally:
+        gc.enable()
 
 
 def test_a_class_is_not_kept_alive():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import pickle
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ class HeldBack(list[Any]):
     def copy_borrowed(self) -> None:
         """A hook is about to run, and may fill anew a buffer that the host would have written."""
         if self._borrowed is None:
-            self._borrowed = buffers.Borrowed(self)
+            self._borrowed = buffers.Borrowed(weakref.proxy(self))  # a cycle would hold the pieces
         self._borrowed.copy()
 
     def restart(self) -> None:
