@@ -32,7 +32,7 @@ PYTEST_SUITES = {
 }
 # pytest's arguments, beside a copy of the tests that `sources` fetches.
 FETCHED_SUITES = {
-    "cloudpickle": ["tests/cloudpickle_test.py", "tests/cloudpickle_file_test.py"],
+    "cloudpickle": ["--capture=no", "tests/cloudpickle_test.py", "tests/cloudpickle_file_test.py"],
     "loky": ["tests", "--skip-high-memory", "--loky-verbosity=30"],
     "concurrent-futures": ["tests"],
 }
@@ -68,7 +68,8 @@ def run_python(arguments, folder, seconds, **variables):
 def run_with_pytest(suite, folder, patched, only):
     if suite in FETCHED_SUITES:
         package, arguments = folder, FETCHED_SUITES[suite]
-        shutil.copytree(sources.tests_of(suite, folder.parent), folder / "tests")
+        for source in sources.folders_of(suite, folder.parent):
+            shutil.copytree(source, folder / source.name)
     else:
         package = package_of(suite)
         arguments = [
@@ -125,7 +126,7 @@ def differing(stock, patched):
 def compare(suite, work, listed):
     """Print the suite's figures and faults. Return whether it has none."""
     if suite in FETCHED_SUITES:
-        sources.tests_of(suite, Path(work))  # once, before the two runs start
+        sources.folders_of(suite, Path(work))  # once, before the two runs start
     stock, patched = run_both(suite, work)
     if doubtful := [test for test in differing(stock, patched) if test not in listed]:
         # Many of these tests depend on timing, so a new difference has to show twice.

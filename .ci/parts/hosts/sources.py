@@ -1,4 +1,4 @@
-"""Fetches the suites that are not installed with their hosts. Each answers with its folder."""
+"""Fetches the suites that are not installed with their hosts. Each names the folders to copy."""
 
 import functools
 import os
@@ -13,12 +13,22 @@ def from_pypi(name, version, folder):
     subprocess.run([*pip, f"{name}=={version}"], cwd=folder, check=True)
     with tarfile.open(folder / f"{name}-{version}.tar.gz") as archive:
         archive.extractall(folder, filter="data")
-    return folder / f"{name}-{version}" / "tests"
+    return folder / f"{name}-{version}"
 
 
 def cloudpickle(folder):
     """2.2.1 is the last release that ships its tests. The variable can name a checkout's."""
-    return os.environ.get("CLOUDPICKLE_TESTS") or from_pypi("cloudpickle", "2.2.1", folder)
+    tests = os.environ.get("CLOUDPICKLE_TESTS")
+    if not tests:
+        tests = from_pypi("cloudpickle", "2.2.1", folder) / "tests"
+        for path in tests.glob("*.py"):  # they import two names that cloudpickle 3 has dropped
+            text = path.read_text("utf-8").replace("from cloudpickle.compat import", "import")
+            path.write_text(text.replace("_make_empty_cell, cell_set", "_make_empty_cell"), "utf-8")
+    return [Path(tests), Path(tests, "cloudpickle_testpkg", "_cloudpickle_testpkg")]
+
+
+def loky(folder):
+    return [from_pypi("loky", "3.7.0", folder) / "tests"]
 
 
 def concurrent_futures(folder):
@@ -30,18 +40,18 @@ def concurrent_futures(folder):
     (tests / "__init__.py").touch()
     for path in folder.glob("usr/lib/python3.11/test/test_concurrent_futures*"):
         path.rename(tests / path.name)
-    return tests
+    return [tests]
 
 
 FETCHERS = {
     "cloudpickle": cloudpickle,
-    "loky": functools.partial(from_pypi, "loky", "3.7.0"),
+    "loky": loky,
     "concurrent-futures": concurrent_futures,
 }
 
 
 @functools.cache
-def tests_of(suite, work):
+def folders_of(suite, work):
     folder = Path(work, f"{suite}-source")
     folder.mkdir()
     return FETCHERS[suite](folder)

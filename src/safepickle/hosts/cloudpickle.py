@@ -32,12 +32,13 @@ class CloudpickleHost(Host):
         is_stock = cls.reducer_override.__module__ == cls.__module__
         self.override = cls.reducer_override if is_stock else None
         self.peer = sys.modules[cls.__module__.removesuffix("_fast")]
-        self._listed = self.peer._PICKLE_BY_VALUE_MODULES
+        for name in ("_PICKLE_BY_VALUE_MODULES", "_get_or_create_tracker_id"):
+            getattr(self.peer, name)  # a host that lacks one is left unpatched
         self._cls = unwatched(cls)
         self._init = getattr(cls.__init__, "__wrapped__", cls.__init__)
 
     def destination(self, pickler: object) -> destinations.HostDestination:
-        return destinations.WithModules(self._listed)
+        return destinations.WithModules(self.peer)
 
     def is_overridden(self) -> bool:
         """Whether the program has patched the class itself, which we then leave alone."""

@@ -160,12 +160,12 @@ class _ClusterHost(CloudpickleHost):
         return _is_hosts_own.get()
 
     def destination(self, pickler: object) -> WithModules:
-        return _Workers(self.peer._PICKLE_BY_VALUE_MODULES, self._cluster)
+        return _Workers(self.peer, self._cluster)
 
 
 class _Workers(WithModules):
-    def __init__(self, listed: set[str], cluster: Cluster) -> None:
-        super().__init__(listed)
+    def __init__(self, peer: Any, cluster: Cluster) -> None:
+        super().__init__(peer)
         self._cluster = cluster
         self.sends_modules |= cluster.by_value is not None
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from types import FunctionType
 from typing import Any
 
 from safepickle.dumping.destination import Destination, used_globals
 from safepickle.introspect import origins
-from safepickle.rebuild import functions, script
+from safepickle.rebuild import functions, script, tracking
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.instances import fill_raw
@@ -31,14 +30,32 @@ class HostDestination(Destination):
 
 
 class WithModules(HostDestination):
-    """Beside a cloudpickle, whose own list says which modules go by value."""
+    """Beside a cloudpickle, which lists the modules that go by value, and keys the classes."""
 
-    def __init__(self, listed: Collection[str]) -> None:
-        self._listed = listed
-        self.sends_modules = bool(listed)
+    def __init__(self, peer: Any) -> None:
+        self._peer = peer
+        self.sends_modules = bool(peer._PICKLE_BY_VALUE_MODULES)
 
     def module_by_value(self, name: str) -> bool:
-        return origins.is_within(name, self._listed)
+        return origins.is_within(name, self._peer._PICKLE_BY_VALUE_MODULES)
+
+    def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+        if inner is None or not issubclass(cls, type):
+            return inner
+
+        def reduce(obj: type, context: Context) -> Reduction:
+            if context.by_name(obj):
+                return inner(obj, context)
+            # Its other payloads may have brought the class to the loader already.
+            hosts_key = self._peer._get_or_create_tracker_id(obj)
+            answer = inner(obj, context)
+            if type(answer) is not tuple:
+                return answer
+            own_key = tracking.key_of(obj)
+            arguments = tuple(hosts_key if part is own_key else part for part in answer[1])
+            return answer[0], arguments, *answer[2:]
+
+        return reduce
 
 
 class ByName(HostDestination):
