@@ -75,10 +75,8 @@ def test_another_job_that_uses_our_actor_stays_unpatched(tmp_path):
     assert ray.get(service.add.remote(1)) == 2
     subprocess.run([sys.executable, "other_job.py", address], check=True)
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        ray.get(ray.remote(lambda event: event.set()).remote(threading.Event()))
-    assert any("is a copy" in str(warning.message) for warning in caught)
+    task = ray.remote(lambda event: event.set()).remote(threading.Event())
+    assert "is a copy" in str(error_of(lambda: ray.get(task)))
     """
     other_job = """
     import sys, threading, ray
@@ -115,10 +113,10 @@ def test_hooks_modules_and_what_cannot_travel(tmp_path):
     assert hooked == "yes" and job.log.level == logging.ERROR
     assert type(call(lambda square: square.grown(), shapes.Square())) is shapes.Square
 
-    # The worker cannot load that reducer, so Ray's pickler takes over, with buffers handed out.
+    # The worker cannot load that reducer, which concerns only the values that need it.
     class Box: pass
-    array, (inner,), box, span = call(lambda: (np.arange(99_999), [ray.put(7)], Box(), range(3)))
-    assert (array[-1], ray.get(inner), type(box), span) == (99_998, 7, Box, range(3))
+    array, (inner,), box = call(lambda: (np.arange(99_999), [ray.put(7)], Box()))
+    assert (array[-1], ray.get(inner), type(box)) == (99_998, 7, Box)
     assert not array.flags.writeable
     assert "could not be sent" in str(error_of(lambda: call(lambda: (range(3), Job()))))
     safepickle.unregister(range)

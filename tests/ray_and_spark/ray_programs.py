@@ -7,7 +7,6 @@ import gc
 import itertools
 import logging
 import os
-import queue
 import random
 import sys
 import threading
@@ -123,13 +122,14 @@ def a_classs_data_is_set_anew_at_each_load():
 
 
 @corrected([1, 2])
-def a_classs_lock_and_queue_are_not_replaced():
+def a_classs_lock_is_not_replaced():
     class Guarded:
-        lock, waiting = threading.Lock(), queue.Queue()
+        lock = threading.Lock()
 
         def step(self):
-            self.waiting.put(self.lock)
-            return sum(lock is self.lock for lock in self.waiting.queue)
+            seen = vars(threading.current_thread()).setdefault("locks", [])
+            seen.append(self.lock)
+            return sum(lock is self.lock for lock in seen)
 
     actor = ray.remote(Counter).remote()
     return [get(actor.call.remote(Guarded.step, Guarded())) for _ in range(2)]

@@ -33,7 +33,8 @@ PYTEST_SUITES = {
 # pytest's arguments, beside a copy of the tests that `sources` fetches.
 FETCHED_SUITES = {
     "cloudpickle": ["--capture=no", "tests/cloudpickle_test.py", "tests/cloudpickle_file_test.py"],
-    "loky": ["tests", "--skip-high-memory", "--loky-verbosity=30"],
+    # Its test of cgroups would fetch an image for docker.
+    "loky": ["tests", "--skip-high-memory", "--loky-verbosity=30", "-k", "not cgroup_limit"],
     "concurrent-futures": ["tests"],
 }
 SUITES = ["dill", *PYTEST_SUITES, *FETCHED_SUITES]
