@@ -309,6 +309,18 @@ def test_a_class_that_is_new_to_the_loader_gets_the_payloads_methods(tmp_path):
     assert [run_script(script, tmp_path) for _ in range(2)] == ["Span(start=2)\n"] * 2
 
 
+def test_a_class_that_comes_home_keeps_its_lock():
+    class Counter:
+        lock, count = threading.Lock(), 0
+
+    lock = Counter.lock
+    with safepickle.patch():
+        payload = cloudpickle.dumps(Counter)
+        Counter.count = 1
+        assert cloudpickle.loads(payload) is Counter
+    assert Counter.lock is lock and Counter.count == 0
+
+
 def test_a_class_that_comes_home_keeps_its_methods(tmp_path):
     script = """
     import cloudpickle, safepickle.auto

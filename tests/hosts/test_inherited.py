@@ -4,9 +4,13 @@ import sys
 import textwrap
 
 import pytest
-from support import run_python, run_script, write_files
+from support import DILL_WORKS, run_python, run_script, write_files
 
 LIBRARIES = pytest.mark.parametrize("library", ["multiprocessing", "multiprocess"])
+# Where dill fails on all code, every task of multiprocess is ours, and takes the parent's globals.
+WORKING_LIBRARIES = pytest.mark.parametrize(
+    "library", ["multiprocessing", *(["multiprocess"] if DILL_WORKS else [])]
+)
 START = """
 import importlib, os, sqlite3, sys, threading, warnings
 import safepickle.auto
@@ -23,7 +27,7 @@ def source(body):
     return START + textwrap.dedent(body)
 
 
-@LIBRARIES
+@WORKING_LIBRARIES
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_guarded_script(tmp_path, library, method):
     script = """
@@ -85,7 +89,7 @@ def test_a_guarded_script(tmp_path, library, method):
     run_script(source(script), tmp_path, library, method)
 
 
-@LIBRARIES
+@WORKING_LIBRARIES
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_definitions_made_while_a_pool_runs(tmp_path, library, method):
     script = """
@@ -144,7 +148,7 @@ def test_definitions_made_while_a_pool_runs(tmp_path, library, method):
     run_python("-c", source(script), library, method, cwd=tmp_path)
 
 
-@LIBRARIES
+@WORKING_LIBRARIES
 def test_children_of_different_ages(tmp_path, library):
     script = """
     import functools

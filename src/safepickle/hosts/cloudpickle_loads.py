@@ -23,7 +23,9 @@ def mend_loads(peer: Any, changes: Changes) -> None:
     if peer not in _menders:
         own = Changes()
         own.redirect(peer._make_skeleton_class, functools.partial(_known_or_new, peer))
-        own.redirect(peer._class_setstate, _set_class_state)
+        # cloudpickle 2, which joblib 1.3 embeds, has this in a module of its own.
+        fast = peer if hasattr(peer, "_class_setstate") else sys.modules[f"{peer.__name__}_fast"]
+        own.redirect(fast._class_setstate, _set_class_state)
         _menders[peer] = [], own
     users, own = _menders[peer]
 
@@ -47,10 +49,16 @@ def _known_or_new(peer: Any, stock: Callable[..., type], *arguments: Any) -> Any
 def _set_class_state(stock: Callable[..., type], cls: type, state: Any) -> type:
     """cloudpickle would replace the methods by copies, which keep the globals of the dump."""
     attributes, slots = state
+    own = vars(cls)
+    attributes = {k: v for k, v in attributes.items() if not _are_for_threads(own.get(k), v)}
     if cls not in _not_at_home:
-        own = vars(cls)
         attributes = {k: v for k, v in attributes.items() if not _is_copy_of(own.get(k), v)}
     return stock(cls, (attributes, slots))
+
+
+def _are_for_threads(*values: object) -> bool:
+    """A class's lock or queue may be in use here. Unpatched, no payload could replace it."""
+    return all(type(v).__module__ in ("_thread", "threading", "_queue", "queue") for v in values)
 
 
 def _is_copy_of(own: object, arrived: object) -> bool:
