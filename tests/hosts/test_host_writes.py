@@ -321,6 +321,22 @@ def test_a_class_that_comes_home_keeps_its_lock():
     assert Counter.lock is lock and Counter.count == 0
 
 
+def test_a_round_trip_settles_the_next_dump_as_dasks_tokens_need():
+    class Base:
+        __slots__ = ("x",)
+
+    class Point(Base):
+        def __init__(self):
+            self.x = self.y = 1
+
+    point, payloads = Point(), []
+    with safepickle.patch():
+        for _ in range(3):
+            payloads.append(cloudpickle.dumps(point))
+            pickle.loads(payloads[-1])
+    assert payloads[1] == payloads[2]
+
+
 def test_a_class_that_comes_home_keeps_its_methods(tmp_path):
     script = """
     import cloudpickle, safepickle.auto

@@ -62,7 +62,9 @@ def _are_for_threads(*values: object) -> bool:
 
 
 def _is_copy_of(own: object, arrived: object) -> bool:
-    """Whether a method that arrived is the class's own, but cut off from its module's globals."""
+    """Whether what arrived is the class's own text, or its method cut off from its globals."""
+    if type(own) is str and type(arrived) is str:
+        return own == arrived  # a new string would change the next dump, and so dask's token
     originals, copies = map(_functions_in, (own, arrived))
     codes = [[_outline(func.__code__) for func in group] for group in (originals, copies)]
     return codes[0] == codes[1] and any(map(_is_live, originals)) and not all(map(_is_live, copies))
