@@ -102,6 +102,7 @@ def ordinary_values():
 
 def test_what_needs_no_correction_has_the_hosts_bytes(dumps):
     values = list(ordinary_values())
+    dumps(values)  # tblib, which dask installs, writes an error otherwise from its second dump on
     stock = [dumps(value) for value in values]
     with safepickle.patch():
         assert [dumps(value) for value in values] == stock

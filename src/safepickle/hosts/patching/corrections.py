@@ -155,7 +155,7 @@ def _new_fits(cls: Any, new: FunctionType) -> bool:
 
 
 def _inherits_its_hook(cls: Any, dump: Dump) -> bool:
-    """Whether the user's class is pickled by a library's hook. Their own omits on purpose."""
+    """Whether the user's class has a library's hook. A base of their own omits on purpose."""
     if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, (type, enum.Enum)):
         return False
     bases = cls.__mro__[1:-1]
@@ -165,7 +165,7 @@ def _inherits_its_hook(cls: Any, dump: Dump) -> bool:
     ) or (type(cls.__setattr__) is FunctionType and hasattr(cls, "__slots__"))
     if not is_suspect or _has_writer(cls, dump):
         return False
-    if not _is_users(cls) or any(map(_is_users, hooks_of(cls))):
+    if not _is_users(cls) or any(_is_users(hook) for base in bases for hook in hooks_of(base)):
         return False
     return catalog.reducer_for_subclass(cls) is not None
 
