@@ -113,6 +113,7 @@ def test_a_module_made_by_hand(tmp_path):
 @pytest.mark.skipif(getattr(os, "geteuid", int)() != 0 or os.name != "posix", reason="needs root")
 def test_a_later_pool_has_the_user_that_the_script_became(tmp_path):
     source = """
+    import importlib.metadata  # for the worker, whose new user may be unable to read it
     def user(_): return os.getuid()
     with Pool(1) as pool:
         pool.map(user, [0])

@@ -133,7 +133,7 @@ def end_task() -> None:
 def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     """What an offer's opcodes call. `source` is its payload, or the path of that."""
     terms = Terms(*fields)
-    is_below = terms.is_start or terms.sender in (_child.ancestors or (os.getppid(),))
+    is_below = terms.is_start or terms.sender in (_child.ancestors or _starters())
     replaces = is_below and (terms.is_ours or any(_lacks(terms.library, n) for n in terms.needed))
     if not replaces and not any(_lacks(terms.library, name) for name in terms.names):
         return
@@ -157,6 +157,12 @@ def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     _child.current.append(edition)
     if _child.watch:
         _child.watch.reset()
+
+
+def _starters() -> list[int]:
+    """The processes that may have started this one. Its parent may be only a fork server."""
+    libraries = filter(None, map(sys.modules.get, ("multiprocessing", "multiprocess")))
+    return [os.getppid(), *(library.current_process()._parent_pid for library in libraries)]
 
 
 def _load(edition: _Edition, source: bytes | str) -> None:
