@@ -18,6 +18,7 @@ from safepickle.errors import raised_by_signal_handler
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
+_CALLS = "safepickle.reducers.calls"  # a `Call` only hands over its parts, and needs no watching
 _REDUCE = _HOOKS[:2]
 _CONSTRUCTORS = ("__init__", "__new__")
 _NATIVE = (NoneType, MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
@@ -31,7 +32,7 @@ _READ_ONLY_HOOKS = frozenset(
 
 def hooks_of(cls: type) -> list[object]:
     """The pickling hooks of a class that are not written in C."""
-    if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, type):
+    if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, type) or cls.__module__ == _CALLS:
         return []
     if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_HOOKS):  # most classes
         return []

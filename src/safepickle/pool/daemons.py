@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,3 +21,9 @@ def allowed_children(libraries: Iterable[Any]) -> Iterator[None]:
     finally:
         for config in daemons:
             config["daemon"] = True
+
+
+def starters() -> list[int]:
+    """The process that started this one, if multiprocessing or multiprocess did that."""
+    libraries = filter(None, map(sys.modules.get, ("multiprocessing", "multiprocess")))
+    return [pid for library in libraries if (pid := library.current_process()._parent_pid)]

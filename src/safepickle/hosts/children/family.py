@@ -35,8 +35,7 @@ class Receiver:
         variables = needs.script_globals(library)
         self._addresses = {k: id(v) for k, v in variables.copy().items()} if self.is_forked else {}
         self._script = None if self.is_forked else _script_path()
-        self.sets = needs.assigned_by(initializer)
-        self._read_by_initializer = needs.read_before_assigned(initializer)
+        self.sets, self._read_by_initializer = needs.assigned_by(initializer)
         self.tasks: weakref.ref[Any] | None = None  # the queue of a pool's worker
 
     @property

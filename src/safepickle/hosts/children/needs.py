@@ -155,16 +155,13 @@ def _held_by(func: FunctionType) -> Iterator[object]:
             continue
 
 
-def assigned_by(initializer: object) -> frozenset[str]:
-    """The globals that a pool's initializer, or what it calls, sets by a `global` statement."""
-    return frozenset().union(*(namespace.assigned_globals(code) for code in _codes(initializer)))
-
-
-def read_before_assigned(initializer: object) -> frozenset[str]:
-    """The globals that one of the initializer's functions reads before it sets them."""
-    return frozenset().union(*(namespace.read_first(code) for code in _codes(initializer)))
-
-
-def _codes(initializer: object) -> list[CodeType]:
+def assigned_by(initializer: object) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that a pool's initializer, or what it calls, sets by a `global` statement, and
+    those of them that it reads before it sets them.
+    """
     roots = [] if initializer is None else [(initializer, False)]
-    return [func.__code__ for func in Reach(roots, any_names).functions.values()]
+    codes = [func.__code__ for func in Reach(roots, any_names).functions.values()]
+    return (
+        frozenset().union(*(namespace.assigned_globals(code) for code in codes)),
+        frozenset().union(*(namespace.read_first(code) for code in codes)),
+    )

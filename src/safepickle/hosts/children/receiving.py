@@ -18,6 +18,7 @@ from safepickle.errors import LoadError, raised_by_signal_handler
 from safepickle.hosts.children import needs, own_globals
 from safepickle.hosts.children.needs import Place
 from safepickle.imports import lazy_module
+from safepickle.pool.daemons import starters
 from safepickle.rebuild import script
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def initialize(library: str, initializer: Callable[..., object] | None, *args: o
     _kept_from_finalizing.append(_child.displaced)
     _child.displaced, _child.current, _child.watch, _child.is_worker = {}, [], None, True
     if initializer is not None:
-        assigned = needs.assigned_by(initializer)
+        assigned, _ = needs.assigned_by(initializer)
         watch = own_globals.Watch(library, [initializer], unwatched=assigned)
         initializer(*args)
         _child.own = watch.changed() | {(library, name) for name in assigned}
@@ -133,7 +134,8 @@ def end_task() -> None:
 def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     """What an offer's opcodes call. `source` is its payload, or the path of that."""
     terms = Terms(*fields)
-    is_below = terms.is_start or terms.sender in (_child.ancestors or _starters())
+    above = _child.ancestors or (os.getppid(), *starters())  # its parent may be only a fork server
+    is_below = terms.is_start or terms.sender in above
     replaces = is_below and (terms.is_ours or any(_lacks(terms.library, n) for n in terms.needed))
     if not replaces and not any(_lacks(terms.library, name) for name in terms.names):
         return
@@ -157,12 +159,6 @@ def accept(fields: tuple[Any, ...], digest: bytes, source: bytes | str) -> None:
     _child.current.append(edition)
     if _child.watch:
         _child.watch.reset()
-
-
-def _starters() -> list[int]:
-    """The processes that may have started this one. Its parent may be only a fork server."""
-    libraries = filter(None, map(sys.modules.get, ("multiprocessing", "multiprocess")))
-    return [os.getppid(), *(library.current_process()._parent_pid for library in libraries)]
 
 
 def _load(edition: _Edition, source: bytes | str) -> None:

@@ -31,7 +31,7 @@ CACHED_FUNCTION = type(functools.lru_cache(len))
 FUNCTION_TYPES = (FunctionType, CACHED_FUNCTION)
 _TAKES_MORE = 0x4  # the flag of code that has *args
 _LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined,unused-ignore]
-_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
 class Correction(NamedTuple):
@@ -51,6 +51,10 @@ def correction_for(cls: type, dump: Dump) -> Correction | None:
 def is_definition_type(cls: type) -> bool:
     """Whether its instances are functions or classes."""
     return cls is FunctionType or issubclass(cls, type)
+
+
+def standard_streams() -> list[Any]:
+    return [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
 
 
 def _in_table(cls: type, dump: Dump) -> bool:
@@ -76,7 +80,7 @@ def _arrives_held(lock: Any, dump: Dump) -> bool:
 
 def _is_file_harmed(file: Any, dump: Dump) -> bool:
     """cloudpickle makes a StringIO of a text file. dill opens any file again, in its first mode."""
-    if any(file is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+    if any(file is stream for stream in standard_streams()):
         return False
     if not _has_writer(type(file), dump):
         return True
@@ -182,7 +186,7 @@ CORRECTIONS = (
     ),
     Correction(
         "file",
-        lambda cls, dump: cls in _FILES and (_has_writer(cls, dump) or _in_table(cls, dump)),
+        lambda cls, dump: cls in FILES and (_has_writer(cls, dump) or _in_table(cls, dump)),
         _is_file_harmed,
     ),
     Correction("error", lambda cls, dump: issubclass(cls, BaseException) and outgrew_its_hook(cls)),

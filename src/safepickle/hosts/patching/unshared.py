@@ -15,6 +15,8 @@ import sys
 import threading
 from typing import Any
 
+from safepickle.hosts.patching.corrections import FILES, standard_streams
+from safepickle.pool.daemons import starters
 from safepickle.rebuild import unshared as rebuild
 from safepickle.reducers import threads
 from safepickle.reducers.calls import Reduction, filled
@@ -34,7 +36,6 @@ _KINDS: list[tuple[Any, tuple[str, ...], str]] = [
     (threading.Barrier, ("wait",), _MANAGED.format("Barrier")),
     (io.IOBase, ("write", "writelines", "truncate", "fileno"), APPEND_INSTEAD),
 ]
-_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _BY_THREADS = tuple(kind for kind, _, _ in _KINDS[:-1])
 
 
@@ -57,11 +58,11 @@ def is_written_to(obj: Any, context: Context) -> bool:
     cls = type(obj)
     if threads.is_made_for_copy(obj, context) or issubclass(cls, (io.StringIO, io.BytesIO)):
         return False
-    if not issubclass(cls, _FILES):
+    if not issubclass(cls, FILES):
         return issubclass(cls, _BY_THREADS)
     if obj.closed or not obj.writable() or "a" in str(getattr(obj, "mode", "")):
         return False
-    is_standard = any(obj is s or obj is getattr(s, "buffer", None) for s in _standard_streams())
+    is_standard = any(obj is s or obj is getattr(s, "buffer", None) for s in standard_streams())
     raw = _layers(obj)[-1]
     is_null = isinstance(raw, io.FileIO) and os.path.samestat(
         os.fstat(raw.fileno()), os.stat(os.devnull)
@@ -74,10 +75,6 @@ def _layers(file: Any) -> list[Any]:
     return [file, buffer, getattr(buffer, "raw", buffer)]
 
 
-def _standard_streams() -> list[Any]:
-    return [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
-
-
 def _guarded(obj: Any, reduction: Reduction) -> Reduction:
     """`reduction`, with methods that raise unless the copy has come home."""
     methods, advice = next(row[1:] for row in _KINDS if isinstance(obj, row[0]))
@@ -88,16 +85,10 @@ def _guarded(obj: Any, reduction: Reduction) -> Reduction:
     homes = getattr(obj, rebuild.HOMES, None)
     if homes is None or not issubclass(type(obj), io.IOBase):
         # As a worker's result it is the only one left, but for a file that came from the parent.
-        homes = [(socket.gethostname(), pid) for pid in _parents()]
+        homes = [(socket.gethostname(), pid) for pid in starters()]
     if issubclass(type(obj), threading.Event) and obj.is_set():
         methods = ("clear",)
     return filled(make, arguments, rebuild.fill_guarded, (setter, state, methods, advice, homes))
-
-
-def _parents() -> list[int]:
-    """The process that started this one, if multiprocessing or multiprocess did that."""
-    libraries = filter(None, map(sys.modules.get, ("multiprocessing", "multiprocess")))
-    return [pid for library in libraries if (pid := library.current_process()._parent_pid)]
 
 
 def _share_log(stream: Any, context: Context) -> None:
