@@ -151,6 +151,10 @@ class DumpContext:
             or self.destination.module_by_value(name)
         )
 
+    def has_places_in(self, module: str) -> bool:
+        """Whether an object may go by its place in this module."""
+        return not self.module_by_value(module) and self.destination.has_places_in(module)
+
     def blank_module(self, variables: Variables, cls: type) -> Call:
         """The module that a by-value module and its functions share at the load."""
         return self.shared(

@@ -36,6 +36,10 @@ class Destination:
         """Whether the loader cannot import this module. Such a destination `sends_modules`."""
         return False
 
+    def has_places_in(self, module: str) -> bool:
+        """Whether an object may go by its place in a module that the loader imports."""
+        return True
+
     sends_modules = False
     # Whether a module's function that a decorator hid uses that module's globals at the load.
     shares_module_globals = False

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, TypeVar
 
-from safepickle.pool import tasks
+from safepickle.pool import signals, tasks
 from safepickle.pool.engine import Engine
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import LIBRARIES, multiprocess
@@ -15,6 +15,7 @@ from safepickle.pool.policy import Policy
 from safepickle.pool.results import (
     ApplyResult,
     IMapIterator,
+    IMapJob,
     IMapUnorderedIterator,
     MapResult,
     progress_bar,
@@ -31,8 +32,9 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     """A `multiprocess.pool.Pool` in which every task ends in a result or an exception.
 
     `context` is a context of multiprocess or multiprocessing, or a start method's name. Without
-    one, workers come from a clean fork server. A task that has run for `stall_warning` seconds has
-    its worker's stacks logged, and one that has run for `task_timeout` seconds fails with them.
+    one, workers are forked from the script if that is safe, and otherwise start clean. A task that
+    has run for `stall_warning` seconds has its worker's stacks logged, and one that has run for
+    `task_timeout` seconds fails with them.
     With `sync_globals=False`, a global is sent again only when its name is bound anew.
     """
 
@@ -52,6 +54,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         sync_globals: bool = True,
     ) -> None:
         self._pool: list[Any] = []
+        self._finalizers: list[Any] = []
         processes = (self._policy.default_workers() or 1) if processes is None else processes
         self._processes = operator.index(processes)
         if self._processes < 1:
@@ -69,17 +72,28 @@ class Pool(_stock.Pool):  # type: ignore[misc]
             task_timeout=task_timeout,
         )
         launcher = Launcher(policy, initializer, initargs, context, self.Process)
-        self._engine = Engine(launcher, policy)
-        self._ctx, self._cache = launcher.context, self._engine.jobs
-        self._pool = self._engine.supervisor.workers.processes
+        self._ctx, self._maxtasksperchild = launcher.context, maxtasksperchild
         self._initializer, self._initargs = initializer, initargs
-        self._maxtasksperchild = maxtasksperchild
+        try:
+            with signals.deferred():
+                self._start(Engine(launcher, policy))
+        except BaseException:
+            self.terminate()
+            raise
+
+    def _start(self, engine: Engine) -> None:
+        self._engine, self._cache = engine, engine.jobs
+        self._pool = engine.supervisor.workers.processes
         # At exit either library would otherwise end its children, and wait for their replacements.
         self._finalizers = [
-            library.util.Finalize(self, self._engine.terminate, exitpriority=15)
-            for library in LIBRARIES
+            library.util.Finalize(self, engine.terminate, exitpriority=15) for library in LIBRARIES
         ]
         self._state = _stock.RUN
+
+    def __repr__(self) -> str:
+        is_ours = self._policy.host is None and self._state != _stock.INIT
+        plain: str = super().__repr__()
+        return f"{plain[:-1]}, {self._engine.way}>" if is_ours and self._finalizers else plain
 
     def apply(
         self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
@@ -96,7 +110,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     ) -> ApplyResult[T]:
         self._check_running()
         result: ApplyResult[T] = ApplyResult(self, func, callback, error_callback)
-        self._engine.call(result, func, args, kwds or {})
+        self._engine.enter(result._job, result, self._engine.call, func, args, kwds or {})
         return result
 
     def map(
@@ -175,14 +189,16 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         if self._state == _stock.RUN:
             self._state = _stock.CLOSE
             for job in list(self._cache.values()):
-                if isinstance(job, IMapIterator):
+                if isinstance(job, IMapJob):
                     job.read_to_end()
             self._engine.close()
 
     def terminate(self) -> None:
         self._state = _stock.TERMINATE
-        for finalize in self._finalizers:
-            finalize()
+        if any(finalize.still_active() for finalize in self._finalizers):
+            self._engine.terminate()  # first, so that they are still there after Ctrl-C
+            for finalize in self._finalizers:
+                finalize.cancel()
 
     def join(self) -> None:
         if self._state == _stock.RUN:
@@ -210,7 +226,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         items: Any = iterable if isinstance(iterable, Sized) else list(iterable)
         if not len(items):
             result: MapResult[T] = MapResult(self, func, None, None)
-            result.end_input(0, None)
+            self._engine.enter(result._job, result, MapResult.end_input, 0, None)
             return result
         if chunksize is None:
             chunksize = math.ceil(len(items) / (4 * self._processes))
@@ -218,7 +234,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         bar = progress_bar(progress, func, items)
         result = MapResult(self, func, callback, error_callback, bar)
         result._chunksize, result._number_left = size, math.ceil(len(items) / size)
-        self._engine.stream(result, mode, func, items, size, is_lazy=False)
+        self._engine.enter(result._job, result, self._engine.stream, mode, func, items, size, False)
         return result
 
     def _imap(
@@ -232,9 +248,11 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         self._check_running()
         size = _checked_chunksize(chunksize)
         window = max(self._policy.read_ahead, 4 * size * self._processes)
-        result = kind(self, func, size > 1, window, progress_bar(progress, func, items))
+        bar = progress_bar(progress, func, items)
+        job = IMapJob(self, func, kind is IMapIterator, size > 1, window, bar)
+        result = kind(job)
         mode = tasks.EACH if size > 1 else tasks.ONE
-        self._engine.stream(result, mode, func, items, size, is_lazy=True)
+        self._engine.enter(job._job, job, self._engine.stream, mode, func, items, size, True)
         return result
 
 

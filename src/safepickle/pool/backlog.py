@@ -25,8 +25,10 @@ class Backlog:
     def add(self, task: Task) -> None:
         with self._lock:
             if not self._is_closed:
-                self._bytes_in += task.payload.size + _OVERHEAD
+                # In this order, Ctrl-C can never leave a count that makes the feeders wait.
+                size = task.payload.size + _OVERHEAD
                 self.tasks.append(task)
+                self._bytes_in += size
 
     def take(self) -> Task:
         task = self.tasks.popleft()

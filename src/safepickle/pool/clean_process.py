@@ -1,4 +1,4 @@
-"""What makes an interpreter that never ran the user's script a worker, however it was started."""
+"""What makes a process a worker where multiprocess has not started it."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ def identity(process: Any) -> dict[str, Any]:
 
 
 def live(
-    attributes: dict[str, Any], ends: Ends, parent_sentinel: int, thread_pools: Any = None
+    attributes: dict[str, Any], ends: Ends, parent_sentinel: int, inheritance: worker.Inheritance
 ) -> int:
     """Serve the parent, and return the exit code."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
-    vars(sys.modules["__main__"])["__builtins__"] = builtins
-    inheritance = worker.Inheritance(thread_pools=thread_pools)
+    if inheritance.settings is None:
+        sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+        vars(sys.modules["__main__"])["__builtins__"] = builtins
     process = multiprocess.Process(target=worker.run, args=(ends, inheritance))
     vars(process).update(attributes)
     code: int = process._bootstrap(parent_sentinel=parent_sentinel)

@@ -29,6 +29,14 @@ def private(owner: T) -> T:
     return owner
 
 
+def private_numbers() -> set[int]:
+    numbers = set()
+    for owner in list(_private):
+        with contextlib.suppress(OSError, ValueError):  # it is closed
+            numbers.add(owner.fd if isinstance(owner, Descriptor) else owner.fileno())
+    return numbers
+
+
 @contextlib.contextmanager
 def keep_in_child(resources: tuple[Any, ...]) -> Iterator[None]:
     """The child that this thread forks meanwhile keeps these."""

@@ -6,15 +6,11 @@ import collections
 import contextlib
 import functools
 import marshal
-from collections.abc import Callable, Iterator
-from types import FunctionType
-from typing import Any, NamedTuple
-
-from cloudpickle import list_registry_pickle_by_value
+from collections.abc import Collection, Iterator
+from typing import Any, cast
 
 from safepickle.dumping.context import DumpContext
 from safepickle.errors import rerooted
-from safepickle.introspect import origins
 from safepickle.pool import log_forwarding
 from safepickle.pool.copy_warning import warn_of_copies
 from safepickle.pool.handles import Handles, Role
@@ -22,76 +18,78 @@ from safepickle.pool.packer import Packer
 from safepickle.pool.payloads import Payload, is_tiny, pack_plain
 from safepickle.pool.policy import Policy
 from safepickle.pool.tasks import CALL, ONE, SharedPayload, Task, TaskHeader, name_of
-from safepickle.registry import default_registry
-from safepickle.script.pool_globals import GlobalRefused, Publisher, Version, update_list
-from safepickle.script.pool_worker import ToWorker, cannot_be_imported
+from safepickle.script.in_step.destinations import ToSlots, ToWorker
+from safepickle.script.in_step.owners import Need
+from safepickle.script.in_step.plan import Plan
+from safepickle.script.in_step.publisher import Publisher
+from safepickle.script.namespace import FUNCTION_TYPES, assigned_globals, script_functions
 
 
-def context_for_globals(destination: ToWorker) -> DumpContext:
+def context_for_globals(destination: ToSlots) -> DumpContext:
     return Packer(destination, Handles("global")).context
-
-
-class _LastCall(NamedTuple):
-    """How a function of the script was last called, and a test that nothing has changed since."""
-
-    func: object
-    reference: object
-    header: TaskHeader
-    is_current: Callable[[], bool]
 
 
 class PoolEncoder:
     """What the jobs of one pool have in common."""
 
-    def __init__(self, forked: bool, policy: Policy) -> None:
+    def __init__(self, forked: bool, policy: Policy, has_initializer: bool) -> None:
         self.dropped: collections.deque[int] = collections.deque()
         self.share = share = functools.partial(SharedPayload, self.dropped)
-        last_calls: dict[str, _LastCall] = {}  # by the name of the script's function
 
-        def issue(steps: object) -> SharedPayload:
-            last_calls.clear()  # they are out of date, and hold the old globals and editions
-            return share(Packer(ToWorker(), Handles("global")).pack(steps))
+        def issue(steps: object, destination: ToSlots) -> SharedPayload:
+            return share(Packer(destination, Handles("global")).pack(steps))
 
-        self.last_calls = last_calls
-        self.publisher = Publisher(context_for_globals, issue, forked, policy.syncs_data)
-        self.classes: dict[str, type] = {}  # kept, since workers send back only their keys
-        self._bare_header: TaskHeader | None = None
+        self.publisher = Publisher(forked, context_for_globals, issue, policy.syncs_data)
+        self.publisher.refuses_early = not has_initializer
+        self._levels: SharedPayload | None = None
         self._level_watch = log_forwarding.LevelWatch()
+        self._latest: tuple[object, TaskHeader | None] = None, None
 
     def packer(self, role: Role = "argument") -> Packer:
-        return Packer(ToWorker(), Handles(role))
+        return Packer(ToWorker(self.publisher.owners), Handles(role))
 
     def for_job(self, mode: int, func: Any) -> JobEncoder:
         return JobEncoder(self, mode, func)
 
-    def bare_header(self) -> TaskHeader:
-        """For a call that needs nothing but the parent's logging levels."""
-        header = self._bare_header
-        if self._level_watch.has_changed() or header is None:
-            levels = self.share(pack_plain(log_forwarding.levels()))
-            header = self._bare_header = TaskHeader(
-                marshal.dumps((CALL, 0, levels.serial, [], [])), (levels,)
-            )
+    def levels(self) -> SharedPayload:
+        """The parent's logging levels."""
+        levels = self._levels
+        if self._level_watch.has_changed() or levels is None:
+            self._levels = None  # in case this is interrupted
+            levels = self._levels = self.share(pack_plain(log_forwarding.levels()))
+        return levels
+
+    def header(
+        self, mode: int, function: SharedPayload | None, levels: SharedPayload, plan: Plan | None
+    ) -> TaskHeader:
+        key, (latest_key, header) = (mode, function, levels, plan), self._latest
+        if header is not None and key == latest_key:
+            return header
+        if plan is not None and not plan.shared:
+            editions = [edition.payload for edition in plan.editions()]
+            plan.shared = [self.share(pack_plain(plan.orders())), *editions]
+        shared = plan.shared if plan else []
+        serials = function.serial if function else 0, levels.serial, shared[0].serial if plan else 0
+        payloads = levels, *shared, *filter(None, [function])
+        header = TaskHeader(marshal.dumps((mode, *serials)), payloads, plan)
+        self._latest = (key, header) if mode == CALL else (None, None)
         return header
 
-    def pack_plain_call(self, task: Task, func: Any, args: Any, kwargs: Any) -> bool:
-        """A short cut for numbers and strings, given to a function that needs no look."""
-        if kwargs or type(args) is not tuple or not all(map(is_tiny, args)):
-            return False
-        header, last = self.bare_header(), self.last_calls.get(name_of(func))
-        if last and last.func is func and last.header.shared[0] is header.shared[0]:
-            if not last.is_current():
-                return False
-            func, header = last.reference, last.header
-        elif not _is_named(func):
-            return False
-        task.payload, task.header = pack_plain((func, args, {})), header
-        return True
+    def start_header(self, packer: Packer, initializer: object) -> TaskHeader:
+        """The header for the initializer, which `packer` has pickled."""
+        functions = script_functions(getattr(initializer, "func", initializer))  # of a partial
+        assigned = [name for func in functions for name in assigned_globals(func.__code__)]
+        plan = self.publisher.plan_start(_needs(packer), assigned)
+        return self.header(CALL, None, self.levels(), plan)
+
+    def forked_start_header(self, initializer: object) -> TaskHeader:
+        """The initializer is inherited. Its plan lists the globals that it may change."""
+        plan = self.publisher.plan_start(self.publisher.needs_of(initializer), [])
+        return self.header(CALL, None, self.levels(), plan)
 
     def close(self) -> None:
         self.publisher.close()
-        self.last_calls.clear()
-        self.classes, self._bare_header = {}, None
+        self._levels, self._latest = None, (None, None)
 
 
 class JobEncoder:
@@ -104,17 +102,16 @@ class JobEncoder:
         self._function: SharedPayload | None = None
         self._is_single_use = False
         self._proxies: tuple[Any, ...] = ()
-        self._levels = pool_encoder.bare_header().shared[0]
-        self._versions: dict[str, Version | None] = {}
-        self._keys: set[str] = set()
+        self._levels = pool_encoder.levels()
+        self._plan: Plan | None = None
         self._header: TaskHeader | None = None
 
     def pack_function(self) -> None:
         """For a map: the function is pickled once, and sent once to each worker."""
         packer = self._pool.packer()
         with _paths_from(name_of(self._func)):
-            payload = packer.pack(self._reference(packer))
-        self._absorb(packer)
+            payload = packer.pack(self._func)
+        self._absorb(_needs(packer))
         warn_of_copies(self._func, packer.context)
         self._function, self._proxies = self._pool.share(payload), packer.handles.proxies
         self._is_single_use = packer.handles.is_single_use
@@ -122,30 +119,28 @@ class JobEncoder:
 
     def look_ahead(self) -> None:
         """For a call that is packed later: take its function's globals now."""
-        packer = self._pool.packer()
-        if self._reference(packer) is not self._func:
-            self._absorb(packer)
+        destination = ToWorker(self._pool.publisher.owners)
+        if type(self._func) in FUNCTION_TYPES and destination.reference(self._func):
+            self._absorb(destination.needs)
 
     def pack_call(self, task: Task, args: Any, kwargs: Any) -> None:
-        packer, is_fresh = self._pool.packer(), not self._versions
+        if not kwargs and type(args) is tuple and all(map(is_tiny, args)):
+            destination = ToWorker(self._pool.publisher.owners)
+            is_function = type(self._func) in FUNCTION_TYPES
+            if is_function and (reference := destination.reference(self._func)):
+                self._absorb(destination.needs)  # nothing here needs a reducer
+                self._fill(task, pack_plain((reference, args, {})), ())
+                return
+        packer = self._pool.packer()
         try:
-            reference = self._reference(packer)
-            payload = packer.pack((reference, args, kwargs))
+            payload = packer.pack((self._func, args, kwargs))
         except Exception as error:
             name = name_of(self._func)
             rerooted(error, f"the call of {name}", "", {"[0]": name, "[1]": "args", "[2]": "kwds"})
             raise
         warn_of_copies((self._func, args, kwargs), packer.context)
-        self._absorb(packer)
+        self._absorb(_needs(packer))
         self._fill(task, payload, packer.handles.proxies)
-        name, pool = name_of(self._func), self._pool
-        pool.last_calls.pop(name, None)
-        # Not after `look_ahead`, whose versions may be older than what is watched.
-        is_plain = type(args) is tuple and not kwargs and all(map(is_tiny, args))
-        if reference is not self._func and is_plain and is_fresh:
-            is_current = pool.publisher.watch(self._versions)
-            if is_current is not None:
-                pool.last_calls[name] = _LastCall(self._func, reference, task.header, is_current)
 
     def pack_items(self, task: Task, items: list[Any]) -> None:
         content = items[0] if self._mode == ONE else items
@@ -164,63 +159,27 @@ class JobEncoder:
                 rerooted(error, root, "", {} if self._mode == ONE else steps)
                 raise
             warn_of_copies(content, packer.context)
-            self._absorb(packer)
+            self._absorb(_needs(packer))
             proxies += packer.handles.proxies
         self._fill(task, payload, proxies)
         if self._is_single_use:
             self._function = None
 
-    def start_header(self, packer: Packer) -> TaskHeader:
-        """The header for the initializer, which `packer` has pickled."""
-        self._absorb(packer, initializing=True)
-        return self._make_header()
-
-    def _reference(self, packer: Packer) -> Any:
-        task = packer.destination
-        return task.reference(self._func) if isinstance(task, ToWorker) else self._func
-
-    def _absorb(self, packer: Packer, initializing: bool = False) -> None:
-        """Add to the job's header the globals and classes that a dump has met."""
-        task = packer.destination
-        if not isinstance(task, ToWorker):
-            return
-        if not self._versions.keys() >= task.needs.keys():
-            try:
-                self._versions |= self._pool.publisher.publish(task, self._versions, initializing)
-            except GlobalRefused as refused:
-                name, error = refused.args
-                rerooted(error, name, f"{name} is a global that the task's code uses")
-                raise error from error.__cause__
-            self._header = None
-        if not self._keys.issuperset(task.classes):
-            self._pool.classes.update(task.classes)
-            self._keys.update(task.classes)
-            self._header = None
+    def _absorb(self, needs: Collection[Need]) -> None:
+        """Add to the job's plan what a dump has met."""
+        plan = self._plan
+        if needs and (plan is None or not plan.reached.issuperset(needs)):
+            later = self._pool.publisher.plan(needs)
+            self._plan, self._header = plan.then(later) if plan else later, None
 
     def _fill(self, task: Task, payload: Payload, keep: Any) -> None:
         if self._header is None:
-            self._header = self._make_header()
+            self._header = self._pool.header(self._mode, self._function, self._levels, self._plan)
         task.payload, task.header, task.keep = payload, self._header, keep
 
-    def _make_header(self) -> TaskHeader:
-        shared: set[Any] = {version.edition for version in self._versions.values() if version}
-        if self._function:
-            shared.add(self._function)
-        function = self._function.serial if self._function else 0
-        editions = update_list(self._versions) if self._versions else []
-        meta = self._mode, function, self._levels.serial, editions, sorted(self._keys)
-        return TaskHeader(marshal.dumps(meta), (self._levels, *shared))
 
-
-def _is_named(func: Any) -> bool:
-    return (
-        type(func) is FunctionType
-        and func.__module__ not in ("__main__", "__mp_main__")
-        and origins.resolve(str(func.__module__), func.__qualname__) is func
-        and not cannot_be_imported(func.__module__)
-        and not list_registry_pickle_by_value()
-        and default_registry.lookup(FunctionType) is None
-    )
+def _needs(packer: Packer) -> Collection[Need]:
+    return cast(ToWorker, packer.destination).needs
 
 
 @contextlib.contextmanager

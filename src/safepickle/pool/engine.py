@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from safepickle.errors import raised_by_signal_handler
-from safepickle.pool.call_thread import CallThread
+from safepickle.pool import signals
+from safepickle.pool.call_thread import CallThread, PoolThread
 from safepickle.pool.encoder import JobEncoder
 from safepickle.pool.host_encoder import HostJobEncoder
 from safepickle.pool.launcher import Launcher
@@ -38,7 +39,7 @@ class Engine:
 
     def __init__(self, launcher: Launcher, policy: Policy) -> None:
         self.policy = policy
-        self.pool_encoder = launcher.pool_encoder
+        self.pool_encoder, self.way = launcher.pool_encoder, launcher.way
         # Users' callbacks may be slow, or wait for other tasks, so the supervisor runs none.
         self.callbacks = CallThread("safepickle-callbacks")
         self._feeder = CallThread("safepickle-feeder")
@@ -62,6 +63,15 @@ class Engine:
         if os.getpid() != self._pid:
             raise RuntimeError("a pool works only in the process that made it; make another here")
 
+    def enter(self, key: int, job: Job, start: Callable[..., None], *arguments: Any) -> None:
+        """List a job and start it. Ctrl-C in between must not leave one that `join` waits for."""
+        try:
+            self.jobs[key] = job
+            start(job, *arguments)
+        except BaseException as error:
+            job.abort(error)
+            raise
+
     def admit(self, job: Job) -> bool:
         """Call it once `job` is in `jobs`: the supervisor may have taken its last look before."""
         failure = self.supervisor.failure
@@ -70,12 +80,7 @@ class Engine:
         return failure is None
 
     def call(self, job: Job, func: Any, args: Any, kwargs: Any) -> None:
-        task = Task(job)
-        if self._is_clear() and self.pool_encoder.pack_plain_call(task, func, args, kwargs):
-            if self.admit(job):
-                self.supervisor.submit(task)
-            return
-        encoder = self.pool_encoder.for_job(CALL, func)
+        task, encoder = Task(job), self.pool_encoder.for_job(CALL, func)
         if self._is_clear() or self.attempt(task, encoder.look_ahead):
             self.submit_in_turn(task, encoder.pack_call, args, kwargs)
 
@@ -90,7 +95,7 @@ class Engine:
 
     def waiting(self) -> int:
         """How many tasks, or unread inputs, no worker has yet."""
-        return self._feeder.unfinished + len(self.supervisor.backlog.tasks)
+        return len(self._feeder.unfinished) + len(self.supervisor.backlog.tasks)
 
     def _is_clear(self) -> bool:
         return not self._feeder.unfinished and self.supervisor.backlog.has_room()
@@ -124,12 +129,12 @@ class Engine:
         encoder = self.pool_encoder.for_job(mode, func)
         try:
             encoder.pack_function()
-            arguments = job, encoder, items, size
+            feed = functools.partial(self._feed, job, encoder, items, size)
             if is_lazy:
-                name = "safepickle-input"
-                threading.Thread(target=self._feed, args=arguments, name=name, daemon=True).start()
+                with signals.deferred():  # an exception in `start` can become a RuntimeError
+                    PoolThread("safepickle-input", feed).start()
             else:
-                self._feeder.put(self._feed, *arguments)
+                self._feeder.put(feed)
         except BaseException as error:
             job.abort(error)
             if _interrupts_caller(error):
@@ -170,13 +175,18 @@ class Engine:
         self.supervisor.is_closed = True
         self.supervisor.workers.wake()
 
+    def stop(self, error: type[Exception] = RuntimeError) -> None:
+        """Have the supervisor end everything. It is safe to call this again after Ctrl-C."""
+        if os.getpid() == self._pid:
+            self.is_terminated = True
+            message = "the pool was terminated before this task had finished"
+            self.supervisor.stop(functools.partial(error, message))
+
     def terminate(self) -> None:
-        if os.getpid() != self._pid or self.is_terminated:
+        if os.getpid() != self._pid:
             return
-        self.is_terminated = True
+        self.stop()
         supervisor = self.supervisor
-        message = "the pool was terminated before this task had finished"
-        supervisor.stop(functools.partial(RuntimeError, message))
         self._join([supervisor.thread], _LONGEST_STOP)
         if supervisor.thread.is_alive() and supervisor.thread is not threading.current_thread():
             for process in supervisor.workers.processes:
@@ -204,7 +214,7 @@ class Engine:
             self.callbacks.put(self.logs.catch_up)
         self.callbacks.put(callback, *arguments)
 
-    def _join(self, threads: list[threading.Thread], timeout: float | None) -> None:
+    def _join(self, threads: list[PoolThread], timeout: float | None) -> None:
         current = threading.current_thread()
         if current is not self.supervisor.thread:
             for thread in threads:

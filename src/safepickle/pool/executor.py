@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from safepickle.pool import signals
 from safepickle.pool.engine import Encoder, Engine
+from safepickle.pool.errors import BrokenProcessPool
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import futures_process
 from safepickle.pool.policy import Policy
@@ -37,7 +39,6 @@ class _FutureJob:
         self._name = name_of(func)
         self._lock = threading.Lock()
         self._is_wanted: bool | None = None
-        engine.jobs[id(self)] = self
 
     def begin(self) -> bool:
         with self._lock:  # a future is to be asked only once
@@ -100,9 +101,20 @@ class ProcessPoolExecutor(Executor):
         )
         launcher = Launcher(policy, initializer, initargs, mp_context, _process)
         self._mp_context = launcher.context
-        self._engine = Engine(launcher, policy)
-        _engines.add(self._engine)
-        weakref.finalize(self, self._engine.close)  # what was submitted still runs
+        engine = None
+        try:
+            with signals.deferred():
+                engine = self._engine = Engine(launcher, policy)
+                _engines.add(engine)
+                weakref.finalize(self, engine.close)  # what was submitted still runs
+        except BaseException:
+            if engine is not None:
+                engine.terminate()
+            raise
+
+    def __repr__(self) -> str:
+        way = f", {self._engine.way}" if hasattr(self, "_engine") else ""
+        return f"{super().__repr__()[:-1]}{way}>"
 
     @property
     def _processes(self) -> dict[int, Any]:
@@ -114,10 +126,11 @@ class ProcessPoolExecutor(Executor):
         self._check_running()
         if type(target) is _Mapped:
             job = _FutureJob(engine, target.func)
-            engine.submit_in_turn(Task(job, next(target.counter)), target.encoder.pack_items, *args)
+            task, pack = Task(job, next(target.counter)), target.encoder.pack_items
+            engine.enter(id(job), job, lambda _: engine.submit_in_turn(task, pack, *args))
         else:
             job = _FutureJob(engine, fn)
-            engine.call(job, fn, args, kwargs)
+            engine.enter(id(job), job, engine.call, fn, args, kwargs)
         return job.future
 
     def map(
@@ -146,11 +159,15 @@ class ProcessPoolExecutor(Executor):
             self._engine.join()
 
     def terminate_workers(self) -> None:
-        """Stop at once. Futures that wait are cancelled, and those that run fail."""
+        """Stop at once. Futures that wait are cancelled, and those that run raise."""
         self.shutdown(wait=False, cancel_futures=True)
+        self._engine.stop(BrokenProcessPool)
         self._engine.terminate()
 
-    kill_workers = terminate_workers
+    def kill_workers(self) -> None:
+        """As `terminate_workers`, but with SIGKILL, so that no handler of a task runs."""
+        self._engine.supervisor.workers.kills_at_once = True
+        self.terminate_workers()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if isinstance(error, KeyboardInterrupt):

@@ -1,6 +1,7 @@
-"""The fork server: a fresh interpreter that runs none of the user's code, and forks workers.
+"""A fork server's loop. The clean one is a fresh interpreter that runs none of the user's code.
 
 multiprocess's own is one per program, imports `__main__`, and fixes its preloads at its start.
+`forked_server` starts the other kind.
 """
 
 from __future__ import annotations
@@ -14,14 +15,16 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from safepickle.pool import clean_process, worker_setup
-from safepickle.pool.descriptors import private
+from safepickle.pool import clean_process, worker, worker_setup
+from safepickle.pool.descriptors import keep_in_child, private
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.preloading import Preloader
 from safepickle.pool.sockets import Ends
 
+WORKER, WITNESS = b".", b"?"  # what a request asks for
 _Connection = multiprocess.connection.Connection
 _STREAMS = (1, 2)
 
@@ -35,85 +38,150 @@ class Request(NamedTuple):
     path: list[str]
 
 
+class Script(NamedTuple):
+    """What a server has if it is a fork of the script."""
+
+    inheritance: worker.Inheritance
+    prepare: Callable[[], None]  # for each worker
+    testify: Callable[[int], None]  # the life of a witness, given its connection
+    workers: int
+
+
 def serve(control_fd: int) -> None:
-    """Until the parent has closed the control socket, and every worker has ended."""
-    control = private(socket.socket(fileno=control_fd))
-    woken, waker = map(private, socket.socketpair())
-    waker.setblocking(False)
-    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    multiprocess.util._close_stdin()
-    statuses: dict[int, Any] = {}
-    watched, preloader = [control, woken], Preloader()
-    while control in watched or statuses:
-        for ready in multiprocess.connection.wait(watched):
-            if ready is woken:
-                woken.recv(4096)
-                _report_exits(statuses)
-            elif fds := socket.recv_fds(control, 1, 16)[1]:
-                _fork_worker(fds, statuses, preloader)
-            else:
-                watched.remove(control)
-    os._exit(0)  # the libraries that it preloaded have nothing to save
+    Loop(control_fd, None).run()
 
 
-def _report_exits(statuses: dict[int, Any]) -> None:
-    for pid in list(statuses):
-        ended, code = os.waitpid(pid, os.WNOHANG)
-        if ended:
-            with statuses.pop(pid) as status, contextlib.suppress(ConnectionError):
-                status.send_bytes(b"%d" % os.waitstatus_to_exitcode(code))
+class Loop:
+    """Forks a child for each request."""
 
+    def __init__(self, control_fd: int, script: Script | None) -> None:
+        self._control = private(socket.socket(fileno=control_fd))
+        self._control.setblocking(True)
+        self._script = script
+        self._preloader = Preloader()
+        self._statuses: dict[int, Any] = {}
+        self._helpers: list[int] = []  # the pids of the children that are no workers
+        self._forks = 0
 
-def _fork_worker(fds: list[int], statuses: dict[int, Any], preloader: Preloader) -> None:
-    """`fds` are the status connection, the worker's ends, and the parent's output streams."""
-    status, passed = _Connection(fds[0]), fds[1:]
-    with contextlib.suppress(EOFError, ConnectionError):  # the parent gave up, as on Ctrl-C
-        request = _read_request(status)
+    def run(self) -> NoReturn:
+        """Until the parent has closed the control socket, and every worker has ended."""
+        woken, waker = map(private, socket.socketpair())
+        waker.setblocking(False)
+        signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        multiprocess.util._close_stdin()
+        watched = [self._control, woken]
+        while self._control in watched or self._statuses:
+            for ready in multiprocess.connection.wait(watched):
+                if ready is woken:
+                    woken.recv(4096)
+                    self._report_exits()
+                    continue
+                kind, fds, *_ = socket.recv_fds(self._control, 1, 16)
+                if not kind:
+                    watched.remove(self._control)
+                elif fds:
+                    self._answer(kind, fds)
+        for pid in self._helpers:
+            os.kill(pid, signal.SIGKILL)
+        for pid in self._helpers:
+            os.waitpid(pid, 0)
+        os._exit(0)  # it has nothing of its own to save
+
+    def _report_exits(self) -> None:
+        self._helpers = [pid for pid in self._helpers if not os.waitpid(pid, os.WNOHANG)[0]]
+        for pid in list(self._statuses):
+            ended, code = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                with self._statuses.pop(pid) as status, contextlib.suppress(ConnectionError):
+                    status.send_bytes(b"%d" % os.waitstatus_to_exitcode(code))
+
+    def _answer(self, kind: bytes, fds: list[int]) -> None:
+        script = self._script
+        if script is not None and kind == WITNESS:
+            self._helpers.append(_fork(lambda: script.testify(fds[0])))
+            os.close(fds[0])
+            return
+        self._fork_worker(_Connection(fds[0]), fds[1:])
+        self._forks += 1
+        if script is not None and self._forks == script.workers:
+            self._fork_spare()
+
+    def _fork_spare(self) -> None:
+        """A twin that takes over if this process is killed: nothing else has the script's state."""
+        alive, watcher = socket.socketpair()
+        self._alive = private(alive)
+
+        def stand_by() -> None:
+            watcher.setblocking(True)
+            watcher.recv(1)
+            watcher.close()
+            self._statuses, self._helpers, self._forks = {}, [], 0
+            self.run()
+
+        with keep_in_child((self._control,)):
+            self._helpers.append(_fork(stand_by))
+        watcher.close()
+
+    def _fork_worker(self, status: Any, fds: list[int]) -> None:
+        """`fds` are the worker's ends, and the parent's output streams."""
+        with contextlib.suppress(EOFError, ConnectionError):  # the parent gave up, as on Ctrl-C
+            request = _read_request(status)
+            inheritance = self._script.inheritance if self._script else self._preload(request)
+            pid = _fork(lambda: self._be_worker(request, status, fds, inheritance))
+            self._statuses[pid] = private(status)
+            status.send_bytes(b"%d" % pid)
+        for fd in fds:
+            os.close(fd)
+
+    def _preload(self, request: Request) -> worker.Inheritance:
         sys.path[:] = request.path
-        preloader.load(request.preload, request.preloads_all)
+        self._preloader.load(request.preload, request.preloads_all)
         thread_pools = worker_setup.find_thread_pools()
         gc.freeze()  # or each worker's collector would copy the pages that it visits
-        pid = os.fork()
-        if pid == 0:
-            preloader.report_imports()
-            _in_forked_worker(request, status, passed, thread_pools)
-        statuses[pid] = private(status)
-        status.send_bytes(b"%d" % pid)
-    for fd in passed:
-        os.close(fd)
+        return worker.Inheritance(thread_pools=thread_pools)
 
-
-def _read_request(status: Any) -> Request:
-    return Request(*marshal.loads(status.recv_bytes()))
-
-
-def _in_forked_worker(request: Request, status: Any, fds: list[int], thread_pools: Any) -> NoReturn:
-    code = 1
-    try:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    def _be_worker(
+        self, request: Request, status: Any, fds: list[int], inheritance: worker.Inheritance
+    ) -> int:
+        self._script.prepare() if self._script else self._preloader.report_imports()
         for stream, fd in zip(_STREAMS, fds[len(Ends._fields) :], strict=True):
             os.dup2(fd, stream)
             os.close(fd)
         atexit._clear()
-        code = _live(request, status, fds[: len(Ends._fields)], thread_pools)
+        code = _live(request, status, fds[: len(Ends._fields)], inheritance)
         atexit._run_exitfuncs()
         multiprocess.util._flush_std_streams()
+        return code
+
+
+def _fork(life: Callable[[], int | None]) -> int:
+    """Returns the pid of a child that ends with its `life`."""
+    if pid := os.fork():
+        return pid
+    code = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        code = life() or 0
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(code)
 
 
+def _read_request(status: Any) -> Request:
+    return Request(*marshal.loads(status.recv_bytes()))
+
+
 def be_worker(status_fd: int, *fds: int) -> None:
     """For spawn, where the fresh interpreter is the worker itself."""
     status = _Connection(status_fd)
-    sys.exit(_live(_read_request(status), status, list(fds), None))
+    sys.exit(_live(_read_request(status), status, list(fds), worker.Inheritance()))
 
 
-def _live(request: Request, status: Any, fds: list[int], thread_pools: Any) -> int:
+def _live(request: Request, status: Any, fds: list[int], inheritance: worker.Inheritance) -> int:
     # The worker holds its status connection too, so it does not look dead if only the server is.
     os.set_inheritable(private(status).fileno(), False)
     ends = Ends(*(socket.socket(fileno=fd) for fd in fds))
-    return clean_process.live(request.identity, ends, ends.lifeline.fileno(), thread_pools)
+    return clean_process.live(request.identity, ends, ends.lifeline.fileno(), inheritance)

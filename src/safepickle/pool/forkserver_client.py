@@ -1,4 +1,4 @@
-"""Processes that never import the user's `__main__`: forked by our server, or spawned."""
+"""Workers that never import the user's `__main__`: forked by a server of ours, or spawned."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import os
 import resource
 import socket
 import threading
+import time
 import weakref
 from typing import Any
 
 from safepickle.pool.clean_process import identity, import_path
 from safepickle.pool.descriptors import private, socket_pair
-from safepickle.pool.forkserver import Request
+from safepickle.pool.forkserver import WORKER, Request
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.parent_environment import LIMITS
 from safepickle.pool.preloading import imported_here
@@ -40,7 +41,9 @@ def _spawn(entry: str, fds: list[int]) -> int:
 
 
 class Server:
-    """The parent's side of a fork server, which ends once no pool holds this."""
+    """The parent's side of a clean fork server, which ends once no pool holds this."""
+
+    name = "Server"
 
     def __init__(self, origin: object) -> None:
         self.origin = origin
@@ -51,8 +54,7 @@ class Server:
         with self._lock:
             if self._control is None or is_retry:
                 self._control = self._start()
-            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds)
-            self._control.sendmsg([b"."], [rights], getattr(socket, "MSG_NOSIGNAL", 0))
+            send_request(self._control, WORKER, fds)
 
     def _start(self) -> socket.socket:
         if self._control is not None:
@@ -66,6 +68,24 @@ class Server:
         return near
 
 
+def send_request(control: socket.socket, kind: bytes, fds: list[int]) -> None:
+    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds)
+    control.sendmsg([kind], [rights], getattr(socket, "MSG_NOSIGNAL", 0))
+
+
+def end_server(control: socket.socket, pid: int) -> None:
+    """A server ends once it has no worker. Wait for that a little, so that no zombie is left."""
+    if control.fileno() < 0:  # this is a forked child of its owner
+        return
+    control.close()
+    _unreaped.append(pid)
+    deadline = time.monotonic() + _LONGEST_END
+    while not _reap(pid) and time.monotonic() < deadline:
+        time.sleep(_TICK)
+    _unreaped[:] = [pid for pid in _unreaped if not _reap(pid)]
+
+
+_LONGEST_END, _TICK = 1.0, 0.0005
 _latest = Server(None)
 _unreaped: list[int] = []
 
@@ -146,9 +166,9 @@ class _ServerPopen(_Popen):
 class CleanProcess(multiprocess.process.BaseProcess):  # type: ignore[misc]
     """A worker that `server` forks, or that is spawned if there is none."""
 
-    def __init__(self, server: Server | None, ends: Ends, preloads_all: bool) -> None:
+    def __init__(self, server: Any, ends: Ends, preloads_all: bool) -> None:
         super().__init__(args=(ends,))
-        self.name = self._name.replace("Clean", "Server" if server else "Spawn")
+        self.name = self._name.replace("Clean", server.name if server else "Spawn")
         self.server, self.preloads_all = server, preloads_all
 
     @staticmethod

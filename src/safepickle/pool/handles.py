@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from safepickle.errors import UnpicklableError
-from safepickle.pool import shared_arrays
+from safepickle.pool import open_files, shared_arrays
 from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.libraries import LIBRARIES, multiprocess
 from safepickle.pool.payloads import attached_file
@@ -75,12 +75,12 @@ class Handles:
             return self._reduce_inherited
         if names & _PROXIES:
             return self._note_proxy
-        if "numpy.ndarray" in names and self._role in ("global", "start"):
+        if "numpy.ndarray" in names and self._role != "other":
             return self._reduce_array
         if self._role == "other":
             return None
-        if issubclass(cls, io.TextIOWrapper):
-            return self._reduce_text
+        if issubclass(cls, open_files.BUFFERED):
+            return self._reduce_buffered
         return self._reduce_file if issubclass(cls, io.FileIO) else None
 
     def _note_proxy(self, inner: BuiltinReducer, obj: object, context: Context) -> Reduction:
@@ -100,6 +100,8 @@ class Handles:
         if owner is None:
             return inner(array, context)
         if (reduction := shared_arrays.reduce_mapped(array, owner)) is None:
+            if self._role == "argument":  # tasks often only read these, and a copy serves
+                return inner(array, context)
             self.needs_fork = True
             raise UnpicklableError(_ONLY_FORK_SHARES)
         return reduction
@@ -112,6 +114,13 @@ class Handles:
         _duplicates[file] = weakref.ref(descriptor)
         identity = id(file), os.fstat(descriptor.fd).st_ino  # so that a digest tells files apart
         return _open_shared, (self.attach(descriptor), file.name, file.mode, identity)
+
+    def _reduce_buffered(self, inner: BuiltinReducer, file: Any, context: Context) -> Reduction:
+        is_text = isinstance(file, io.TextIOWrapper)
+        reduction = self._reduce_text(inner, file, context) if is_text else inner(file, context)
+        if type(reduction) is not tuple or file.closed or not file.writable():
+            return reduction
+        return open_files.flushed_later, reduction[:2], *reduction[2:]
 
     def _reduce_text(self, inner: BuiltinReducer, file: Any, context: Context) -> Reduction:
         reduction = inner(file, context)

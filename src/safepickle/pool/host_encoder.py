@@ -47,9 +47,6 @@ class HostEncoder:
     def for_job(self, mode: int, func: Any) -> HostJobEncoder:
         return HostJobEncoder(self, mode, func)
 
-    def pack_plain_call(self, task: Task, func: Any, args: Any, kwargs: Any) -> bool:
-        return False
-
     def close(self) -> None: ...
 
 
@@ -58,7 +55,7 @@ class HostJobEncoder:
 
     def __init__(self, pool_encoder: HostEncoder, mode: int, func: Any) -> None:
         self._pool, self._mode, self._func = pool_encoder, mode, func
-        self.header = TaskHeader(marshal.dumps((mode, 0, 0, [], [])), ())
+        self.header = TaskHeader(marshal.dumps((mode, 0, 0, 0)), ())
 
     def pack_function(self) -> None: ...
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import copyreg
 import functools
+import gc
+import itertools
 import logging
 import os
 import sys
@@ -18,27 +19,30 @@ from safepickle.errors import rerooted
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.pool import channel as kinds
-from safepickle.pool import worker, worker_setup
+from safepickle.pool import fork_safety, log_forwarding, openmp, worker, worker_setup
 from safepickle.pool.copy_warning import warn_of_copies
 from safepickle.pool.daemons import allowed_children
 from safepickle.pool.descriptors import Descriptor, keep_in_child, make_room
-from safepickle.pool.encoder import JobEncoder, PoolEncoder
+from safepickle.pool.encoder import PoolEncoder
 from safepickle.pool.handles import Handles
 from safepickle.pool.host_encoder import HostEncoder
 from safepickle.pool.libraries import LIBRARIES, multiprocess, multiprocessing
+from safepickle.pool.open_files import OpenFiles
 from safepickle.pool.parent_environment import MultiprocessingState, ParentEnvironment
 from safepickle.pool.payloads import EMPTY, Payload, pack
 from safepickle.pool.policy import Policy
+from safepickle.pool.run_settings import RunSettings
 from safepickle.pool.sockets import WorkerSockets
 from safepickle.pool.tasks import CALL
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.registry import default_registry
-from safepickle.script.run_settings import RunSettings
-from safepickle.script.user_modules import UserModules
+from safepickle.script.in_step import user_modules
+from safepickle.script.in_step.generators import GlobalSeeds
 
 if TYPE_CHECKING:
-    from safepickle.pool import forkserver_client
+    from safepickle.pool import forked_server, forkserver_client
 else:
+    forked_server = lazy_module("pool.forked_server")
     forkserver_client = lazy_module("pool.forkserver_client")
 if sys.platform == "win32":
     from safepickle.pool import windows_process
@@ -47,10 +51,15 @@ if sys.platform == "win32":
 _FORKS_SAFELY = sys.platform not in ("win32", "darwin")
 _START_PATHS = {".initializer": "initializer", ".initargs": "initargs"}
 _DESCRIPTORS_PER_WORKER = 9
+_WAYS = {
+    "fork": "forked from the script",
+    "forkserver": "from a clean fork server",
+    "spawn": "spawned",
+}
 
 
 class _NeedsFork(Exception):
-    """The initializer's arguments hold what only a forked worker can share."""
+    """Only a forked worker will do, for the reason given."""
 
 
 def resolve_context(context: Any) -> Any:
@@ -64,6 +73,8 @@ def resolve_context(context: Any) -> Any:
 class Launcher:
     """Everything that a worker starts with is taken now, so a replacement is like the first."""
 
+    pool_encoder: PoolEncoder | HostEncoder
+
     def __init__(
         self,
         policy: Policy,
@@ -75,83 +86,129 @@ class Launcher:
         self.context = resolve_context(context)
         self.has_initializer = initializer is not None
         self._policy = policy
-        self._make_process = make_process
+        self._make_process: Callable[..., Any] | None = make_process
         self._start = worker.Start(initializer, tuple(initargs or ()))
-        self._server: forkserver_client.Server | None = None
+        self._server: Any = None
+        self._witness: forked_server.Witness | None = None
+        self._numbers = itertools.count()
+        self._inheritance = worker.Inheritance()
+        self._settings_payload = self._start_payload = EMPTY
         # An import in a worker would count as its task's time.
         self._preloads_all = context is not None or policy.times_tasks
-        if context is not None or not policy.has_clean_workers:
-            self._prepare(self.context.get_start_method(), may_fork=False)
-        elif not _FORKS_SAFELY:
-            self._prepare("spawn", may_fork=False)
+        self._may_share_memory = make_room(policy.workers * _DESCRIPTORS_PER_WORKER)
+        self._method, why = self.context.get_start_method(), "that is the context"
+        if policy.host is not None:
+            self._prepare_as_host(HostEncoder(policy.host, self._method, initializer))
         else:
-            try:
-                self._prepare("forkserver", may_fork=True)
-            except _NeedsFork:
-                self.context = multiprocess.get_context("fork")
-                self._prepare("fork", may_fork=False)
+            self._seeds = GlobalSeeds()
+            if context is None:
+                why = self._choose()
+            elif self._method == "fork":
+                self._prepare_forked(only_if_safe=False)
+            else:
+                self._prepare_clean(self._method, may_fork=False)
+            warn_of_copies(self._start.initargs)
+        self.way = f"workers {_WAYS.get(self._method, self._method)}, since {why}"
+        if policy.host is None:
+            log_forwarding.announce(f"a pool has started, with {self.way}")
 
-    def _prepare(self, method: str, may_fork: bool) -> None:
-        self._method, policy = method, self._policy
-        forked, is_clean = method == "fork", policy.has_clean_workers
-        is_frozen = hasattr(sys, "frozen") and method == "spawn"  # only multiprocess can start it
-        self._is_own_process = is_clean and not forked and not is_frozen
-        if self._is_own_process and method != "spawn" and _FORKS_SAFELY:
+    def _choose(self) -> str:
+        """Prepare the best kind of worker, and return the reason for it."""
+        if not _FORKS_SAFELY:
+            self._prepare_clean("spawn", may_fork=False)
+            return "this system cannot fork safely"
+        if (obstacle := self._prepare_forked(only_if_safe=True)) is None:
+            return "a fork is safe"
+        try:
+            self._prepare_clean("forkserver", may_fork=True)
+        except _NeedsFork as need:
+            self.context = multiprocess.get_context("fork")
+            self._prepare_forked(only_if_safe=False)
+            return f"{need}, although {obstacle}"
+        return obstacle
+
+    def _settings(self, *inherited: worker.ParentState) -> worker.Settings:
+        is_standard = isinstance(self.context, multiprocessing.context.BaseContext)
+        starter = multiprocessing if is_standard and self._make_process else multiprocess
+        is_ours = self._policy.host is None
+        return worker.Settings(
+            policy=self._policy,
+            starter=starter.__name__,
+            is_forked=self._method == "fork",
+            has_log_handlers=bool(logging.root.handlers) and is_ours,
+            inherited=list(inherited),
+            seeds=self._seeds if is_ours else None,
+            may_share_memory=self._may_share_memory,
+        )
+
+    def _prepare_forked(self, only_if_safe: bool) -> str | None:
+        """Returns what makes a fork unsafe, if that has stopped it."""
+        if only_if_safe and not os.path.isdir("/proc/self/task"):
+            return "this system does not list a process's threads"
+        if only_if_safe and (obstacle := fork_safety.python_threads()):
+            return obstacle
+        thread_pools = worker_setup.find_thread_pools()
+        openmp.rest(thread_pools)
+        if only_if_safe and (obstacle := fork_safety.named_native_threads()):
+            return obstacle
+        files = OpenFiles()
+        if only_if_safe and files.obstacle:
+            return files.obstacle
+        make_process, self._make_process, self._method = self._make_process, None, "fork"
+        encoder = self.pool_encoder = PoolEncoder(True, self._policy, self.has_initializer)
+        inheritance = worker.Inheritance(
+            self._settings(files),
+            self._start,
+            thread_pools,
+            encoder.publisher.owners,
+            gc.isenabled(),
+        )
+        server = forked_server.ForkedServer(inheritance, encoder.publisher, self._policy.workers)
+        if only_if_safe and (obstacle := fork_safety.remaining_native_threads()):
+            server.close()
+            self._make_process = make_process
+            return obstacle
+        self._server, self._witness = server, forked_server.Witness(server)
+        encoder.publisher.ask_fork = self._witness.ask
+        self._start_payload = self._settings_payload = EMPTY
+        self._header = encoder.forked_start_header(self._start.initializer)
+        return None
+
+    def _prepare_clean(self, method: str, may_fork: bool) -> None:
+        self._method = method
+        if not (hasattr(sys, "frozen") and method == "spawn"):  # only multiprocess can start that
+            self._make_process = None
+        if method != "spawn" and _FORKS_SAFELY:
             self._server = forkserver_client.current_server()
             if may_fork and not os.access(sys.executable, os.X_OK, effective_ids=True):
-                raise _NeedsFork  # the script has become a user who cannot start this Python
-        is_standard = isinstance(self.context, multiprocessing.context.BaseContext)
-        starter = multiprocessing if is_standard and not self._is_own_process else multiprocess
-        settings = worker.Settings(
-            policy=policy,
-            starter=starter.__name__,
-            is_forked=forked,
-            has_log_handlers=bool(logging.root.handlers) and is_clean,
-            inherited=[ParentEnvironment(), RunSettings()] if is_clean else [],
-            may_share_memory=make_room(policy.workers * _DESCRIPTORS_PER_WORKER),
-        )
-        self._inheritance = (
-            worker.Inheritance(settings, self._start) if forked else worker.Inheritance()
-        )
-        self._settings_payload = self._start_payload = EMPTY
-        if policy.host is None:
-            self._prepare_clean(settings, may_fork)
-        else:
-            self._prepare_as_host(
-                settings, HostEncoder(policy.host, method, self._start.initializer)
-            )
-
-    def _prepare_clean(self, settings: worker.Settings, may_fork: bool) -> None:
-        encoder = PoolEncoder(settings.is_forked, self._policy)
-        self.pool_encoder: PoolEncoder | HostEncoder = encoder
+                raise _NeedsFork("the script has become a user who cannot start this Python")
+        finder = user_modules.Finder(user_modules.files())
+        settings = self._settings(ParentEnvironment(), RunSettings(), finder)
+        encoder = self.pool_encoder = PoolEncoder(False, self._policy, self.has_initializer)
         packer = encoder.packer("start")
-        if settings.is_forked:
-            with contextlib.suppress(Exception):  # it is inherited; this only lists its globals
-                packer.pack(self._start.initializer)
-        else:
-            entries = list(copyreg.dispatch_table.items())
-            entries = [entry for entry in entries if any(map(_is_users, entry)) and pickles(entry)]
-            with packer.handles.spawning():
-                try:
-                    self._pack_start(packer.pack, entries)
-                except Exception:
-                    if packer.handles.needs_fork and may_fork:
-                        raise _NeedsFork from None
-                    raise
-                modules = UserModules()
-                encoder.publisher.stand_in = modules.stand_in
-                self._pack_settings(settings, packer.handles, modules)
-        warn_of_copies(self._start.initargs)
-        self._header = JobEncoder(encoder, CALL, None).start_header(packer)
+        entries = list(copyreg.dispatch_table.items())
+        entries = [entry for entry in entries if any(map(_is_users, entry)) and pickles(entry)]
+        with packer.handles.spawning():
+            try:
+                self._pack_start(packer.pack, entries)
+            except Exception:
+                if packer.handles.needs_fork and may_fork:
+                    raise _NeedsFork("only a fork can share the initargs") from None
+                raise
+            self._pack_settings(settings, packer.handles)
+        self._header = encoder.start_header(packer, self._start.initializer)
 
-    def _prepare_as_host(self, settings: worker.Settings, encoder: HostEncoder) -> None:
+    def _prepare_as_host(self, encoder: HostEncoder) -> None:
         self.pool_encoder, self._header = encoder, encoder.for_job(CALL, None).header
-        if not settings.is_forked:
-            handles = Handles("start")
-            with handles.spawning():
-                self._pack_start(functools.partial(encoder.pack, is_start=True), [])
-                self._start_payload.files = tuple(handles.files)
-                self._pack_settings(settings, handles)
+        settings = self._settings()
+        if settings.is_forked:
+            self._inheritance = worker.Inheritance(settings, self._start)
+            return
+        handles = Handles("start")
+        with handles.spawning():
+            self._pack_start(functools.partial(encoder.pack, is_start=True), [])
+            self._start_payload.files = tuple(handles.files)
+            self._pack_settings(settings, handles)
 
     def _pack_start(self, pack: Callable[[object], Payload], entries: list[Any]) -> None:
         reducers = [entry for entry in default_registry if pickles(entry)]
@@ -162,8 +219,8 @@ class Launcher:
             rerooted(error, "the initializer and its arguments", "", _START_PATHS)
             raise
 
-    def _pack_settings(self, settings: worker.Settings, handles: Handles, *more: Any) -> None:
-        settings.inherited.extend([MultiprocessingState(handles), *more])
+    def _pack_settings(self, settings: worker.Settings, handles: Handles) -> None:
+        settings.inherited.append(MultiprocessingState(handles))
         self._settings_payload = pack(settings, DumpContext())
         self._settings_payload.files = tuple(handles.files)
 
@@ -184,26 +241,27 @@ class Launcher:
         put = sockets.channel.put
         if stack_file is not None:
             put(kinds.STACK_FILE, 0, b"", Payload(b"", segment=stack_file))
-        put(kinds.SETTINGS, 0, b"", self._settings_payload)
+        put(kinds.SETTINGS, next(self._numbers), b"", self._settings_payload)
         for shared in self._header.shared:
             put(kinds.SHARE, shared.serial, b"", shared.payload)
         put(kinds.START, 0, self._header.meta, self._start_payload)
         return process, sockets, {shared.serial for shared in self._header.shared}
 
     def _process(self, sockets: WorkerSockets) -> Any:
-        if self._is_own_process:
-            if sys.platform == "win32":
-                return windows_process.SpawnProcess(sockets.ends)
-            return forkserver_client.CleanProcess(self._server, sockets.ends, self._preloads_all)
-        inheritance = self._inheritance
-        if self._method == "fork" and self._policy.tunes_libraries:
-            inheritance = inheritance._replace(thread_pools=worker_setup.find_thread_pools())
-        return self._make_process(self.context, target=worker.run, args=(sockets.ends, inheritance))
+        if self._make_process is not None:
+            arguments = sockets.ends, self._inheritance
+            return self._make_process(self.context, target=worker.run, args=arguments)
+        if sys.platform == "win32":
+            return windows_process.SpawnProcess(sockets.ends)
+        return forkserver_client.CleanProcess(self._server, sockets.ends, self._preloads_all)
 
     def close(self) -> None:
         self.pool_encoder.close()
+        if self._witness is not None:
+            self._witness.close()
+            self._server.close()
         del self._server, self._header, self._start_payload, self._settings_payload
-        del self._start, self._inheritance
+        del self._start, self._inheritance, self._witness
 
 
 def _is_users(obj: object) -> bool:

@@ -23,6 +23,21 @@ logger = logging.getLogger("safepickle.pool")
 Levels = dict[str | None, int]  # by logger's name; None stands for `logging.disable`
 
 
+def announce(text: str) -> None:
+    """Log at INFO. Unless our logger has a level, not into the program's own output or log file."""
+    if logger.isEnabledFor(logging.INFO):
+        chain = list(_chain(logger, None))
+        is_wanted = any(log.level for log in chain if log is not logging.root)
+        outputs = [h for h in logging.root.handlers if _is_output(h) and not is_wanted]
+        record = logger.makeRecord(logger.name, logging.INFO, __file__, 0, text, (), None)
+        if logger.filter(record):
+            _dispatch(logger, record, Handled(passed_over=tuple(map(id, outputs))))
+
+
+def _is_output(handler: logging.Handler) -> bool:
+    return hasattr(handler, "baseFilename") or getattr(handler, "stream", None) is sys.stdout
+
+
 def _loggers() -> list[logging.Logger]:
     known = list(logging.root.manager.loggerDict.values())
     return [logging.root, *(item for item in known if isinstance(item, logging.Logger))]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 _HARD_PAUSE = 2  # omp_pause_hard. The next parallel region makes a new team
 
 
-def rest() -> None:
+def rest(thread_pools: Any = None) -> None:
     """End the calling thread's team in GNU's runtime. A process often has several copies of it."""
-    if not _may_have_a_team():
-        return
-    import threadpoolctl
+    if thread_pools is None and _may_have_a_team():
+        import threadpoolctl
 
+        thread_pools = threadpoolctl.ThreadpoolController().lib_controllers
     # LLVM's and Intel's runtimes see to a fork themselves.
-    for runtime in threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers:
+    for runtime in (pool for pool in thread_pools or () if pool.prefix == "libgomp"):
         if pause := getattr(runtime.dynlib, "omp_pause_resource_all", None):  # since GCC 9
             pause(_HARD_PAUSE)
 

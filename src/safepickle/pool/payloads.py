@@ -19,6 +19,7 @@ from typing import Any
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
+from safepickle.errors import raised_by_signal_handler
 from safepickle.pool.descriptors import Descriptor, is_scarce
 from safepickle.reducers.calls import Call
 
@@ -51,13 +52,13 @@ class Payload:
 
     def load(self, may_map: bool = False) -> Any:
         """With pickle's own loader, since ours advises options that a pool does not have."""
-        if self.files:
-            _loading.files = self.files
+        if not self.files:
+            return self._load_parts(may_map) if self.layout else pickle.loads(self.data)
+        outer, _loading.files = getattr(_loading, "files", ()), self.files  # loads may nest
         try:
             return self._load_parts(may_map) if self.layout else pickle.loads(self.data)
         finally:
-            if self.files:
-                del _loading.files
+            _loading.files = outer
 
     def _load_parts(self, may_map: bool) -> Any:
         if self.segment is not None and self.segment.fd < 0:
@@ -167,6 +168,8 @@ def _share(pieces: list[memoryview]) -> Descriptor | None:
             segment = Descriptor(os.dup(file.fileno()))
             for piece in pieces:
                 file.write(piece)
-    except OSError:  # shared memory is short or absent, and the pipe takes over
+    except OSError as error:  # shared memory is short or absent, and the pipe takes over
+        if raised_by_signal_handler(error):
+            raise
         return None
     return segment

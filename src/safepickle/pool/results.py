@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import queue
 import threading
+import weakref
 from typing import Any, Generic, TypeVar
 
 from safepickle.pool.engine import Engine
@@ -66,6 +67,7 @@ class _Job:
     def _set_up(self, pool: Any, func: Any) -> None:
         self._engine: Engine = pool._engine
         self._name = name_of(func)
+        self._pool, self._cache, self._job = pool, pool._cache, next(_stock.job_counter)
 
     def begin(self) -> bool:
         return self._job in self._cache
@@ -98,8 +100,6 @@ class ApplyResult(_Job, _stock.ApplyResult, Generic[T]):  # type: ignore[misc]
         self._set_up(pool, func)
         self._event = _Latch()
         self._callback, self._error_callback = callback, error_callback
-        self._pool, self._cache, self._job = pool, pool._cache, next(_stock.job_counter)
-        self._cache[self._job] = self
 
     def describe(self, task: Task) -> str:
         return f"the task {self._name}()"
@@ -190,13 +190,15 @@ class MapResult(ApplyResult[list[T]], _stock.MapResult):  # type: ignore[misc]
                 self._finish(True, [v for index in sorted(chunks) for v in chunks[index]])
 
 
-class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
-    """Gives one outcome for each item, and carries on after one that has raised."""
+class IMapJob(_Job):
+    """The job behind an `imap`. The caller holds only its iterator, and may drop that."""
 
-    def __init__(self, pool: Any, func: Any, is_chunked: bool, window: float, bar: Any) -> None:
+    def __init__(
+        self, pool: Any, func: Any, is_ordered: bool, is_chunked: bool, window: float, bar: Any
+    ) -> None:
         self._set_up(pool, func)
         self._bar = bar
-        self._is_chunked = is_chunked
+        self._is_ordered, self._is_chunked = is_ordered, is_chunked
         self._window = window
         self._outcomes: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()  # None ends them
         self._early: dict[int, list[Outcome]] = {}
@@ -204,10 +206,10 @@ class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
         self._total: int | None = None
         self._input_error: BaseException | None = None
         self._resume_at = math.inf
-        self._resume = threading.Event()
-        _stock.IMapIterator.__init__(self, pool)
+        self._resume: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe to wake in a finalizer
+        self._is_read = self._wants_input = True
 
-    def next(self, timeout: float | None = None) -> T:
+    def next(self, timeout: float | None) -> Any:
         try:
             outcome = self._outcomes.get(True, timeout and max(timeout, 0))
         except queue.Empty:
@@ -218,29 +220,28 @@ class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
             raise StopIteration
         self._taken += 1
         if self._taken >= self._resume_at:
-            self._resume_at = math.inf
-            self._resume.set()
+            self._resume.put(None)
         if outcome[0]:
-            return outcome[1]  # type: ignore[no-any-return]
+            return outcome[1]
         raise outcome[1]
-
-    __next__ = next
-
-    def __iter__(self) -> IMapIterator[T]:
-        return self
 
     def may_read(self, count: int) -> bool:
         while count - self._taken >= self._window and self.begin():
-            self._resume.clear()
             resume_at = self._resume_at = count - self._window // 4 * 3
             if self._taken < resume_at and self.begin() and self._window < math.inf:
-                self._resume.wait()
-        return self.begin()
+                self._resume.get()
+            self._resume_at = math.inf
+        return self.begin() and self._wants_input
 
     def read_to_end(self) -> None:
         """After `close()`, nobody need take the results for the tasks to run."""
         self._window = math.inf
-        self._resume.set()
+        self._resume.put(None)
+
+    def lose_reader(self) -> None:
+        """One that was left early takes no more input. One never read was run for its effects."""
+        self._is_read, self._wants_input = False, not self._taken or self._window == math.inf
+        self.read_to_end()
 
     def settle(self, task: Task, succeeded: bool, value: Any) -> None:
         if not succeeded:
@@ -260,7 +261,7 @@ class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
         return catchable(error, str(task), True)
 
     def _accept(self, index: int, outcomes: list[Outcome]) -> None:
-        if index != self._delivered:
+        if self._is_ordered and index != self._delivered:
             self._early[index] = outcomes
             return
         self._deliver(outcomes)
@@ -269,13 +270,11 @@ class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
 
     def _deliver(self, outcomes: list[Outcome]) -> None:
         self._delivered += len(outcomes)
-        self._index = self._delivered  # this and `_length` are private, but progress bars read them
-        for outcome in outcomes:
+        for outcome in outcomes if self._is_read else ():
             self._outcomes.put(outcome)
 
     def end_input(self, count: int, error: BaseException | None) -> None:
         self._total, self._input_error = count, error
-        self._length = count
         if self._delivered == count:
             self._end(error)
 
@@ -288,12 +287,29 @@ class IMapIterator(_Job, _stock.IMapIterator, Generic[T]):  # type: ignore[misc]
                 self._outcomes.put((False, catchable(error, "the input", True)))
             self._outcomes.put(None)
             self._early = {}
-            self._resume.set()
+            self._resume.put(None)
             self._pool = None
+
+
+class IMapIterator(_stock.IMapIterator, Generic[T]):  # type: ignore[misc]
+    """Gives one outcome for each item, and carries on after one that has raised."""
+
+    def __init__(self, job: IMapJob) -> None:
+        self._source, self._job, self._cache = job, job._job, job._cache
+        weakref.finalize(self, job.lose_reader).atexit = False
+
+    def next(self, timeout: float | None = None) -> T:
+        return self._source.next(timeout)  # type: ignore[no-any-return]
+
+    __next__ = next
+
+    def __iter__(self) -> IMapIterator[T]:
+        return self
+
+    # These are private, but progress bars read them.
+    _index = property(lambda self: self._source._delivered)
+    _length = property(lambda self: self._source._total)
 
 
 class IMapUnorderedIterator(IMapIterator[T], _stock.IMapUnorderedIterator):  # type: ignore[misc]
     """Gives the outcomes as they come."""
-
-    def _accept(self, index: int, outcomes: list[Outcome]) -> None:
-        self._deliver(outcomes)

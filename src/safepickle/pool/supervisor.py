@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import functools
 import logging
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 from safepickle.errors import add_note
 from safepickle.pool import channel as kinds
 from safepickle.pool.backlog import Backlog
-from safepickle.pool.call_thread import CallThread
+from safepickle.pool.call_thread import CallThread, PoolThread
 from safepickle.pool.errors import TaskTimeoutError, broken
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.log_forwarding import logger
@@ -41,7 +40,7 @@ class Supervisor:
         self.logs = CallThread("safepickle-logs")  # a user's handler may be slow, or stuck
         self.is_closed = False
         self.failure: ErrorFactory | None = None  # once set, no more tasks run
-        self.thread = threading.Thread(target=self._run, name="safepickle-pool", daemon=True)
+        self.thread = PoolThread("safepickle-pool", self._run, lambda: not self.jobs)
         self.workers = WorkerSet(launcher, policy, self)
         self._policy, self._on_end = policy, on_end
         self._dropped = launcher.pool_encoder.dropped

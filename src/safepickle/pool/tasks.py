@@ -39,6 +39,7 @@ class TaskHeader(NamedTuple):
 
     meta: bytes
     shared: tuple[SharedPayload, ...]
+    keep: object = None  # what must stay alive until the result is loaded
 
 
 class Job(Protocol):

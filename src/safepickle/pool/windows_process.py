@@ -10,7 +10,7 @@ import subprocess
 import sys
 from typing import Any
 
-from safepickle.pool import clean_process
+from safepickle.pool import clean_process, worker
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.sockets import Ends
 
@@ -28,7 +28,7 @@ _BOOT = (
 def be_worker(identity: dict[str, Any], shared_sockets: list[bytes]) -> None:
     ends = Ends(*map(socket.fromshare, shared_sockets))
     parent = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, identity["_parent_pid"])
-    sys.exit(clean_process.live(identity, ends, parent))
+    sys.exit(clean_process.live(identity, ends, parent, worker.Inheritance()))
 
 
 class _Popen(importlib.import_module("multiprocess.popen_spawn_win32").Popen):  # type: ignore[misc]

@@ -7,6 +7,7 @@ import copyreg
 import marshal
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,16 @@ from typing import Any, NamedTuple, Protocol
 from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import UnpicklableError, rerooted
 from safepickle.pool import channel as kinds
-from safepickle.pool import daemons, log_forwarding, payloads, stacks, tasks, worker_setup
+from safepickle.pool import (
+    daemons,
+    log_forwarding,
+    open_files,
+    payloads,
+    run_settings,
+    stacks,
+    tasks,
+    worker_setup,
+)
 from safepickle.pool.channel import Channel, Frame
 from safepickle.pool.descriptors import Descriptor
 from safepickle.pool.encoder import context_for_globals
@@ -28,11 +38,10 @@ from safepickle.pool.policy import Policy
 from safepickle.pool.remote_errors import RemoteError
 from safepickle.pool.sockets import Ends, Tickets, take_over
 from safepickle.registry import Entry, default_registry
-from safepickle.script import run_settings
-from safepickle.script.pool_globals import Subscriber
-from safepickle.script.pool_worker import FromWorker
-
-_ABSENT = object()
+from safepickle.script.in_step.destinations import FromWorker
+from safepickle.script.in_step.generators import GlobalSeeds
+from safepickle.script.in_step.owners import Owners
+from safepickle.script.in_step.subscriber import Subscriber
 
 
 class ParentState(Protocol):
@@ -49,6 +58,7 @@ class Settings(NamedTuple):
     is_forked: bool
     has_log_handlers: bool
     inherited: list[ParentState]
+    seeds: GlobalSeeds | None
     may_share_memory: bool
 
 
@@ -67,6 +77,8 @@ class Inheritance(NamedTuple):
     settings: Settings | None = None
     start: Start | None = None
     thread_pools: Any = None
+    owners: Owners | None = None
+    collects_garbage: bool = True
 
 
 def run(ends: Ends, inheritance: Inheritance) -> None:
@@ -98,9 +110,8 @@ class _Worker:
         self._send_lock = threading.RLock()
         self._is_sending = False
         self._shared: dict[int, Payload] = {}
-        self._functions: dict[int, Any] = {}
-        self._globals = Subscriber(context_for_globals)
-        self._parents_classes: set[str] = set()
+        self._loaded: dict[int, Any] = {}  # the functions and the orders among those
+        self._number = 0
         self._policy = Policy()
         self._levels: log_forwarding.Levels = (
             log_forwarding.levels() if inheritance.settings else {}
@@ -120,11 +131,12 @@ class _Worker:
                 self._shared[number] = payload
             elif kind == kinds.FORGET:
                 del self._shared[number]
-                self._functions.pop(number, None)
+                self._loaded.pop(number, None)
+                self._globals.forget(number)
             elif kind == kinds.STACK_FILE and payload.segment:
                 stacks.listen(payload.segment.open_again())
             elif kind == kinds.SETTINGS:
-                self._settings_payload = payload
+                self._settings_payload, self._number = payload, number
             elif kind == kinds.STOP or not self._start(meta, payload):
                 return
             del payload  # or it would hold its shared memory while this waits
@@ -152,8 +164,8 @@ class _Worker:
         try:
             self._adopt(self._inheritance.settings or self._settings_payload.load())
             self._settings_payload = EMPTY  # or its files would stay open
-            if self._inheritance.start:
-                self._globals.assume(marshal.loads(meta)[3])
+            owners = self._inheritance.owners
+            self._globals = Subscriber(self._number, context_for_globals, self._load, owners)
             self._apply_header(meta)
             self._initialize(self._inheritance.start or payload.load(may_map=True))
         except BaseException as error:
@@ -175,7 +187,8 @@ class _Worker:
             if thread_pools is None:
                 thread_pools = worker_setup.find_thread_pools()
             worker_setup.cap_threads(policy.workers, thread_pools, settings.is_forked)
-            worker_setup.reseed()
+        if settings.seeds is not None:
+            settings.seeds.adopt(self._number)
         if not policy.leaves_ctrl_c_to_parent and signal.getsignal(signal.SIGINT) is _ignore:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         if policy.forwards_logs:
@@ -189,9 +202,10 @@ class _Worker:
             self._policy.host.initialize(start.initializer, start.initargs)
         elif start.initializer is not None:
             self._globals.initialize(start.initializer, start.initargs)
+            open_files.note_writers()
 
     def _packer(self) -> Packer:
-        return Packer(FromWorker(self._parents_classes), Handles())
+        return Packer(FromWorker(self._globals.parents_classes), Handles())
 
     def _dump_error(self, error: object) -> bytes:
         if (host := self._policy.host) is not None:
@@ -203,13 +217,16 @@ class _Worker:
 
     def _apply_header(self, meta: bytes) -> None:
         self._meta = b""  # if this fails, the next task tries again
-        self._mode, self._function_serial, levels, editions, keys = marshal.loads(meta)
+        self._mode, self._function_serial, levels, orders = marshal.loads(meta)
         if levels != self._levels_serial and self._policy.forwards_logs:
             old, self._levels = self._levels, self._shared[levels].load()
             self._levels_serial = levels
             log_forwarding.follow_levels(old, self._levels)
-        self._parents_classes.update(keys)
-        self._globals.update(editions, lambda serial: self._shared[serial].load(may_map=True))
+        if orders:
+            module_count = len(sys.modules)
+            self._globals.follow(self._load_once(orders))
+            if len(sys.modules) != module_count:
+                open_files.note_writers()
         self._meta = meta
 
     def _run_task(self, serial: int, meta: bytes, payload: Payload) -> None:
@@ -218,19 +235,28 @@ class _Worker:
             run_settings.catch_up()
             if meta != self._meta:
                 self._apply_header(meta)
-            kind, reply = kinds.VALUE, self._pack_value(self._compute(payload.load(may_map=True)))
+            kind, reply = kinds.VALUE, self._pack_value(self._outcome_of(payload))
         except BaseException as error:
             kind, reply = kinds.ERROR, self._pack_error(error)
         self._send(kind, reply, serial, (time.perf_counter_ns() - started).to_bytes(8, "little"))
         if self._policy.host is not None:
             self._policy.host.end_task()
 
+    def _outcome_of(self, payload: Payload) -> Any:
+        try:
+            return self._compute(payload.load(may_map=True))
+        finally:
+            if self._policy.host is None:
+                open_files.flush()
+
     def _compute(self, content: Any) -> Any:
         mode = self._mode
         if mode == tasks.CALL:
             func, args, kwargs = content
             return func(*args, **kwargs)
-        func, content = content if self._policy.host else (self._function(), content)
+        func, content = (
+            content if self._policy.host else (self._load_once(self._function_serial), content)
+        )
         if mode == tasks.ONE:
             return func(content)
         if mode == tasks.MAP:
@@ -239,12 +265,13 @@ class _Worker:
             return [func(*item) for item in content]
         return [self._outcome(func, item) for item in content]
 
-    def _function(self) -> Any:
-        func = self._functions.get(self._function_serial, _ABSENT)
-        if func is _ABSENT:
-            func = self._shared[self._function_serial].load(may_map=True)
-            self._functions[self._function_serial] = func
-        return func
+    def _load(self, serial: int) -> Any:
+        return self._shared[serial].load(may_map=True)
+
+    def _load_once(self, serial: int) -> Any:
+        if serial not in self._loaded:
+            self._loaded[serial] = self._load(serial)
+        return self._loaded[serial]
 
     def _outcome(self, func: Any, item: Any) -> tuple[bool, Any]:
         try:

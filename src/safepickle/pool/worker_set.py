@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import functools
 import logging
@@ -13,11 +12,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from safepickle.errors import raised_by_signal_handler
 from safepickle.pool import channel as kinds
 from safepickle.pool import log_forwarding
 from safepickle.pool.backlog import Backlog
 from safepickle.pool.call_thread import CallThread
-from safepickle.pool.descriptors import socket_pair
+from safepickle.pool.descriptors import private, socket_pair
 from safepickle.pool.errors import BrokenProcessPool, WorkerDiedError, broken, describe_exit
 from safepickle.pool.launcher import Launcher
 from safepickle.pool.payloads import Payload
@@ -64,16 +64,22 @@ class WorkerSet:
         self.processes: list[Any] = []
         self._launcher, self._policy, self._owner = launcher, policy, owner
         self._failed_starts = 0.0
+        self.kills_at_once = False
         self.lock = threading.Lock()
         self.lock.acquire()
         self._selector = selectors.DefaultSelector()
+        if hasattr(self._selector, "fileno"):
+            private(self._selector)
         self._woken, self._waker = socket_pair()
         self._waker.setblocking(False)
         self._selector.register(self._woken, selectors.EVENT_READ)
 
     def wake(self) -> None:
-        with contextlib.suppress(OSError):  # it is full of wake-ups, or the pool has ended
+        try:
             self._waker.send(b".")
+        except OSError as error:  # it is full of wake-ups, or the pool has ended
+            if raised_by_signal_handler(error):
+                raise
 
     def exchange(self, timeout: float) -> None:
         """Wait for the workers, read and write what can be, and reap those that ended."""
@@ -277,7 +283,9 @@ class WorkerSet:
     def stop_all(self) -> None:
         """An idle worker is asked, so that it flushes its output and its queues."""
         for worker in list(self.active):
-            if worker.tasks or not worker.is_ready:
+            if self.kills_at_once:
+                worker.process.kill()
+            elif worker.tasks or not worker.is_ready:
                 worker.withdraw()
                 worker.process.terminate()
             self.stop_worker(worker, GRACE)

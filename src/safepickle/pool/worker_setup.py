@@ -1,4 +1,4 @@
-"""The state of native libraries in a new worker: thread counts and global random generators."""
+"""The thread counts of native libraries in a new worker."""
 
 from __future__ import annotations
 
@@ -49,15 +49,3 @@ def cap_threads(workers: int, thread_pools: Any, is_forked: bool) -> None:
         # A count that is not the default was the user's choice.
         if library.internal_api in variables and (not is_forked or library.num_threads == cores):
             library.set_num_threads(share)
-
-
-def reseed() -> None:
-    """Unless the user seeded them. `random` looks after itself."""
-    if (numpy_random := sys.modules.get("numpy.random")) is not None:
-        generator = numpy_random.mtrand._rand._bit_generator
-        if generator._seed_seq is not None and type(generator) is numpy_random.MT19937:
-            numpy_random.seed()
-    torch_generator = getattr(sys.modules.get("torch"), "default_generator", None)
-    # torch does not record who chose the seed, but its own have far more than 32 bits.
-    if torch_generator is not None and torch_generator.initial_seed() >> 32:
-        torch_generator.seed()

@@ -20,6 +20,9 @@ __all__ = ["attach", "bare_class", "fill_class", "forwarder", "stated_class"]
 # In place of a digest: the class of that name in the loader's module, if it has the module.
 IN_ITS_MODULE = b"by name"
 
+# Among the stamps: the forked process that has dumped a class which it inherited.
+SENDER = "<sender>"
+
 # Attributes, the stamps of those that are data, and virtual subclasses.
 ClassState = tuple[dict[str, Any], dict[str, bytes], tuple[type, ...]]
 
@@ -130,6 +133,8 @@ def fill_class(cls: type, state: ClassState) -> None:
     if record is None or record.is_bound:
         return
     attributes, data_stamps, virtual_subclasses = state
+    if data_stamps.get(SENDER) == tracking.process_token:  # a round trip, as for an original
+        return
     stamps = {
         name: tracking.constant_stamp(value) if is_constant(value) else data_stamps.get(name)
         for name, value in attributes.items()

@@ -17,12 +17,13 @@ __all__: list[str] = []
 class Record:
     """What is known of a class, function or type variable that has a key."""
 
-    __slots__ = ("is_bound", "is_copy", "key", "received", "ref")
+    __slots__ = ("is_bound", "is_copy", "is_inherited", "key", "received", "ref")
 
     def __init__(self, obj: Any, key: str, is_copy: bool) -> None:
         self.ref = weakref.ref(obj, functools.partial(_forget, id(obj), key))
         self.key = key
         self.is_copy = is_copy
+        self.is_inherited = False  # a fork has made it a copy
         self.is_bound = False  # a pool has given its methods this worker's globals
         # For a copy: each attribute's stamp when it last arrived. None until the first fill.
         self.received: dict[str, Any] | None = None
@@ -31,6 +32,7 @@ class Record:
 _by_id: dict[int, Record] = {}
 _by_key: dict[str, Record] = {}
 lock = threading.RLock()
+process_token = os.urandom(8)
 _CLOUDPICKLES = tuple(
     f"{owner}cloudpickle.cloudpickle" for owner in ("ray.", "pyspark.", "", "joblib.externals.")
 )
@@ -126,13 +128,14 @@ def _before_fork() -> None:
 
 
 def _in_forked_child() -> None:
-    global lock
-    lock = threading.RLock()
+    global lock, process_token
+    lock, process_token = threading.RLock(), os.urandom(8)
     for record in list(_by_id.values()):
         cls = record.ref()
         if not record.is_copy and isinstance(cls, type):
             body = vars(cls).items()
             record.received = {k: constant_stamp(v) for k, v in body if is_constant(v)}
+        record.is_inherited = record.is_inherited or not record.is_copy
         record.is_copy = True
 
 

@@ -175,7 +175,7 @@ def _reduce_by_other_name(cls: type, context: Context) -> Reduction:
     module_name = cls.__module__
     if module_name == "__main__" or "<" in cls.__qualname__ or module_name not in sys.modules:
         return None
-    if context.module_by_value(module_name) or tracking.copy_record(cls):
+    if not context.has_places_in(module_name) or tracking.copy_record(cls):
         return None
     current = origins.resolve(module_name, cls.__qualname__)
     reloaded = isinstance(current, type) and _lineage(current) == _lineage(cls)
@@ -260,6 +260,8 @@ def _class_state(cls: type, attributes: dict[str, Any], context: Context) -> Any
         and not (is_dunder(name) or is_constant(value) or is_behaviour(value))
         and (digest := stamp(value))
     }
+    if (record := tracking.copy_record(cls)) and record.is_inherited:
+        stamps[rebuild.SENDER] = tracking.process_token
     virtual: tuple[type, ...] = ()
     if isinstance(cls, abc.ABCMeta):
         references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]

@@ -40,7 +40,7 @@ def likely_places(obj: object, context: Context, any_library: bool = False) -> I
     modules = imported()
     for within in _ANY_LIBRARY if any_library else _OWN_LIBRARY:
         for place in modules.instances(type(obj), within).get(id(obj), ()):
-            if place.holds(obj) and not context.module_by_value(place.module):
+            if place.holds(obj) and context.has_places_in(place.module):
                 yield place
     yield from _places_now(obj, context, modules.users())
 
@@ -55,7 +55,7 @@ def _places_now(
 
 
 def _importable(places: Iterable[Place], context: Context) -> Iterator[Place]:
-    return (place for place in places if not context.module_by_value(place.module))
+    return (place for place in places if context.has_places_in(place.module))
 
 
 def place_of(obj: Any, context: Context) -> Place | None:

@@ -7,19 +7,17 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from safepickle.rebuild import script
 from safepickle.rebuild.bytecode import facts_of
-from safepickle.rebuild.constants import ATOMS, SCRIPT_NAMES
+from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers.context import Variables
 
+T = TypeVar("T")
 FUNCTION_TYPES = (FunctionType, type(functools.lru_cache(len)))
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _CATCH_NAME_ERRORS = frozenset({"NameError", "Exception", "BaseException"})
-_CONTAINERS = (tuple, list, set, frozenset, dict)
-_VALUE_MODULES = ("datetime", "decimal", "fractions", "pathlib", "pathlib._local")
-_MOST_ITEMS, _LONGEST_TEXT = 1000, 4096
 
 
 def main_variables() -> Variables:
@@ -77,11 +75,11 @@ def _probed_here(code: CodeType) -> frozenset[str]:
     return frozenset(names).union(*(facts_of(inner).global_names for inner in nested))
 
 
-def closure(names: Iterable[str], visit: Callable[[str], Iterable[str]]) -> list[str]:
+def closure(names: Iterable[T], visit: Callable[[T], Iterable[T]]) -> list[T]:
     """These globals and those that `visit` says they need, each after all that it needs."""
-    seen: set[str] = set()
-    order = []
-    trail: list[tuple[str, Iterator[str]]] = [("", iter(list(names)))]
+    seen: set[T] = set()
+    order: list[T] = []
+    trail: list[tuple[Any, Iterator[T]]] = [(None, iter(list(names)))]
     while trail:
         name = next((name for name in trail[-1][1] if name not in seen), None)
         if name is None:
@@ -118,19 +116,3 @@ def assignments(variables: Variables) -> dict[FunctionType, frozenset[str]]:
     functions = (func for value in definitions for func in script.functions_of(value))
     found = {f: assigned_globals(f.__code__) for f in functions if f.__globals__ is variables}
     return {func: names for func, names in found.items() if names}
-
-
-def is_small_and_plain(value: object) -> bool:
-    """Whether a value is a number, short text, path or date, or a small container of those."""
-    parts: list[Any] = [value]
-    for part in parts:  # it grows
-        kind = type(part)
-        if kind in _CONTAINERS:
-            if len(parts) + len(part) > _MOST_ITEMS:
-                return False
-            parts += [*part, *part.values()] if kind is dict else part
-        elif (kind not in ATOMS and kind.__module__ not in _VALUE_MODULES) or (
-            kind in (str, bytes) and len(part) > _LONGEST_TEXT
-        ):
-            return False
-    return True

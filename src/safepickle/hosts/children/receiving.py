@@ -22,11 +22,10 @@ from safepickle.pool.daemons import starters
 from safepickle.rebuild import script
 
 if TYPE_CHECKING:
-    from safepickle.hosts.children import own_parts
     from safepickle.rebuild import definition as definitions
-    from safepickle.script import namespace
+    from safepickle.script import namespace, own_parts
 else:
-    own_parts = lazy_module("hosts.children.own_parts")
+    own_parts = lazy_module("script.own_parts")
     definitions = lazy_module("rebuild.definition")
     namespace = lazy_module("script.namespace")
 

@@ -17,7 +17,7 @@ from safepickle.dumping.context import DumpContext
 from safepickle.dumping.destination import used_globals
 from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import UnpicklableError, rerooted
-from safepickle.hosts.children import needs, own_parts, receiving
+from safepickle.hosts.children import needs, receiving
 from safepickle.hosts.children.family import Route
 from safepickle.hosts.patching import destinations, picklers, unshared
 from safepickle.hosts.patching.state import Dump
@@ -28,7 +28,7 @@ from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.functions import submodules_used
-from safepickle.script import namespace
+from safepickle.script import namespace, own_parts
 from safepickle.script.loader import script_name
 
 _LARGE = 1 << 20  # a larger offer waits in a file, so that a map's chunks do not each carry it

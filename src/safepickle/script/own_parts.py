@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from safepickle.rebuild.constants import ATOMS, is_constant
 
-# A global's name, then for each step a key or an index, and whether that is an attribute's name.
-Path = tuple[str, tuple[tuple[Any, bool], ...]]
+# For each step a key or an index, and whether that is an attribute's name.
+Steps = tuple[tuple[Any, bool], ...]
+Path = tuple[str, Steps]  # from the global with that name
 
 
-def paths_in(variables: dict[str, Any]) -> dict[int, Path]:
+def paths_in(
+    variables: dict[str, Any], enters: Callable[[object], bool] = lambda obj: True
+) -> dict[int, Path]:
     """The shortest way to each object inside these globals, by its id. No hook is run."""
     paths: dict[int, Path] = {}
     level: list[tuple[object, Path]] = [(value, (name, ())) for name, value in variables.items()]
@@ -21,7 +24,8 @@ def paths_in(variables: dict[str, Any]) -> dict[int, Path]:
         for obj, (name, steps) in level:
             if type(obj) not in ATOMS and id(obj) not in paths:
                 paths[id(obj)] = name, steps
-                following += [(part, (name, (*steps, step))) for step, part in _parts(obj)]
+                parts = _parts(obj) if enters(obj) else ()
+                following += [(part, (name, (*steps, step))) for step, part in parts]
         level = following
     return paths
 
@@ -44,7 +48,14 @@ def _attributes(obj: object) -> dict[str, Any]:
         return {}
 
 
-def follow(root: Any, steps: tuple[tuple[Any, bool], ...]) -> object:
+def follow(root: Any, steps: Steps) -> Any:
     for key, is_attribute in steps:
         root = _attributes(root)[key] if is_attribute else root[key]
     return root
+
+
+def remove(root: Any, steps: Steps) -> None:
+    holder, (key, is_attribute) = follow(root, steps[:-1]), steps[-1]
+    if not is_attribute and not isinstance(holder, dict):
+        raise LookupError(f"item {key} of a sequence cannot be copied, and this worker has none")
+    del (_attributes(holder) if is_attribute else holder)[key]

@@ -1,0 +1,102 @@
+"""Whether every thread of this process is accounted for. A fork keeps none but its own.
+
+Each function returns what stands in the way of a fork, or None.
+"""
+
+from __future__ import annotations
+
+import array
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from safepickle.pool.call_thread import PoolThread
+
+_TASKS = Path("/proc/self/task")
+_RESTARTED_AFTER_FORK = "jemalloc_bg_thd"  # pyarrow's allocator
+_PATIENCE, _TICK = 0.02, 0.001  # seconds, for a thread that is just ending
+_STACK_BYTES = 512  # the frames of a wait, and the return address into its caller
+
+
+def python_threads() -> str | None:
+    def others() -> list[threading.Thread]:
+        threads = threading.enumerate()
+        return [t for t in threads if t is not threading.current_thread() and not _is_harmless(t)]
+
+    if (found := others()) and all(type(thread) is PoolThread for thread in found):
+        _wait_for(lambda: not others())
+        found = others()
+    return f"the thread {found[0].name!r} is running" if found else None
+
+
+def _is_harmless(thread: threading.Thread) -> bool:
+    """Whether a thread holds nothing that a child needs, or the child makes its own."""
+    if type(thread) is PoolThread:
+        return thread.is_idle()
+    work = getattr(thread, "_target", None) or type(thread)
+    name = f"{getattr(work, '__module__', '')}.{getattr(work, '__qualname__', '')}"
+    return name in _HARMLESS
+
+
+_HARMLESS = (
+    "tqdm._monitor.TMonitor",
+    "multiprocessing.queues.Queue._feed",
+    "multiprocess.queues.Queue._feed",
+)
+
+
+def named_native_threads() -> str | None:
+    """Before the fork, which some runtimes complain of. CUDA and JAX name their threads."""
+    own = _read("/proc/self/comm")
+    names = {name for name in _native_threads().values() if name not in (own, "")}
+    return f"the native thread {min(names)!r} is running" if names else None
+
+
+def remaining_native_threads() -> str | None:
+    """After the fork, at which OpenBLAS has ended its threads."""
+    if _native_threads() and not _wait_for(lambda: all(map(_is_arrows, _native_threads()))):
+        return "a library runs native threads"
+    return None
+
+
+def _native_threads() -> dict[str, str]:
+    """Their names, by their ids."""
+    known = {str(thread.native_id) for thread in threading.enumerate()}
+    names = {tid: _read(_TASKS / tid / "comm") for tid in set(os.listdir(_TASKS)) - known}
+    return {tid: name for tid, name in names.items() if name != _RESTARTED_AFTER_FORK}
+
+
+def _is_arrows(tid: str) -> bool:
+    """Whether a thread is parked in Arrow, which makes new ones in a child. They have no name."""
+    call = _read(_TASKS / tid / "syscall").split() if "pyarrow" in sys.modules else []
+    if len(call) < 3:  # it is running
+        return False
+    mappings = (
+        line.split() for line in _read("/proc/self/maps").splitlines() if "libarrow" in line
+    )
+    spans = [
+        [int(end, 16) for end in span.split("-")] for span, mode, *_ in mappings if "x" in mode
+    ]
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        stack = os.pread(memory.fileno(), _STACK_BYTES, int(call[-2], 16))
+    words = array.array("L", stack)
+    return any(start <= word < end for start, end in spans for word in words)
+
+
+def _wait_for(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_TICK)
+    return True
+
+
+def _read(path: str | Path) -> str:
+    try:
+        return Path(path).read_text("utf-8", "replace").strip()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):  # the thread has ended
+        return ""

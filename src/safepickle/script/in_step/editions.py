@@ -1,0 +1,119 @@
+"""Writing editions: the values of a unit's slots, or classes that the workers lack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from safepickle.errors import raised_by_signal_handler, rerooted
+from safepickle.reducers.calls import Call
+from safepickle.script.in_step import worker_slots
+from safepickle.script.in_step.destinations import ToSlots
+from safepickle.script.in_step.looks import Look, Looker
+from safepickle.script.in_step.owners import MISSING, Owner, Slot, Source
+from safepickle.script.in_step.plan import Edition, Offer, Shared, address_of
+from safepickle.script.own_parts import Steps
+
+Issue = Callable[[object, ToSlots], Shared]
+
+
+class EditionWriter:
+    """`issue` pickles a list of calls for a destination."""
+
+    def __init__(self, looker: Looker, issue: Issue) -> None:
+        self._looker, self._owners, self._issue = looker, looker.owners, issue
+        # Where each of a slot's uncopyable parts was at the fork, by its id.
+        self.inherited_parts: dict[Slot, Mapping[int, Steps]] = {}
+
+    def write(self, unit: dict[Slot, Look]) -> Edition:
+        stand_ins: dict[int, Call] = {}
+        steps = [self._step(slot, look, stand_ins) for slot, look in unit.items()]
+        destination = ToSlots(self._owners, stand_ins)
+        payload = self._issue(steps, destination)
+        return Edition(payload, [*destination.referred, *(o for o, _ in unit)], _offer(unit))
+
+    def introduce(self, classes: list[Owner], is_new: Callable[[Owner], bool]) -> Edition:
+        """One edition for them all, since they may hold each other. It may bring yet others."""
+        destination = ToSlots(self._owners, is_new=is_new)
+        try:
+            steps = [Call(worker_slots.introduce, owner.key, owner.obj) for owner in classes]
+            payload = self._issue(steps, destination)
+        except Exception as error:
+            if not raised_by_signal_handler(error):
+                for owner in classes:  # by itself, a class gives an error with a plain path
+                    self._check(owner, is_new)
+            raise
+        met = [owner for owner, _ in destination.needs if owner and is_new(owner)]
+        return Edition(payload, list(dict.fromkeys([*classes, *met, *destination.referred])))
+
+    def _check(self, owner: Owner, is_new: Callable[[Owner], bool]) -> None:
+        try:
+            self._issue(owner.obj, ToSlots(self._owners, is_new=is_new))
+        except Exception as error:
+            name = owner.obj.__qualname__
+            raise rerooted(
+                error, name, f"{name} is a class that the task uses"
+            ) from error.__cause__
+
+    def refusal(self, slot: Slot, look: Look) -> Exception | None:
+        """The error of a script's slot that holds what cannot be copied, and no worker has."""
+        parts = look.uncopyable.values()
+        if not slot[0].checks_data or all(self._own_place(slot, obj) for _, obj in parts):
+            return None
+        return self._error(slot, look)
+
+    def _error(self, slot: Slot, look: Look) -> Exception:
+        path = slot[0].path_of(slot[1])
+        note = f"{path} is a global that the task's code uses"
+        return rerooted(self._looker.refusal(look.value), path, note)
+
+    def _step(self, slot: Slot, look: Look, stand_ins: dict[int, Call]) -> Call:
+        if look.value is MISSING:
+            return Call(worker_slots.receive, *address_of(slot))
+        value = look.value
+        if error := self.refusal(slot, look):
+            value = _unavailable(error)
+        elif look.uncopyable:
+            parts = look.uncopyable.items()
+            stand_ins |= {at: self._stand_in(slot, look, *place) for at, place in parts}
+            places = [steps for steps, _ in look.uncopyable.values()]
+            value = Call(worker_slots.without_missing, stand_ins.get(id(value), value), places)
+        return Call(worker_slots.receive, *address_of(slot), value)
+
+    def _stand_in(self, slot: Slot, look: Look, steps: Steps, obj: object) -> Call:
+        owner, name = slot
+        if place := self._own_place(slot, obj):
+            return Call(worker_slots.own_part, *address_of(place[0]), place[1])
+        # What a module's import makes, or its reload, the worker's import has made too.
+        is_reloaded = owner.table.get("__spec__") is not owner.spec
+        is_own = is_reloaded or owner.baseline.get(name) is look.value
+        refusal = None if is_own else _unavailable(self._error(slot, look))
+        return Call(worker_slots.own_part, *address_of(slot), steps, refusal)
+
+    def _own_place(self, slot: Slot, obj: object) -> tuple[Slot, Steps] | None:
+        """Where each worker has its own form of an object that cannot be copied."""
+        steps = self.inherited_parts.get(slot, {}).get(id(obj))
+        if steps is not None:
+            return slot, steps
+        for owner in self._owners.with_all_modules():
+            for name, value in owner.baseline.items() if owner.source is not Source.SENT else ():
+                if value is obj:
+                    return (owner, name), ()
+        return None
+
+
+def _unavailable(error: Exception) -> Call:
+    return Call(worker_slots.Unavailable, error.with_traceback(None))
+
+
+def _offer(unit: dict[Slot, Look]) -> Offer | None:
+    """A copy is second best to what the worker's own import has made, if that is the same."""
+    imported = {
+        id(look.value): ((owner.key, name), look.digest)
+        for (owner, name), look in unit.items()
+        if owner.source is Source.IMPORTED
+        and owner.baseline.get(name) is look.value
+        and look.digest
+    }
+    if not all(id(look.value) in imported for look in unit.values()):
+        return None
+    return {address_of(slot): imported[id(look.value)] for slot, look in unit.items()}

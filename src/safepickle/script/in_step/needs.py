@@ -1,0 +1,74 @@
+"""Which slots a function or a class can reach, by the names in its code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from safepickle.rebuild.bytecode import facts_of
+from safepickle.rebuild.functions import absolute_name
+from safepickle.script.in_step.owners import EVERY_MODULE, EVERY_SUBCLASS, Need, Owners
+
+_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
+_ANY_MODULE = frozenset({"import_module", "__import__", "resolve_name"})
+_WORD = re.compile(r"[^\W\d]\w*")
+_QUERY_VARIABLE = re.compile(r"@([^\W\d]\w*)")  # as in pandas' `query`
+
+
+def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
+    """Nothing, for a function of a library."""
+    home, facts = owners.of_namespace(func.__globals__), facts_of(func.__code__)
+    if home is None:
+        return
+    if home.is_script:
+        yield from ((home, name) for name in facts.global_names)
+        if not _ANY_GLOBAL.isdisjoint(facts.global_names):
+            yield home, None
+        if "query" in facts.names or "eval" in facts.names:
+            yield from ((home, name) for name in _query_variables(func.__code__))
+    elif uses_its_module(func):
+        yield home, None
+    for statement in facts.imports:
+        module = absolute_name(statement.name, statement.level, func.__globals__)
+        yield from ((None, name) for name in (module, module.partition(".")[0]))
+        yield from ((None, f"{module}.{name}") for name in statement.names)
+    if not _ANY_MODULE.isdisjoint(facts.names) or {"sys", "modules"} <= set(facts.names):
+        yield EVERY_MODULE
+        if "__main__" in facts.quoted_names or (home.is_script and "__name__" in facts.names):
+            yield None, "__main__"
+    if "__subclasses__" in facts.names:
+        yield EVERY_SUBCLASS
+
+
+def uses_its_module(func: Any) -> bool:
+    """A function that names only built-ins spares a worker the import of its module."""
+    names = facts_of(func.__code__).global_names
+    is_plain = all(name in func.__builtins__ and name not in func.__globals__ for name in names)
+    return not is_plain or not _ANY_GLOBAL.isdisjoint(names)
+
+
+def of_annotations(annotations: object, owners: Owners) -> Iterator[Need]:
+    """The script's globals that annotations name in strings, which `get_type_hints` looks up."""
+    texts = annotations.values() if type(annotations) is dict else ()
+    for text in texts:
+        words = _WORD.findall(text if type(text) is str else _forward_references(text))
+        yield from ((owners.script, word) for word in words if word in owners.script.table)
+
+
+def _forward_references(hint: Any) -> str:
+    if type(hint) is str:
+        return hint
+    if type(hint).__module__ not in ("typing", "types", "annotationlib"):
+        return ""
+    inner = map(_forward_references, getattr(hint, "__args__", ()))
+    return " ".join([getattr(hint, "__forward_arg__", ""), *inner])
+
+
+def _query_variables(code: CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if type(constant) is str:
+            yield from _QUERY_VARIABLE.findall(constant)
+        elif type(constant) is CodeType:
+            yield from _query_variables(constant)

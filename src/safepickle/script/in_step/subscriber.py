@@ -1,0 +1,213 @@
+"""A worker's side: making a plan true."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from safepickle.rebuild import tracking
+from safepickle.rebuild.constants import is_constant
+from safepickle.script.in_step import generators, worker_slots
+from safepickle.script.in_step.destinations import ContextFactory
+from safepickle.script.in_step.looks import Looker
+from safepickle.script.in_step.owners import MISSING, Owners
+from safepickle.script.in_step.plan import Offer, Orders
+from safepickle.script.in_step.worker_slots import Address, Slots, Unavailable
+from safepickle.script.namespace import (
+    FUNCTION_TYPES,
+    assigned_globals,
+    is_definition,
+    script_functions,
+)
+
+NO_ORDERS = Orders({}, [], {}, {}, [], {}, {})
+
+
+class _Streams(NamedTuple):
+    """The random generators of one slot, each by the digest of the state that it came with."""
+
+    serial: int
+    parents_ids: list[int]
+    by_digest: dict[int, Any]
+
+
+class Subscriber:
+    """`load` unpickles an edition by its serial. A fork brings the `inherited` owners."""
+
+    def __init__(
+        self,
+        number: int,
+        new_context: ContextFactory,
+        load: Callable[[int], object],
+        inherited: Owners | None,
+    ) -> None:
+        self._number, self._new_context, self._load_payload = number, new_context, load
+        slots = self._slots = worker_slots.current = Slots()
+        slots.load, slots.on_value = self._edition, self._on_value
+        slots.owners = {owner.key: owner.obj for owner in inherited or ()}
+        self._inherited_classes = {id(o.obj) for o in inherited or () if o.is_class}
+        for owner in inherited or ():
+            if owner.is_class and (record := tracking.copy_record(owner.obj)):
+                record.is_bound = True  # no other payload may give its methods other globals
+        self.parents_classes = self._inherited_classes  # by their ids here
+        self._orders = NO_ORDERS
+        self._editions: dict[int, dict[Address, object]] = {}
+        self._loading: list[tuple[int, dict[Address, object]]] = []
+        self._introduced: dict[int, list[int]] = {}  # the keys of each edition's classes
+        self._bound: dict[Address, int] = {}  # the serial of each slot that has an edition's value
+        self._own: set[Address] = set()
+        self._streams: dict[Address, _Streams] = {}
+        self._caches: dict[Address, int] = {}
+
+    def follow(self, orders: Orders) -> None:
+        if orders is self._orders:
+            return
+        self._orders, self._slots.routes = orders, orders.routes
+        try:
+            self._follow(orders)
+        except BaseException:
+            self._orders = NO_ORDERS  # the next task tries again
+            raise
+
+    def _follow(self, orders: Orders) -> None:
+        slots, whole = self._slots, set(orders.whole)
+        # A task may be older than the last one, and need a slot as it came.
+        undone = {at: 0 for at in self._bound if at[0] in whole} if self._bound else {}
+        absent = {key for key in orders.routes if not self._can_find(key)}
+        for address, serial in (undone | orders.bindings).items():
+            if self._wants(address, serial) and address[0] not in absent:
+                value = self._edition(serial)[address] if serial else slots.original(address)
+                self._bind(address, serial, value)
+        sent = [key for key, route in orders.routes.items() if route[0] == "sent"]
+        self.parents_classes = self._inherited_classes.union(map(id, map(slots.owner, sent)))
+        for address in orders.named:
+            if self._bound.get(address) and type(value := slots.read(address)) is Unavailable:
+                value.refuse()
+        for address, ids in orders.generators.items():
+            if address[0] not in absent and address not in self._own:
+                self._branch_generators(address, ids)
+        for address, serial in orders.caches.items():
+            if address[0] not in absent and self._caches.get(address, 0) != serial:
+                self._clear_caches(address)
+                self._caches[address] = serial
+
+    def _can_find(self, key: int) -> bool:
+        """A definition that the parent made at run time is an error only for what refers to it."""
+        way, *where = self._slots.routes[key]
+        if way != "inside" or key in self._slots.owners:
+            return True
+        is_outer_here = where[0] not in self._slots.routes or self._can_find(where[0])
+        return is_outer_here and is_definition(self._slots.original((where[0], where[1])))
+
+    def _wants(self, address: Address, serial: int) -> bool:
+        return address not in self._own and self._bound.get(address, 0) != serial
+
+    def _bind(self, address: Address, serial: int, value: object) -> None:
+        if self._wants(address, serial):
+            self._slots.write(address, value)
+            self._bound[address] = serial
+
+    def _edition(self, serial: int) -> dict[Address, object]:
+        """Its values last until the parent drops it, and so do a task's changes to them."""
+        if serial not in self._editions:
+            offer = self._orders.offers.get(serial)
+            values = self._own_values(offer, must_match=True) if offer else None
+            self._editions[serial] = values or self._load(serial, offer)
+        return self._editions[serial]
+
+    def _load(self, serial: int, offer: Offer | None) -> dict[Address, object]:
+        values: dict[Address, object] = {}
+        self._loading.append((serial, values))
+        try:
+            self._load_payload(serial)
+        except Exception:
+            # What cannot be copied stays the worker's own, whichever end finds that out.
+            own = self._own_values(offer, must_match=False) if offer else None
+            if own is None:
+                raise
+            for address in values:
+                self._bound.pop(address, None)
+            return own
+        finally:
+            self._loading.pop()
+        routes = self._slots.routes.items()
+        if keys := [key for key, route in routes if route == ("sent", serial)]:
+            self._introduced[serial] = keys
+        return values
+
+    def _on_value(self, address: Address, value: object) -> None:
+        serial, values = self._loading[-1]
+        values[address] = value
+        if self._orders.bindings.get(address) == serial:
+            self._bind(address, serial, value)
+
+    def _own_values(self, offer: Offer, must_match: bool) -> dict[Address, object] | None:
+        values = {}
+        for address, (source, digest) in offer.items():
+            is_here = source[0] not in self._slots.routes or self._can_find(source[0])
+            own = values[address] = self._slots.original(source) if is_here else MISSING
+            if own is MISSING or (must_match and self._digest(own) != digest):
+                return None
+        return values
+
+    def _looker(self) -> Looker:
+        return Looker(Owners(is_forked=False), self._new_context)
+
+    def _digest(self, value: object) -> bytes | None:
+        return self._looker().dump(value).digest
+
+    def _branch_generators(self, address: Address, ids: list[int]) -> None:
+        serial, earlier = self._bound.get(address, 0), self._streams.get(address)
+        if earlier is not None and earlier.serial == serial:
+            return
+        parts = self._looker().survey(self._slots.read(address)).parts
+        known = {id(g): d for s in self._streams.values() for d, g in s.by_digest.items()}
+        streams = _Streams(serial, ids, {})
+        for index, at in enumerate(generators.ids_among(parts)):
+            digest = known.get(at) or generators.digest_of(parts[at]) + index
+            if at not in known:
+                # Sent again beside something that changed, it must not repeat its numbers.
+                if earlier and earlier.parents_ids == ids and digest in earlier.by_digest:
+                    generators.carry_on(parts[at], earlier.by_digest[digest])
+                else:
+                    generators.branch(parts[at], self._number)
+            streams.by_digest[digest] = parts[at]
+        self._streams[address] = streams
+
+    def _clear_caches(self, address: Address) -> None:
+        for part in self._looker().survey(self._slots.read(address)).parts.values():
+            if type(part) is FUNCTION_TYPES[1]:
+                part.cache_clear()
+
+    def forget(self, serial: int) -> None:
+        """The parent has dropped an edition, so no task needs it."""
+        self._editions.pop(serial, None)
+        for key in self._introduced.pop(serial, ()):
+            self._slots.forget(key)
+            for table in (self._bound, self._streams, self._caches):
+                for address in [address for address in table if address[0] == key]:
+                    del table[address]
+
+    def initialize(self, initializer: Callable[..., object], arguments: Iterable[object]) -> None:
+        """Run it. The slots that it sets, and the script's that it changes, are this worker's."""
+        slots = self._slots
+        for key in filter(self._can_find, self._orders.routes):
+            slots.owner(key)
+        before = slots.values()
+        data = [at for at in self._orders.named if _is_data(before.get(at, MISSING))]
+        digests = {address: self._digest(before[address]) for address in data}
+        initializer(*arguments)
+        after = slots.values()
+        own = {at for at in before | after if before.get(at, MISSING) is not after.get(at, MISSING)}
+        for func in script_functions(getattr(initializer, "func", initializer)):  # of a partial
+            keys = [key for key, obj in slots.owners.items() if obj is func.__globals__]
+            own |= {
+                (key, name) for key in keys for name in assigned_globals(func.__code__)
+            } & after.keys()
+        self._own = own | {
+            at for at in digests.keys() - own if self._digest(after[at]) != digests[at]
+        }
+
+
+def _is_data(value: object) -> bool:
+    return not (value is MISSING or is_definition(value) or is_constant(value))

@@ -1,0 +1,68 @@
+"""The user's own modules, and how a worker that has not run them finds their files."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from safepickle.introspect import origins
+from safepickle.rebuild.constants import SCRIPT_NAMES
+
+_is_users_file: dict[str, bool] = {}
+
+
+def file_of(name: str) -> str | None:
+    """The source file of an imported module, if that is the user's own."""
+    module = sys.modules.get(name)
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    if type(file) is not str or name in SCRIPT_NAMES or vars(module).get("__name__") != name:
+        return None
+    if file not in _is_users_file:
+        _is_users_file[file] = file.endswith(".py") and origins.is_local(name)
+    return os.path.abspath(file) if _is_users_file[file] else None
+
+
+def files() -> dict[str, str]:
+    return {name: file for name in sys.modules.copy() if (file := file_of(name))}
+
+
+def cannot_be_imported(name: str) -> bool:
+    """Whether a worker has no way to a module: it was made by hand, or is still being imported.
+
+    A module that uses a pool as it is imported would do so again in the worker.
+    """
+    module, (parent, _, _) = sys.modules.get(name), name.rpartition(".")
+    spec = getattr(module, "__spec__", None)
+    if getattr(spec, "_initializing", False):
+        return True
+    if parent:
+        return parent not in sys.modules or cannot_be_imported(parent)
+    return spec is None and type(module) is ModuleType and module is not sys.modules["__main__"]
+
+
+class Finder:
+    """Imports each module from the parent's file, even one that was loaded by its path."""
+
+    def __init__(self, known: dict[str, str]) -> None:
+        self.files = known
+
+    def adopt(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        file = self.files.get(name)
+        if file is None or not os.path.isfile(file):  # the usual search may find it elsewhere
+            return None
+        return importlib.util.spec_from_file_location(name, file)
+
+
+def import_from(name: str, file: str) -> ModuleType:
+    finder = Finder({name: file})
+    finder.adopt()
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.meta_path.remove(finder)
