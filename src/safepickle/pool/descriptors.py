@@ -5,6 +5,7 @@ A stray copy would hide the end of a worker or of the parent, or pin shared memo
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import os
 import socket
@@ -76,6 +77,14 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     if one.family in (socket.AF_INET, socket.AF_INET6):  # as on Windows
         for end in (one, other):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return private(one), private(other)
+
+
+def local_pair() -> tuple[socket.socket, socket.socket]:
+    """A pair that can carry descriptors, whatever the program has made of `socket.socketpair`."""
+    one, other = (socket.socket(fileno=end.detach()) for end in _socket.socketpair())
+    for end in (one, other):
+        end.setblocking(True)
     return private(one), private(other)
 
 

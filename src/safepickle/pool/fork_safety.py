@@ -6,6 +6,7 @@ Each function returns what stands in the way of a fork, or None.
 from __future__ import annotations
 
 import array
+import functools
 import os
 import sys
 import threading
@@ -17,6 +18,8 @@ from safepickle.pool.call_thread import PoolThread
 
 _TASKS = Path("/proc/self/task")
 _RESTARTED_AFTER_FORK = "jemalloc_bg_thd"  # pyarrow's allocator
+_SEE_TO_A_FORK = ("libarrow.", "libtorch_cpu.")
+_SYSTEM = ("libc.", "libc-", "libpthread", "libstdc++", "ld-")
 _PATIENCE, _TICK = 0.02, 0.001  # seconds, for a thread that is just ending
 _STACK_BYTES = 512  # the frames of a wait, and the return address into its caller
 
@@ -57,9 +60,9 @@ def named_native_threads() -> str | None:
 
 def remaining_native_threads() -> str | None:
     """After the fork, at which OpenBLAS has ended its threads."""
-    if _native_threads() and not _wait_for(lambda: all(map(_is_arrows, _native_threads()))):
-        return "a library runs native threads"
-    return None
+    if _wait_for(lambda: all(map(_is_made_anew_in_a_child, _native_threads()))):
+        return None
+    return "a library runs native threads"
 
 
 def _native_threads() -> dict[str, str]:
@@ -69,21 +72,27 @@ def _native_threads() -> dict[str, str]:
     return {tid: name for tid, name in names.items() if name != _RESTARTED_AFTER_FORK}
 
 
-def _is_arrows(tid: str) -> bool:
-    """Whether a thread is parked in Arrow, which makes new ones in a child. They have no name."""
-    call = _read(_TASKS / tid / "syscall").split() if "pyarrow" in sys.modules else []
+def _is_made_anew_in_a_child(tid: str) -> bool:
+    """Arrow's pools and torch's have no names, so they are told by the code in which they wait."""
+    call = _read(_TASKS / tid / "syscall").split()
     if len(call) < 3:  # it is running
         return False
-    mappings = (
-        line.split() for line in _read("/proc/self/maps").splitlines() if "libarrow" in line
-    )
-    spans = [
-        [int(end, 16) for end in span.split("-")] for span, mode, *_ in mappings if "x" in mode
-    ]
     with open("/proc/self/mem", "rb", buffering=0) as memory:
-        stack = os.pread(memory.fileno(), _STACK_BYTES, int(call[-2], 16))
-    words = array.array("L", stack)
-    return any(start <= word < end for start, end in spans for word in words)
+        stack = array.array("L", os.pread(memory.fileno(), _STACK_BYTES, int(call[-2], 16)))
+    code = _code_of_libraries(len(sys.modules))
+    callers = (name for word in stack for span, name in code if word in span)
+    return next(callers, "").startswith(_SEE_TO_A_FORK)
+
+
+@functools.lru_cache(maxsize=1)
+def _code_of_libraries(module_count: int) -> list[tuple[range, str]]:
+    """Where each one's code lies, but for those that everyone waits through."""
+    found = []
+    for line in _read("/proc/self/maps").splitlines():
+        span, mode, *_, path = line.split()
+        if "x" in mode and not (name := os.path.basename(path)).startswith(_SYSTEM):
+            found.append((range(*(int(end, 16) for end in span.split("-"))), name))
+    return found
 
 
 def _wait_for(condition: Callable[[], bool]) -> bool:

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from safepickle.pool import forkserver, forkserver_client, signals, worker
-from safepickle.pool.descriptors import private, socket_pair
+from safepickle.pool.descriptors import local_pair
 from safepickle.pool.libraries import multiprocess
 from safepickle.script.in_step.publisher import AtFork, Publisher
 from safepickle.script.in_step.worker_slots import Address
@@ -36,7 +36,7 @@ class ForkedServer:
     name = "Fork"
 
     def __init__(self, inheritance: worker.Inheritance, publisher: Publisher, workers: int) -> None:
-        self._control, far = socket_pair()
+        self._control, far = local_pair()
         self._pid = os.getpid()
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             if stream is not None and not getattr(stream, "closed", False):
@@ -74,7 +74,7 @@ class Witness:
 
     def _send(self, address: Address) -> None:
         if self._connection is None:
-            near, far = map(private, multiprocess.connection.Pipe())
+            near, far = forkserver_client.connection_pair()
             with far:
                 self._server.request([far.fileno()], False, forkserver.WITNESS)
             self._connection = near

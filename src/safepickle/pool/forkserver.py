@@ -19,7 +19,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from safepickle.pool import clean_process, worker, worker_setup
-from safepickle.pool.descriptors import keep_in_child, private
+from safepickle.pool.descriptors import keep_in_child, local_pair, private
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.preloading import Preloader
 from safepickle.pool.sockets import Ends
@@ -65,7 +65,7 @@ class Loop:
 
     def run(self) -> NoReturn:
         """Until the parent has closed the control socket, and every worker has ended."""
-        woken, waker = map(private, socket.socketpair())
+        woken, waker = local_pair()
         waker.setblocking(False)
         signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -109,17 +109,15 @@ class Loop:
 
     def _fork_spare(self) -> None:
         """A twin that takes over if this process is killed: nothing else has the script's state."""
-        alive, watcher = socket.socketpair()
-        self._alive = private(alive)
+        self._alive, watcher = local_pair()
 
         def stand_by() -> None:
-            watcher.setblocking(True)
             watcher.recv(1)
             watcher.close()
             self._statuses, self._helpers, self._forks = {}, [], 0
             self.run()
 
-        with keep_in_child((self._control,)):
+        with keep_in_child((self._control, watcher)):
             self._helpers.append(_fork(stand_by))
         watcher.close()
 

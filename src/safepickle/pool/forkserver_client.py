@@ -14,7 +14,7 @@ import weakref
 from typing import Any
 
 from safepickle.pool.clean_process import identity, import_path
-from safepickle.pool.descriptors import private, socket_pair
+from safepickle.pool.descriptors import local_pair, private
 from safepickle.pool.forkserver import WORKER, Request
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.parent_environment import LIMITS
@@ -60,10 +60,9 @@ class Server:
         if self._control is not None:
             self._control.close()
         _unreaped[:] = [pid for pid in _unreaped if not _reap(pid)]
-        near, far = socket_pair()
+        near, far = local_pair()
         weakref.finalize(self, near.close)
         with far:
-            far.setblocking(True)
             _unreaped.append(_spawn("serve", [far.fileno()]))
         return near
 
@@ -71,6 +70,10 @@ class Server:
 def send_request(control: socket.socket, kind: bytes, fds: list[int]) -> None:
     rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds)
     control.sendmsg([kind], [rights], getattr(socket, "MSG_NOSIGNAL", 0))
+
+
+def connection_pair() -> list[Any]:
+    return [private(multiprocess.connection.Connection(end.detach())) for end in local_pair()]
 
 
 def end_server(control: socket.socket, pid: int) -> None:
@@ -114,7 +117,7 @@ class _Popen(importlib.import_module("multiprocess.popen_fork").Popen):  # type:
 
     def _open_status(self, process: Any) -> Any:
         """Returns the child's end."""
-        self._status, far = map(private, multiprocess.connection.Pipe())
+        self._status, far = connection_pair()
         self.sentinel, self.finalizer = self._status.fileno(), self._status.close
         request = Request(identity(process), imported_here(), process.preloads_all, import_path())
         self._status.send_bytes(marshal.dumps(tuple(request)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import enum
 import itertools
+import operator
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -36,6 +37,7 @@ _BOOKKEEPING = (
     *("__attrs_", "__class_vars__", "__dataclass_", "__orig_bases__", "__parameters__"),
     *("__private_attributes__", "__pydantic_", "__signature__", "__slots__", "__type_params__"),
 )
+_CLASS_DICT = vars(type)["__dict__"].__get__
 _next_key = itertools.count(1).__next__
 
 
@@ -145,12 +147,10 @@ class Owners:
             if _is_scripts(frame.f_globals):
                 self.of_namespace(frame.f_globals)
         modules = {name for name in user_modules.files() if self.of_module(name)}
-        for cls in _all_classes():
-            home = vars(cls).get("__module__")
-            if type(home) is str and (home in modules or home in SCRIPT_NAMES):
-                self.of(cls)
-                if type(cls).__hash__ is not None:
-                    tracking.key_of(cls)  # by which it comes home in a result
+        for cls in _classes_of({*modules, *SCRIPT_NAMES}):
+            self.of(cls)
+            if type(cls).__hash__ is not None:
+                tracking.key_of(cls)  # by which it comes home in a result
         for owner in self:
             for value in owner.baseline.values() if owner.checks_data else ():
                 if type(value) is object and not self._is_in_a_module(value):
@@ -256,7 +256,8 @@ def _is_stated(definition: Any, holder: Owner, name: str) -> bool:
     return is_at_home and definition.__code__.co_name == name  # not a decorator's wrapper
 
 
-def _all_classes() -> list[type]:
+def _classes_of(modules: set[str]) -> list[type]:
+    """Every class that names one of these as its module, even one that no name leads to."""
     found: dict[int, type] = {}
     level: list[type] = [object]
     while level:
@@ -264,7 +265,10 @@ def _all_classes() -> list[type]:
         news = dict(zip(map(id, below), below, strict=True))
         level = [news[address] for address in news.keys() - found.keys()]
         found |= news
-    return list(found.values())
+    homes = map(operator.methodcaller("get", "__module__"), map(_CLASS_DICT, found.values()))
+    return [
+        c for c, m in zip(found.values(), homes, strict=True) if type(m) is str and m in modules
+    ]
 
 
 def _package_of(cls: type) -> str:

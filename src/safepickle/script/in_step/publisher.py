@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import NamedTuple
 
 from safepickle.rebuild.constants import SCRIPT_NAMES
+from safepickle.rebuild.definition import WRAPPED
 from safepickle.script.in_step import generators, needs
 from safepickle.script.in_step.destinations import ContextFactory
 from safepickle.script.in_step.editions import EditionWriter, Issue
@@ -27,7 +28,7 @@ from safepickle.script.in_step.owners import (
 )
 from safepickle.script.in_step.plan import Edition, Plan, Version, address_of
 from safepickle.script.in_step.units import Units
-from safepickle.script.in_step.watch import Watch, is_fixed
+from safepickle.script.in_step.watch import Data, Watch, is_fixed
 from safepickle.script.in_step.worker_slots import Address
 from safepickle.script.namespace import FUNCTION_TYPES, closure
 from safepickle.script.own_parts import Steps
@@ -68,16 +69,28 @@ class Publisher:
         self._looker = Looker(self.owners, new_context)
         self._writer = EditionWriter(self._looker, issue)
         self._syncs_data = syncs_data
+        self._data = Data.WATCHED if syncs_data else Data.IGNORED
         self._lock = threading.RLock()
         self._units = Units(self._looker.ties)
         self._arrivals: dict[Owner, Edition] = {}
         self._plans: dict[tuple[Need, ...], _Kept] = {}
+        self._code_at_fork = self._watch_code() if is_forked else {}
         self._fresh: set[Slot] = set()  # looked at in this call
         self._used: set[Owner | None] = set()  # since the last sweep
         self._start: Plan = Plan()
         self._new_classes = 0
         self._seconds: dict[Slot, float] | None = collections.defaultdict(float)
         self._first_look = 0.0
+
+    def _watch_code(self) -> dict[Slot, Watch]:
+        """The script's functions are cheap to watch from the start, which spares `ask_fork`."""
+        context, watches = self._looker.context(), {}
+        for owner in (owner for owner in self.owners if owner.checks_data):
+            for name, value in owner.baseline.items():
+                is_code = type(value) in WRAPPED or type(value) is FunctionType
+                if is_code and (watch := Watch.of(value, self.owners, context, Data.REFUSED)):
+                    watches[owner, name] = watch
+        return watches
 
     def plan_start(self, wanted: Collection[Need], assigned: Collection[str]) -> Plan:
         """For the initializer, which needs no value for the globals that it sets."""
@@ -119,7 +132,7 @@ class Publisher:
         """Let go of the user's objects. Results may keep the pool for long."""
         self.owners.clear()
         self._units, self._arrivals, self._plans = Units(self._looker.ties), {}, {}
-        self._start, self._used = Plan(), set()
+        self._start, self._used, self._code_at_fork = Plan(), set(), {}
 
     def _make_plan(self, wanted: Collection[Need]) -> Plan:
         edges: dict[Need, list[Need]] = {}
@@ -244,7 +257,7 @@ class Publisher:
         watch = None
         if owner.checks_data and (earlier is None or earlier.watch is not None):
             context = self._looker.context()  # before the dump, so that it misses nothing
-            watch = Watch.of(value, self.owners, context, self._syncs_data)
+            watch = Watch.of(value, self.owners, context, self._data)
         look = self._looker.dump(value, earlier)
         look.watch = watch
         return look
@@ -264,6 +277,7 @@ class Publisher:
         return (
             self._is_as_it_came(slot)
             and not owner.is_bookkeeping(name, value)
+            and not (slot in self._code_at_fork and self._code_at_fork[slot].has_same_parts())
             and not is_fixed(value, self.owners, self._looker.context())
         )
 

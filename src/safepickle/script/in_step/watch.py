@@ -42,6 +42,14 @@ _VALUES = operator.methodcaller("values")
 _flat = itertools.chain.from_iterable
 
 
+class Data(enum.Enum):
+    """What a watch does about the data that it meets."""
+
+    WATCHED = enum.auto()  # if it is a built-in container. For any other there is no watch
+    IGNORED = enum.auto()
+    REFUSED = enum.auto()  # there is no watch
+
+
 class Watch:
     """Holds every part of some objects that can be replaced."""
 
@@ -61,14 +69,16 @@ class Watch:
         self._module_count = len(sys.modules)  # code may reach a module that is imported later
 
     @classmethod
-    def of(cls, value: object, owners: Owners, context: Context, has_data: bool) -> Watch | None:
-        """None if the value could change unseen. Unless it `has_data`, only its code counts."""
+    def of(cls, value: object, owners: Owners, context: Context, data: Data) -> Watch | None:
+        """None if the value could change unseen."""
         watch, seen, waiting = cls(), set(), [value]
         for part in waiting:  # it grows
             if id(part) not in seen and not is_fixed(part, owners, context):
                 seen.add(id(part))
                 inner = watch._add_code(part, owners, context)
-                if inner is None and has_data and (inner := watch._add_data(part)) is None:
+                if inner is None and data is Data.WATCHED:
+                    inner = watch._add_data(part)
+                if inner is None and data is not Data.IGNORED:
                     return None
                 waiting += (item for item in inner or () if type(item) not in ATOMS)
         return watch.start()
@@ -97,9 +107,12 @@ class Watch:
             list_registry_pickle_by_value() == self._by_value_modules
             and (len(sys.modules) == self._module_count or (self.has_data and not self._functions))
             and (not self._classes or abc.get_cache_token() == self._abc_token)
-            and self._read_sizes() == self._sizes
-            and all(map(operator.is_, self._read(), self._parts))
+            and self.has_same_parts()
         )
+
+    def has_same_parts(self) -> bool:
+        same_sizes = self._read_sizes() == self._sizes
+        return same_sizes and all(map(operator.is_, self._read(), self._parts))
 
     def _add_data(self, data: Any) -> list[object] | None:
         kind = type(data)
