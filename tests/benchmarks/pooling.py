@@ -1,6 +1,6 @@
 """Time a two-worker Pool beside multiprocessing's and multiprocess's, and check the targets.
 
-    python tests/benchmarks/pooling.py [--first] [--huge] [--soak]
+    python tests/benchmarks/pooling.py [--first] [--model] [--huge] [--soak]
 
 A figure is the best of several rounds of wall time, in rotating order. A target is the most time
 allowed, as a multiple of the faster peer's. Needs numpy, and pandas for the last row.
@@ -16,7 +16,6 @@ import random
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -88,35 +87,39 @@ def time_first_result(name):
 
 
 FIRST_POOL = """
-import multiprocessing.pool, sys, time
-if {imports_in_workers} or __name__ == "__main__":
-    import pandas, torch
-if __name__ == "__main__":
-    Pool = multiprocessing.get_context("forkserver").Pool
-    if sys.argv[1] == "ours":
-        from safepickle import Pool
-    start = time.perf_counter()
-    with Pool(2) as pool:
-        assert pool.apply(abs, (-1,)) == 1
-        print(time.perf_counter() - start)
+import time, multiprocess, pandas, safepickle, torch
+start = time.perf_counter()
+with {library}.Pool(2) as pool:
+    assert pool.apply(lambda: float(torch.tensor(pandas.Series([1]).sum()))) == 1
+    print(time.perf_counter() - start)
 """
 
 
 def first():
-    """The first result of a program's first pool, beside a forkserver pool's."""
-    ratios = []
-    for title, everywhere in [("at the top", True), ("under the guard", False)]:
-        with tempfile.TemporaryDirectory() as folder:
-            script = Path(folder, "script.py")
-            script.write_text(FIRST_POOL.format(imports_in_workers=everywhere))
-            times = {"ours": [], "forkserver": []}
-            for name in [*times] * 3:
-                times[name].append(float(subprocess.check_output([sys.executable, script, name])))
-        ours, theirs = map(min, times.values())
-        ratios.append(ours / theirs)
-        row = f"safepickle {ours * 1e3:.0f}  forkserver {theirs * 1e3:.0f}"
-        print(f"torch and pandas {title:16} {ours / theirs:5.2f}x (target 1.5)  ms: {row}")
-    return max(ratios) <= 1.5
+    """The first result of a program's first pool, which includes the import of the pool's code."""
+    times = {"safepickle": [], "multiprocess": []}
+    for library in [*times] * 4:
+        command = [sys.executable, "-c", FIRST_POOL.format(library=library)]
+        times[library].append(float(subprocess.check_output(command)))
+    ours, theirs = map(min, times.values())
+    row = f"safepickle {ours * 1e3:.0f}  multiprocess {theirs * 1e3:.0f}"
+    print(f"first result beside torch and pandas {ours / theirs:5.2f}x (target 3)  ms: {row}")
+    return ours <= 3 * theirs
+
+
+def model():
+    """1,000 calls that use a 1 GB model in a module, on a new pool: its first look counts too."""
+    work.MODEL.update({layer: np.ones(2**27 // 64) for layer in range(64)})
+
+    def time_calls(name):
+        with MAKERS[name](WORKERS) as pool:
+            pool.apply(abs, (0,))
+            start = time.perf_counter()
+            results = [pool.apply_async(work.predict, (n,)) for n in range(1000)]
+            assert sum(result.get() for result in results) == 1000
+            return time.perf_counter() - start
+
+    return compare("1000 calls, 1 GB model", time_calls, 2.0)
 
 
 def speed():
@@ -127,7 +130,6 @@ def speed():
             for title, job, expected, target in warm_jobs()
         ]
     work.total_with_pandas(1)  # so that a forked worker inherits it
-    time_first_result("safepickle")
     met.append(compare("a later pool, with pandas", time_first_result, 3.0))
     print(f"{sum(met)}/{len(met)} targets met")
     return all(met)
@@ -175,11 +177,12 @@ def soak(count=100_000):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--first", action="store_true", help="the first pool; needs torch")
+    parser.add_argument("--model", action="store_true", help="a 1 GB model in a module")
     parser.add_argument("--huge", action="store_true", help="a 4.5 GB result; needs 10 GB free")
     parser.add_argument("--soak", action="store_true", help="100,000 tasks among random kills")
     asked = parser.parse_args()
-    checks = [check for check in (first, huge, soak) if getattr(asked, check.__name__)] or [speed]
-    return 0 if all([check() for check in checks]) else 1  # noqa: C419 - run them all
+    checks = [check for check in (first, model, huge, soak) if getattr(asked, check.__name__)]
+    return 0 if all([check() for check in checks or [speed]]) else 1  # noqa: C419 - run them all
 
 
 if __name__ == "__main__":

@@ -2,6 +2,12 @@
 
 import time
 
+MODEL = {}
+
+
+def predict(n):
+    return MODEL[n % len(MODEL)][n]
+
 
 def increment(number):
     return number + 1

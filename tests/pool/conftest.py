@@ -1,5 +1,8 @@
+import textwrap
+
 import pytest
-from pool.chores import CONTEXTS
+from pool.chores import CONTEXTS, IS_POSIX
+from support import run_script, write_files
 
 from safepickle import Pool
 
@@ -15,3 +18,19 @@ def any_pool(request):
 def pool():
     with Pool(2) as pool:
         yield pool
+
+
+@pytest.fixture(params=["fork", "forkserver"] if IS_POSIX else ["spawn"])
+def program(request, tmp_path):
+    """Runs a script whose `Pool` has one kind of worker. Keywords are modules beside it."""
+
+    def run(source, **modules):
+        write_files(tmp_path, {f"{name}.py": text for name, text in modules.items()})
+        start = (
+            "import functools, os, sys, safepickle\n"
+            f"Pool = functools.partial(safepickle.Pool, context={request.param!r})\n"
+        )
+        return run_script(start + textwrap.dedent(source), tmp_path)
+
+    run.is_forked = request.param == "fork"
+    return run

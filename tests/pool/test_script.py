@@ -172,7 +172,7 @@ def test_a_forked_worker_keeps_what_it_inherited(tmp_path):
             for _ in range(2):
                 assert pool.map(write, [0, 1]) == [large.ctypes.data] * 2
         print(shared)
-        with Pool(1) as pool:
+        with Pool(1, context="forkserver") as pool:
             for task in (lambda: lock, lambda: shared):
                 try:
                     pool.apply(task)

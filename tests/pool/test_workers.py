@@ -34,13 +34,6 @@ def test_path_directory_and_environment_are_as_of_the_pools_creation(
         assert pool.map(report, "ab", 1) == [(5, str(tmp_path), "red")] * 2
 
 
-def test_module_state_that_is_not_plain_is_inherited_only_by_fork(monkeypatch):
-    monkeypatch.setattr(chores, "kept", [len])
-    for context, expected in [(None, []), ("fork", [len])]:
-        with Pool(1, context=context) as pool:
-            assert pool.apply(lambda: chores.kept) == expected
-
-
 def test_output_goes_where_the_parents_does_now(capfd):
     with Pool(1) as pool:
         pool.apply(print, ("from a worker",))
@@ -196,7 +189,7 @@ def test_lightgbm_trains_in_the_parent_and_then_in_workers(tmp_path):
 def test_the_server_imports_a_library_once_a_worker_has(tmp_path, options, expected):
     pytest.importorskip("numpy")
     source = f"""
-        import sys, numpy
+        import sys, threading, numpy
         from safepickle import Pool
 
         def starts_with(name):  # a name quoted beside sys.modules would be imported for it
@@ -204,6 +197,7 @@ def test_the_server_imports_a_library_once_a_worker_has(tmp_path, options, expec
             __import__(name)
             return had_it
 
+        threading.Thread(target=threading.Event().wait, daemon=True).start()  # so it cannot fork
         with Pool(1, maxtasksperchild=1, {options}) as pool:
             print(*pool.map(starts_with, ["numpy"] * 2, 1))
     """

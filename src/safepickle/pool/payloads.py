@@ -20,6 +20,7 @@ from safepickle.dumping.buffers import KeptBuffers
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.errors import raised_by_signal_handler
+from safepickle.pool import signals
 from safepickle.pool.descriptors import Descriptor, is_scarce
 from safepickle.reducers.calls import Call
 
@@ -162,7 +163,9 @@ def flat(chunk: Any) -> memoryview:
 def _share(pieces: list[memoryview]) -> Descriptor | None:
     """Written rather than mapped: a full device then gives an error, not a SIGBUS."""
     try:
-        with tempfile.TemporaryFile(dir=SHARED_MEMORY) as file:
+        with signals.deferred():  # tempfile takes a handler's TimeoutError for its own failure
+            file = tempfile.TemporaryFile(dir=SHARED_MEMORY)  # noqa: SIM115
+        with file:
             if is_scarce(file.fileno()):
                 return None
             segment = Descriptor(os.dup(file.fileno()))

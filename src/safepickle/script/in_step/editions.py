@@ -21,8 +21,8 @@ class EditionWriter:
 
     def __init__(self, looker: Looker, issue: Issue) -> None:
         self._looker, self._owners, self._issue = looker, looker.owners, issue
-        # Where each of a slot's uncopyable parts was at the fork, by its id.
-        self.inherited_parts: dict[Slot, Mapping[int, Steps]] = {}
+        # Where each of a slot's uncopyable parts was at the fork. Holding it keeps its id valid.
+        self.inherited_parts: dict[Slot, Mapping[int, tuple[Steps, object]]] = {}
 
     def write(self, unit: dict[Slot, Look]) -> Edition:
         stand_ins: dict[int, Call] = {}
@@ -91,9 +91,8 @@ class EditionWriter:
 
     def _own_place(self, slot: Slot, obj: object) -> tuple[Slot, Steps] | None:
         """Where each worker has its own form of an object that cannot be copied."""
-        steps = self.inherited_parts.get(slot, {}).get(id(obj))
-        if steps is not None:
-            return slot, steps
+        if inherited := self.inherited_parts.get(slot, {}).get(id(obj)):
+            return slot, inherited[0]
         for owner in self._owners.with_all_modules():
             for name, value in owner.baseline.items() if owner.source is not Source.SENT else ():
                 if value is obj:

@@ -54,6 +54,11 @@ class Look:
         self.uncopyable: dict[int, tuple[Steps, object]] = {}  # each with its place in the value
         self.watch: Watch | None = None
 
+    def finds_the_same(self, other: Look) -> bool:
+        same_parts = self.parts.keys() == other.parts.keys()
+        same_uncopyable = self.uncopyable.keys() == other.uncopyable.keys()
+        return self.digest == other.digest and same_parts and same_uncopyable
+
     def is_known_to_hold(self) -> bool:
         """Whether the same value needs no new look: it is watched, or only its identity counts."""
         return self.digest is None or (self.watch is not None and self.watch.is_unchanged())

@@ -235,7 +235,7 @@ class Publisher:
             return earlier
         started = time.perf_counter()
         look = self._new_look(slot, value, earlier, to_send)
-        if earlier and (earlier.digest, earlier.parts.keys()) == (look.digest, look.parts.keys()):
+        if earlier and earlier.finds_the_same(look):
             earlier.watch, earlier.needs, look = look.watch, look.needs, earlier
             self._note_wasted(slot, started)
         self._units.looks[slot] = look
@@ -285,7 +285,11 @@ class Publisher:
         for slot, answer in answers.items():
             if (then := answer()) is not None:
                 look = self._units.looks[slot]
-                self._writer.inherited_parts[slot] = then.uncopyable
+                self._writer.inherited_parts[slot] = {
+                    at: (then.uncopyable[at], obj)
+                    for at, (_, obj) in look.uncopyable.items()
+                    if at in then.uncopyable
+                }
                 if then.digest == look.digest and then.uncopyable.keys() == look.uncopyable.keys():
                     self._units.versions[slot] = Version(look, None, then.part_ids)
 

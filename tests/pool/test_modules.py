@@ -1,0 +1,190 @@
+"""The user's own modules, in either kind of worker."""
+
+import pytest
+
+CONFIG = """
+import dataclasses, enum, functools
+class Mode(enum.Enum):
+    FAST = 1
+@dataclasses.dataclass
+class Settings:
+    dry_run: bool = False
+    mode: Mode = Mode.FAST
+class Single:
+    _instance = None
+    rate = 1
+    def scaled(self): return self.rate
+settings, TABLE, _LIMIT, RATE = Settings(), {}, 0, 1
+def table(given=TABLE): return given
+def send(): return "real"
+def notify(): return send()
+@functools.singledispatch
+def normalise(value): return value
+@functools.lru_cache
+def cached(): return RATE
+def converter(): return lambda: RATE
+def prepare():
+    global RATE
+    RATE = "worker's"
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "question"),
+    [
+        ("config.settings.dry_run = True", "config.settings.dry_run"),
+        ("config.TABLE.update(dict.fromkeys(range(5000)))", "len(config.table())"),
+        ("config._LIMIT = 2**70", "config._LIMIT"),
+        ("config.Single._instance = config.Settings(True)", "config.Single._instance"),
+        ("mock.patch('config.send', return_value='mocked').start()", "config.notify()"),
+        (
+            "mock.patch.object(config.Single, 'scaled', lambda _: 0).start()",
+            "config.Single().scaled()",
+        ),
+        ("config.send = functools.wraps(config.send)(lambda: 'wrapped')", "config.notify()"),
+        ("config.normalise.register(str, str.upper)", "config.normalise('a')"),
+        ("config.table.__defaults__ = (7,)", "config.table()"),
+        ("config.RATE = 5", "__import__('con' + 'fig').RATE"),
+    ],
+)
+def test_what_a_module_holds_when_the_pool_is_made_arrives(program, setting, question):
+    source = f"""
+    from unittest import mock
+    import config
+    def ask(): return {question}
+    before = repr(ask())
+    {setting}
+    assert Pool(1).apply(ask) == ask() and repr(ask()) != before
+    """
+    program(source, config=CONFIG)
+
+
+def test_a_name_that_is_rebound_later_follows(program):
+    source = """
+    import config
+    def ask(_): return config.RATE, config.Single().scaled(), config.notify(), hasattr(config, "new")
+    send = config.send
+    with Pool(2, maxtasksperchild=5) as pool:
+        for change in [
+            "config.RATE = [2]", "config.Single.rate = 3", "config.send = lambda: 4",
+            "config.send = send", "config.new = 5", "del config.new", "config.RATE = 1",
+        ]:
+            exec(change)
+            assert pool.map(ask, range(4), 1) == [ask(0)] * 4, change
+    """
+    program(source, config=CONFIG)
+
+
+def test_a_module_that_is_reloaded_follows(program):
+    source = """
+    import importlib, pathlib
+    sys.dont_write_bytecode = True
+    import features
+    with Pool(2) as pool:
+        pool.apply(features.make, (0,))
+        path = pathlib.Path("features.py")
+        path.write_text(path.read_text().replace("old", "edited"))
+        importlib.reload(features)
+        rows = pool.map(features.make, range(6), 1)
+        print({(type(row) is features.Row, row.text) for row in rows})
+    """
+    features = """
+    import sqlite3, time
+    database = sqlite3.connect(":memory:")
+    class Row:
+        def __init__(self): self.text = database.execute("select 'old'").fetchone()[0]
+    def make(_): return time.sleep(0.02) or Row()
+    """
+    assert program(source, features=features) == "{(True, 'edited')}\n"
+
+
+def test_a_closure_uses_its_modules_globals_and_a_cache_does_not_outlive_them(program):
+    source = """
+    import config
+    print(Pool(1, config.prepare).apply(config.converter()))
+    with Pool(1) as pool:
+        for config.RATE in (1, 2):
+            print(pool.apply(config.cached))
+    """
+    assert program(source, config=CONFIG) == "worker's\n1\n2\n"
+
+
+def test_the_scripts_name_for_a_modules_object_is_that_object(program):
+    source = """
+    import config
+    from config import settings
+    with Pool(1) as pool:
+        pool.apply(config.notify)
+        settings.dry_run = True
+        print(pool.apply(lambda: (settings is config.settings, config.settings.dry_run)))
+    """
+    assert program(source, config=CONFIG) == "(True, True)\n"
+
+
+def test_only_what_cannot_be_copied_stays_the_workers_own(program):
+    store = """
+    import sqlite3
+    class Store:
+        def __init__(self): self.database, self.limit = sqlite3.connect(":memory:"), 1
+    store, CONNECTIONS, lazy = Store(), {}, None
+    def ask(): return store.database.execute("select ?", [store.limit]).fetchone(), CONNECTIONS["n"]
+    """
+    source = """
+    import sqlite3, store
+    store.store.limit = 2
+    store.CONNECTIONS.update(n=3, late=sqlite3.connect(":memory:"))
+    with Pool(1) as pool:
+        print(pool.apply(store.ask))
+        store.lazy = sqlite3.connect(":memory:")
+        print(pool.apply(lambda: store.lazy))
+        store.store = store.Store()  # the worker's connection must not pass for this one's
+        try:
+            pool.apply(store.ask)
+        except safepickle.UnpicklableError as error:
+            print(error.culprits[0].path)
+    """
+    assert program(source, store=store) == "((2,), 3)\nNone\nstore.store.database\n"
+
+
+def test_a_module_that_no_task_reaches_costs_nothing(program):
+    heavy = """
+    print("imported", flush=True)
+    class Model:
+        def __reduce__(self): print("pickled", flush=True); return Model, ()
+    MODEL = Model()
+    """
+    source = """
+    import config, heavy
+    with Pool(1) as pool:
+        heavy.MODEL = heavy.Model()
+        print(pool.apply(config.notify))
+    """
+    assert program(source, config=CONFIG, heavy=heavy) == "imported\nreal\n"
+
+
+def test_a_module_is_reached_through_a_registry(program):
+    registry = "HANDLERS = []\ndef run(): return [handler() for handler in HANDLERS]"
+    plugin = "import registry\nRATE = 1\nregistry.HANDLERS.append(lambda: RATE)"
+    source = """
+    import plugin, registry
+    registry.HANDLERS.append(lambda: SCALE)
+    SCALE = 1
+    with Pool(1) as pool:
+        plugin.RATE, SCALE = 2, 3
+        print(pool.apply(registry.run))
+    """
+    assert program(source, registry=registry, plugin=plugin) == "[2, 3]\n"
+
+
+def test_a_module_that_is_loaded_by_its_path_after_the_start(program):
+    source = """
+    import importlib.util
+    with Pool(1) as pool:
+        spec = importlib.util.spec_from_file_location("late", "plugin.py")
+        late = sys.modules["late"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(late)
+        late.FACTOR = 3
+        print(pool.apply(late.times, (1,)), pool.map(late.times, [[1]]))
+    """
+    plugin = "FACTOR = 2\ndef times(x): return x * FACTOR"
+    assert program(source, plugin=plugin) == "3 [[1, 1, 1]]\n"
