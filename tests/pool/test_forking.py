@@ -122,9 +122,10 @@ def test_a_file_that_tasks_seek_in_has_a_position_in_each_worker(run, mode):
         return int(data.read(3))
     before = data.tell()
     with Pool(2) as pool:
-        print(pool.map(read, range(40), 1) == list(range(40)), data.tell() == before, "forked" in repr(pool))
+        print(pool.map(read, range(40), 1) == list(range(40)), data.tell() == before)
+        assert "forked" in repr(pool)
     """
-    assert run(source) == "True True True\n"
+    assert run(source) == "True True\n"
 
 
 def test_what_the_parent_had_not_flushed_is_written_once(run):

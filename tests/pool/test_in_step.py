@@ -21,9 +21,12 @@ def test_globals_that_share_an_object_are_one_unit(program):
     class Graph:
         edges = nodes
     def count(): return len(nodes), step()
-    def ask(f): return sum(map(weights.get, nodes[:2])), Graph.edges is nodes, names[f], twin[0] is other[0]
+    def ask(f):
+        return sum(map(weights.get, nodes[:2])), Graph.edges is nodes, names[f], twin[0] is other[0]
     with Pool(1, maxtasksperchild=3) as pool:
-        for change in ["pass", "nodes.append(0)", "twin[0] = other[0]", "Graph.size = 1", "other[0] = [1]"]:
+        for change in [
+            "pass", "nodes.append(0)", "twin[0] = other[0]", "Graph.size = 1", "other[0] = [1]",
+        ]:
             exec(change)
             pool.apply(count)
             assert pool.apply(ask, (step,)) == ask(step), change
@@ -40,7 +43,10 @@ def test_a_class_is_the_same_on_any_worker_new_or_old(program):
         rate, kind = 1, "own"
     def ask(_): return Config.rate, Config.kind, Config.__name__
     with Pool(3, maxtasksperchild=4) as pool:
-        for change in ["Config.rate = [2]", "Config.rate.append(3)", "Config.__bases__ = Other,; del Config.kind", "Config.__name__ = 'C'"]:
+        for change in [
+            "Config.rate = [2]", "Config.rate.append(3)",
+            "Config.__bases__ = Other,; del Config.kind", "Config.__name__ = 'C'",
+        ]:
             pool.apply(ask, (0,))
             exec(change)
             assert pool.map(ask, range(12), 1) == [ask(0)] * 12, change

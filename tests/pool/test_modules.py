@@ -62,7 +62,8 @@ def test_what_a_module_holds_when_the_pool_is_made_arrives(program, setting, que
 def test_a_name_that_is_rebound_later_follows(program):
     source = """
     import config
-    def ask(_): return config.RATE, config.Single().scaled(), config.notify(), hasattr(config, "new")
+    def ask(_):
+        return config.RATE, config.Single().scaled(), config.notify(), hasattr(config, "new")
     send = config.send
     with Pool(2, maxtasksperchild=5) as pool:
         for change in [
