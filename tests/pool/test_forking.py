@@ -128,10 +128,12 @@ def test_a_file_that_tasks_seek_in_has_a_position_in_each_worker(run, mode):
     assert run(source) == "True True\n"
 
 
-def test_what_the_parent_had_not_flushed_is_written_once(run):
-    source = """
+@pytest.mark.parametrize("before", ["pass", "import gc; gc.freeze()"])
+def test_what_the_parent_had_not_flushed_is_written_once(run, before):
+    source = f"""
     out = open("out", "w")
     out.write("head "), print("printed", end=" ")
+    {before}
     with Pool(2) as pool:
         pool.map(lambda _: (out.write("row "), sys.stdout.flush()), range(2), 1)
     out.write("tail"), out.close()
@@ -194,3 +196,41 @@ def test_a_round_trip_in_any_forked_process_leaves_a_class_alone(run):
     print(Price().total(), Price.table is table)
     """
     assert run(source) == "2 True\n"
+
+
+def test_an_inherited_object_that_would_give_a_wrong_result_is_refused(run):
+    source = """
+    import gzip
+    packed, numbers = gzip.open("rows.gz", "wt"), (n for n in range(9))
+    with Pool(1) as pool:
+        next(numbers)
+        for task in (lambda: packed.write("row"), lambda: next(numbers)):
+            try:
+                pool.apply(task)
+            except UnpicklableError as error:
+                print(error.culprits[0].path)
+    """
+    assert run(source) == "packed\nnumbers\n"
+
+
+def test_the_pool_keeps_no_file_open_and_no_pipe_changed(run):
+    source = """
+    import multiprocess, socket
+    ends, out = multiprocess.Pipe(), open("out", "w")
+    socket.setdefaulttimeout(5)
+    with Pool(1):
+        out.write("data")
+        del out
+        print(open("out").read(), os.get_blocking(ends[0].fileno()))
+    """
+    assert run(source) == "data True\n"
+
+
+def test_a_patched_pools_workers_keep_the_scripts_signal_handlers(run):
+    source = """
+    import multiprocess, safepickle, signal
+    signal.signal(signal.SIGUSR1, lambda *_: print("handled", flush=True))
+    with safepickle.patch(), multiprocess.get_context("fork").Pool(1) as pool:
+        pool.apply(signal.raise_signal, (signal.SIGUSR1,))
+    """
+    assert run(source) == "handled\n"

@@ -1,7 +1,7 @@
 """A signal's error at any moment of a start or a submission, and jobs that their callers leave."""
 
 import gc
-import itertools
+import operator
 import os
 import signal
 import threading
@@ -22,12 +22,15 @@ def test_seeded_interrupts_are_raised_and_leave_nothing(tmp_path, work):
     run_python(Path(__file__).with_name("interrupted.py"), work, cwd=tmp_path)
 
 
-def test_an_imap_that_is_left_early_frees_its_thread(pool):
-    before = threading.active_count()
-    for _ in range(3):
-        next(pool.imap(abs, itertools.count()))
+def test_an_imap_that_is_left_early_frees_its_thread_and_ends_at_the_close(pool):
+    before, rows = threading.active_count(), iter(range(3000))
+    next(pool.imap(abs, rows))
     gc.collect()
     assert wait_for(lambda: threading.active_count() <= before and not pool._cache)
+    assert operator.length_hint(rows) > 1000
+    pool.close()
+    pool.join()
+    assert next(rows, None) is None
 
 
 def test_an_imap_that_is_never_read_runs_to_its_end(pool):

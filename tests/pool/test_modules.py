@@ -189,3 +189,48 @@ def test_a_module_that_is_loaded_by_its_path_after_the_start(program):
     """
     plugin = "FACTOR = 2\ndef times(x): return x * FACTOR"
     assert program(source, plugin=plugin) == "3 [[1, 1, 1]]\n"
+
+
+def test_what_stands_beside_an_uncopyable_part_arrives_however_it_is_held(program):
+    store = """
+    import ctypes, enum, sqlite3
+    class Kind(enum.Enum):
+        MAIN = 1
+    class Slotted:
+        __slots__ = "database", "dry_run"
+    class Point(ctypes.Structure):
+        _fields_ = [("x", ctypes.c_int)]
+    slotted, by_kind = Slotted(), {Kind.MAIN: sqlite3.connect(":memory:")}
+    slotted.database, gone = sqlite3.connect(":memory:"), 1
+    def ask(): return slotted.dry_run, by_kind["dry_run"], Point(3).x, "gone" in globals()
+    """
+    source = """
+    import store
+    store.slotted.dry_run = store.by_kind["dry_run"] = True
+    with Pool(1) as pool:
+        del store.gone
+        print(pool.apply(store.ask))
+    """
+    assert program(source, store=store) == "(True, True, 3, False)\n"
+
+
+def test_an_import_by_a_computed_name_runs_no_other_module(program):
+    source = """
+    import importlib, config, noisy
+    config.RATE = 2
+    print(Pool(1).apply(lambda name: importlib.import_module(name).RATE, ("config",)))
+    """
+    assert program(source, config=CONFIG, noisy="print('run', flush=True)") == "run\n2\n"
+
+
+def test_an_array_that_the_script_took_from_a_module_is_still_that_array(program):
+    pytest.importorskip("numpy")
+    source = """
+    import model
+    weights = model.LAYERS["first"]
+    with Pool(1) as pool:
+        weights[0] = 5
+        print(pool.apply(lambda: (weights is model.LAYERS["first"], weights.tolist())))
+    """
+    model = "import numpy\nLAYERS = {'first': numpy.zeros(1)}"
+    assert program(source, model=model) == "(True, [5.0])\n"

@@ -79,6 +79,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
                 self._start(Engine(launcher, policy))
         except BaseException:
             self.terminate()
+            launcher.end_server()
             raise
 
     def _start(self, engine: Engine) -> None:
@@ -187,6 +188,8 @@ class Pool(_stock.Pool):  # type: ignore[misc]
 
     def close(self) -> None:
         if self._state == _stock.RUN:
+            for func, items, size in self._engine.wake_resting():
+                self.imap_unordered(func, items, size)
             self._state = _stock.CLOSE
             for job in list(self._cache.values()):
                 if isinstance(job, IMapJob):

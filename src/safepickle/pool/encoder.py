@@ -98,7 +98,7 @@ class JobEncoder:
     def __init__(self, pool_encoder: PoolEncoder, mode: int, func: Any) -> None:
         self._pool = pool_encoder
         self._mode = mode
-        self._func = func
+        self.func = func
         self._function: SharedPayload | None = None
         self._is_single_use = False
         self._proxies: tuple[Any, ...] = ()
@@ -109,10 +109,10 @@ class JobEncoder:
     def pack_function(self) -> None:
         """For a map: the function is pickled once, and sent once to each worker."""
         packer = self._pool.packer()
-        with _paths_from(name_of(self._func)):
-            payload = packer.pack(self._func)
+        with _paths_from(name_of(self.func)):
+            payload = packer.pack(self.func)
         self._absorb(_needs(packer))
-        warn_of_copies(self._func, packer.context)
+        warn_of_copies(self.func, packer.context)
         self._function, self._proxies = self._pool.share(payload), packer.handles.proxies
         self._is_single_use = packer.handles.is_single_use
         self._header = None
@@ -120,25 +120,25 @@ class JobEncoder:
     def look_ahead(self) -> None:
         """For a call that is packed later: take its function's globals now."""
         destination = ToWorker(self._pool.publisher.owners)
-        if type(self._func) in FUNCTION_TYPES and destination.reference(self._func):
+        if type(self.func) in FUNCTION_TYPES and destination.reference(self.func):
             self._absorb(destination.needs)
 
     def pack_call(self, task: Task, args: Any, kwargs: Any) -> None:
         if not kwargs and type(args) is tuple and all(map(is_tiny, args)):
             destination = ToWorker(self._pool.publisher.owners)
-            is_function = type(self._func) in FUNCTION_TYPES
-            if is_function and (reference := destination.reference(self._func)):
+            is_function = type(self.func) in FUNCTION_TYPES
+            if is_function and (reference := destination.reference(self.func)):
                 self._absorb(destination.needs)  # nothing here needs a reducer
                 self._fill(task, pack_plain((reference, args, {})), ())
                 return
         packer = self._pool.packer()
         try:
-            payload = packer.pack((self._func, args, kwargs))
+            payload = packer.pack((self.func, args, kwargs))
         except Exception as error:
-            name = name_of(self._func)
+            name = name_of(self.func)
             rerooted(error, f"the call of {name}", "", {"[0]": name, "[1]": "args", "[2]": "kwds"})
             raise
-        warn_of_copies((self._func, args, kwargs), packer.context)
+        warn_of_copies((self.func, args, kwargs), packer.context)
         self._absorb(_needs(packer))
         self._fill(task, payload, packer.handles.proxies)
 

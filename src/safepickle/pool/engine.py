@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from safepickle.errors import raised_by_signal_handler
@@ -28,6 +28,8 @@ _SLOW_TO_PICKLE = 1 << 14
 class Stream(Job, Protocol):
     """A job of many items."""
 
+    may_rest: bool  # nobody wants its outcomes, and its input can wait until the pool is closed
+
     def may_read(self, count: int) -> bool:
         """Wait until more than `count` items are wanted. False if the job is over."""
 
@@ -45,6 +47,8 @@ class Engine:
         self._feeder = CallThread("safepickle-feeder")
         self._pid = os.getpid()
         self.is_terminated = False
+        self._resting: list[tuple[Any, Iterator[Any], int]] | None = []  # None once they are woken
+        self._resting_lock = threading.Lock()
         self.supervisor = Supervisor(launcher, policy, self._close_threads)
         self.jobs, self.logs = self.supervisor.jobs, self.supervisor.logs
         self._threads = [self.supervisor.thread, self._feeder.thread, self.callbacks.thread]
@@ -56,6 +60,7 @@ class Engine:
             raise
 
     def _close_threads(self) -> None:
+        self.wake_resting()
         self._feeder.close()
         self.callbacks.close()
 
@@ -148,6 +153,8 @@ class Engine:
         except BaseException as error:
             source, failure = iter(()), error
         while failure is None and job.may_read(count):
+            if job.may_rest and self._put_to_rest(encoder.func, source, size):
+                break
             if not supervisor.backlog.has_room():
                 supervisor.backlog.wait_for_room()
             chunk: list[Any] = []
@@ -163,6 +170,18 @@ class Engine:
             if len(chunk) < size:
                 break
         supervisor.call(job.end_input, count, failure)
+
+    def _put_to_rest(self, func: Any, source: Iterator[Any], size: int) -> bool:
+        with self._resting_lock:
+            if self._resting is not None:
+                self._resting.append((func, source, size))
+            return self._resting is not None
+
+    def wake_resting(self) -> list[tuple[Any, Iterator[Any], int]]:
+        """The function, the unread input and the chunk size of each `imap` that was left early."""
+        with self._resting_lock:
+            resting, self._resting = self._resting, None
+        return resting or []
 
     def _feed_chunk(self, task: Task, encoder: Encoder, chunk: list[Any]) -> None:
         if self.attempt(task, encoder.pack_items, task, chunk):

@@ -110,6 +110,7 @@ class ProcessPoolExecutor(Executor):
         except BaseException:
             if engine is not None:
                 engine.terminate()
+            launcher.end_server()
             raise
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 import traceback
 import warnings
@@ -27,6 +28,7 @@ from safepickle.script.in_step.publisher import AtFork, Publisher
 from safepickle.script.in_step.worker_slots import Address
 
 _POOLS_OWN = (signal.SIGTERM, signal.SIGCHLD)  # a worker must end on the first
+_never_finalized: list[object] = []  # the script's values, which a task may unbind
 _LEAST_PATIENCE, _SLOWDOWN = 30.0, 20  # for the witness, beside the time that the parent took
 
 
@@ -37,23 +39,23 @@ class ForkedServer:
 
     def __init__(self, inheritance: worker.Inheritance, publisher: Publisher, workers: int) -> None:
         self._control, far = local_pair()
-        self._pid = os.getpid()
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             if stream is not None and not getattr(stream, "closed", False):
                 getattr(stream, "flush", bool)()
-        with far, signals.deferred(), warnings.catch_warnings():
-            filters = list(warnings.filters)
-            warnings.simplefilter("ignore")  # of threads, which the caller has accounted for
-            control = os.dup(far.fileno())
+        with far, signals.deferred():
+            control = os.dup(far.fileno())  # the child closes `far`, as it does all of ours
             try:
-                pid = os.fork()
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # of threads, which the caller has seen to
+                    pid = os.fork()
                 if pid == 0:
-                    _be_server(control, filters, inheritance, publisher, workers)
+                    _be_server(control, inheritance, publisher, workers)
             finally:
                 os.close(control)
             self.close = weakref.finalize(self, forkserver_client.end_server, self._control, pid)
 
     def request(self, fds: list[int], is_retry: bool, kind: bytes = forkserver.WORKER) -> None:
+        """On a retry, the spare server has taken over the same socket."""
         forkserver_client.send_request(self._control, kind, fds)
 
 
@@ -113,16 +115,13 @@ class Witness:
 
 def _be_server(
     control: int,
-    filters: list[Any],
     inheritance: worker.Inheritance,
     publisher: Publisher,
     workers: int,
 ) -> NoReturn:
     try:
         gc.disable()  # the parent's garbage is the parent's to finalize
-        signals.restore()
-        warnings.resetwarnings()
-        warnings.filters.extend(filters)  # type: ignore[attr-defined]
+        _never_finalized.extend(owner.variables() for owner in publisher.owners)
         handlers = _ignore_signals()
         _release_locks()
         gc.freeze()
@@ -165,9 +164,11 @@ def _ignore_signals() -> dict[int, Any]:
 
 
 def _release_locks() -> None:
-    """Whoever held one will never release it here: this thread's callers included."""
+    """Reset every lock of the process. Whoever held one will never release it here."""
     gc.unfreeze()
-    kinds = _thread.LockType, _thread.RLock
-    for lock in gc.get_referrers(*kinds):
-        if type(lock) in kinds:
-            lock._at_fork_reinit()
+    locks = _thread.LockType, _thread.RLock
+    for obj in gc.get_referrers(*locks, threading.BoundedSemaphore):
+        if type(obj) in locks:
+            obj._at_fork_reinit()
+        elif type(obj) is threading.BoundedSemaphore:
+            vars(obj)["_value"] = vars(obj)["_initial_value"]

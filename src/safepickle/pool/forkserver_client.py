@@ -13,6 +13,7 @@ import time
 import weakref
 from typing import Any
 
+from safepickle.pool import signals
 from safepickle.pool.clean_process import identity, import_path
 from safepickle.pool.descriptors import local_pair, private
 from safepickle.pool.forkserver import WORKER, Request
@@ -26,6 +27,7 @@ _READ_AT_START = (
     *("PYTHON", "LD_", "LC_", "LANG", "MALLOC_", "OMP_", "GOMP_", "OPENBLAS_", "MKL_", "BLIS_"),
     *("NUMPY_", "NPY_", "ARROW_", "PANDAS_", "SCIPY_", "SKLEARN_", "TORCH", "PYTORCH_", "CUDA_"),
 )
+_LONGEST_END, _TICK, _SIGNAL_TICK = 1.0, 0.0005, 0.05  # seconds
 _BOOT = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = {path!a}; "
     "signal.pthread_sigmask(signal.SIG_SETMASK, ()); "
@@ -88,7 +90,6 @@ def end_server(control: socket.socket, pid: int) -> None:
     _unreaped[:] = [pid for pid in _unreaped if not _reap(pid)]
 
 
-_LONGEST_END, _TICK = 1.0, 0.0005
 _latest = Server(None)
 _unreaped: list[int] = []
 
@@ -152,6 +153,8 @@ class _ServerPopen(_Popen):
             process.server.request(
                 [far.fileno(), *(s.fileno() for s in process._args[0]), 1, 2], is_retry
             )
+        while not self._status.poll(_SIGNAL_TICK):
+            signals.run_arrived()
         self.pid = int(self._status.recv_bytes())
 
     def poll(self, flag: int = os.WNOHANG) -> int | None:

@@ -54,7 +54,7 @@ class HostJobEncoder:
     """Packs the tasks of one job. As in multiprocess, each has its own copy of the function."""
 
     def __init__(self, pool_encoder: HostEncoder, mode: int, func: Any) -> None:
-        self._pool, self._mode, self._func = pool_encoder, mode, func
+        self._pool, self._mode, self.func = pool_encoder, mode, func
         self.header = TaskHeader(marshal.dumps((mode, 0, 0, 0)), ())
 
     def pack_function(self) -> None: ...
@@ -62,18 +62,18 @@ class HostJobEncoder:
     def look_ahead(self) -> None: ...
 
     def pack_call(self, task: Task, args: Any, kwargs: Any) -> None:
-        name = name_of(self._func)
+        name = name_of(self.func)
         steps = {"[0]": name, "[1]": "args", "[2]": "kwds"}
-        self._fill(task, (self._func, args, kwargs), None, f"the call of {name}", lambda: steps)
+        self._fill(task, (self.func, args, kwargs), None, f"the call of {name}", lambda: steps)
 
     def pack_items(self, task: Task, items: list[Any]) -> None:
         def steps() -> dict[str, str]:
             places = ["[1]"] if self._mode == ONE else [f"[1][{at}]" for at in range(len(items))]
             found = {place: f"items[{task.index + at}]" for at, place in enumerate(places)}
-            return {"[0]": name_of(self._func), **found}
+            return {"[0]": name_of(self.func), **found}
 
         content = items[0] if self._mode == ONE else items
-        self._fill(task, (self._func, content), task.job, "the task", steps)
+        self._fill(task, (self.func, content), task.job, "the task", steps)
 
     def _fill(
         self, task: Task, message: object, job: object, root: str, steps: Callable[[], Any]

@@ -19,7 +19,7 @@ from safepickle.errors import rerooted
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.pool import channel as kinds
-from safepickle.pool import fork_safety, log_forwarding, openmp, worker, worker_setup
+from safepickle.pool import fork_safety, log_forwarding, openmp, signals, worker, worker_setup
 from safepickle.pool.copy_warning import warn_of_copies
 from safepickle.pool.daemons import allowed_children
 from safepickle.pool.descriptors import Descriptor, keep_in_child, make_room
@@ -96,12 +96,20 @@ class Launcher:
         # An import in a worker would count as its task's time.
         self._preloads_all = context is not None or policy.times_tasks
         self._may_share_memory = make_room(policy.workers * _DESCRIPTORS_PER_WORKER)
+        try:
+            self._prepare(chooses=context is None)
+        except BaseException:  # its traceback may be kept, as in a notebook
+            self.end_server()
+            raise
+
+    def _prepare(self, chooses: bool) -> None:
+        policy, initializer = self._policy, self._start.initializer
         self._method, why = self.context.get_start_method(), "that is the context"
         if policy.host is not None:
             self._prepare_as_host(HostEncoder(policy.host, self._method, initializer))
         else:
             self._seeds = GlobalSeeds()
-            if context is None:
+            if chooses:
                 why = self._choose()
             elif self._method == "fork":
                 self._prepare_forked(only_if_safe=False)
@@ -163,12 +171,15 @@ class Launcher:
             encoder.publisher.owners,
             gc.isenabled(),
         )
-        server = forked_server.ForkedServer(inheritance, encoder.publisher, self._policy.workers)
+        with signals.deferred():
+            self._server = forked_server.ForkedServer(
+                inheritance, encoder.publisher, self._policy.workers
+            )
+            self._witness = forked_server.Witness(self._server)
         if only_if_safe and (obstacle := fork_safety.remaining_native_threads()):
-            server.close()
+            self.end_server()
             self._make_process = make_process
             return obstacle
-        self._server, self._witness = server, forked_server.Witness(server)
         encoder.publisher.ask_fork = self._witness.ask
         self._start_payload = self._settings_payload = EMPTY
         self._header = encoder.forked_start_header(self._start.initializer)
@@ -257,11 +268,16 @@ class Launcher:
 
     def close(self) -> None:
         self.pool_encoder.close()
-        if self._witness is not None:
-            self._witness.close()
-            self._server.close()
-        del self._server, self._header, self._start_payload, self._settings_payload
-        del self._start, self._inheritance, self._witness
+        self.end_server()
+        del self._header, self._start_payload, self._settings_payload
+        del self._start, self._inheritance
+
+    def end_server(self) -> None:
+        """A clean one serves other pools too, and ends when none holds it."""
+        server, witness, self._server, self._witness = self._server, self._witness, None, None
+        if witness is not None:
+            witness.close()
+            server.close()
 
 
 def _is_users(obj: object) -> bool:

@@ -6,6 +6,7 @@ import functools
 import gc
 import io
 import itertools
+import operator
 import os
 import socket
 import stat
@@ -54,7 +55,7 @@ class OpenFiles:
         if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
             return f"{path}, as an event loop has"
         # Python makes no pipe inheritable, so whoever started this process has left it there.
-        if (stat.S_ISFIFO(mode) and os.get_inheritable(fd)) or fd in _multiprocessings():
+        if (stat.S_ISFIFO(mode) and os.get_inheritable(fd)) or fd in _kept_by_multiprocessing():
             return None
         connections = [library.connection.Connection for library in LIBRARIES]
         if any(end._handle == fd for end in self._instances(connections)) and _is_unnamed(fd, mode):
@@ -89,7 +90,7 @@ class OpenFiles:
         """The search of the heap is made once, and only if some descriptor calls for it."""
         if self._objects is None:
             connections = (library.connection.Connection for library in LIBRARIES)
-            self._objects = _find((*BUFFERED, io.FileIO, *connections))
+            self._objects = _find((*BUFFERED, io.FileIO, *connections), _every_object())
         return [obj for obj in self._objects if issubclass(type(obj), tuple(classes))]
 
     def adopt(self) -> None:
@@ -132,7 +133,7 @@ def _descriptors() -> dict[int, os.stat_result]:
     return {fd: os.fstat(fd) for fd in found if os.path.lexists(f"{_FOLDER}/{fd}")}
 
 
-def _multiprocessings() -> set[int | None]:
+def _kept_by_multiprocessing() -> set[int | None]:
     """The descriptors that either library keeps for itself, and sees to after a fork."""
     found: set[int | None] = set()
     for library in LIBRARIES:
@@ -154,7 +155,9 @@ def _is_unnamed(fd: int, mode: int) -> bool:
     """Whether a descriptor is an end of a pipe or a socket pair, and no connection to a server."""
     if stat.S_ISFIFO(mode):
         return True
+    is_blocking = os.get_blocking(fd)
     with socket.socket(fileno=os.dup(fd)) as end:
+        os.set_blocking(fd, is_blocking)  # which a default timeout has just changed
         return end.family == socket.AF_UNIX and not (end.getsockname() or end.getpeername())
 
 
@@ -164,11 +167,20 @@ def _is_mapped(status: os.stat_result) -> bool:
         return any(int(line.split()[4]) == status.st_ino for line in file)
 
 
-def _find(classes: tuple[type, ...]) -> list[Any]:
+def _every_object() -> list[Any]:
+    """The collector lists no frozen object, and scripts freeze them all before a fork."""
+    objects = gc.get_objects()
+    if not any(map(operator.is_, objects, itertools.repeat(sys.modules))):
+        gc.unfreeze()
+        objects = gc.get_objects()
+        gc.freeze()
+    return objects
+
+
+def _find(classes: tuple[type, ...], objects: list[Any]) -> list[Any]:
     kinds = list(classes)
     for kind in kinds:  # it grows
         kinds += type.__subclasses__(kind)
-    objects = gc.get_objects()
     wanted = map(set(map(id, kinds)).__contains__, map(id, map(type, objects)))
     return list(itertools.compress(objects, wanted))
 
@@ -190,7 +202,9 @@ def note_writers() -> None:
         if mode & stat.S_IWUSR and os.path.isfile(f"{_FOLDER}/{fd}")
     }
     if fds := fds - set(map(_descriptor_of, _writers)):
-        _writers.update(file for file in _find(BUFFERED) if _descriptor_of(file) in fds)
+        _writers.update(
+            file for file in _find(BUFFERED, gc.get_objects()) if _descriptor_of(file) in fds
+        )
 
 
 def flushed_later(make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

@@ -58,7 +58,7 @@ class _Latch:
 class _Job:
     """What the results of all calls share."""
 
-    is_abandoned = False
+    is_abandoned = may_rest = False
     _bar: Any = None
     _job: int
     _cache: dict[int, Any]
@@ -207,7 +207,7 @@ class IMapJob(_Job):
         self._input_error: BaseException | None = None
         self._resume_at = math.inf
         self._resume: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe to wake in a finalizer
-        self._is_read = self._wants_input = True
+        self._is_read = True
 
     def next(self, timeout: float | None) -> Any:
         try:
@@ -231,7 +231,7 @@ class IMapJob(_Job):
             if self._taken < resume_at and self.begin() and self._window < math.inf:
                 self._resume.get()
             self._resume_at = math.inf
-        return self.begin() and self._wants_input
+        return self.begin()
 
     def read_to_end(self) -> None:
         """After `close()`, nobody need take the results for the tasks to run."""
@@ -239,8 +239,8 @@ class IMapJob(_Job):
         self._resume.put(None)
 
     def lose_reader(self) -> None:
-        """One that was left early takes no more input. One never read was run for its effects."""
-        self._is_read, self._wants_input = False, not self._taken or self._window == math.inf
+        """One that was left early rests until `close`. One never read is run for its effects."""
+        self._is_read, self.may_rest = False, bool(self._taken) and self._window < math.inf
         self.read_to_end()
 
     def settle(self, task: Task, succeeded: bool, value: Any) -> None:

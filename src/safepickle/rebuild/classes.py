@@ -86,7 +86,7 @@ def stated_class(
 
 
 def has_native_new(meta: type) -> bool:
-    return _native(meta, "__new__") is not type.__new__
+    return native_method(meta, "__new__") is not type.__new__
 
 
 def forwarder(made: list[type], name: str, marks: dict[str, Any]) -> Any:
@@ -124,7 +124,7 @@ def attach(cls: type, attributes: dict[str, Any]) -> None:
     record = tracking.copy_record(cls)
     if record and record.received is None:
         for name, value in attributes.items():
-            _native(type(cls), "__setattr__")(cls, name, value)
+            native_method(type(cls), "__setattr__")(cls, name, value)
 
 
 def fill_class(cls: type, state: ClassState) -> None:
@@ -139,7 +139,7 @@ def fill_class(cls: type, state: ClassState) -> None:
         name: tracking.constant_stamp(value) if is_constant(value) else data_stamps.get(name)
         for name, value in attributes.items()
     }
-    put, remove = _native(type(cls), "__setattr__"), _native(type(cls), "__delattr__")
+    put, remove = native_method(type(cls), "__setattr__"), native_method(type(cls), "__delattr__")
     with tracking.lock:
         received = record.received
         # A new copy sheds what its bases' hooks added, and takes its attributes in their order.
@@ -171,7 +171,7 @@ def _is_removable(cls: type, name: Any, attributes: dict[str, Any]) -> bool:
     return name in attributes or not (is_dunder(name) or name == "_abc_impl")
 
 
-def _native(meta: type, name: str) -> Any:
+def native_method(meta: type, name: str) -> Any:
     """The metaclass's method as C defines it, below any guards written in Python."""
     methods = (vars(base)[name] for base in meta.__mro__ if name in vars(base))
     return next(m for m in methods if not isinstance(m, (FunctionType, staticmethod)))
@@ -217,7 +217,7 @@ def create_without_hooks(
     meta: type, name: str, bases: tuple[type, ...], body: dict[str, Any]
 ) -> type:
     with hooks_skipped(_hooked(bases), name):
-        bare: type = _native(meta, "__new__")(meta, name, bases, dict(body))
+        bare: type = native_method(meta, "__new__")(meta, name, bases, dict(body))
     if isinstance(bare, abc.ABCMeta):
         abc._abc_init(bare)  # type: ignore[attr-defined]
     return bare
@@ -238,7 +238,7 @@ def hooks_skipped(owners: Any, name: str) -> Iterator[None]:
     with tracking.lock, contextlib.ExitStack() as restore:
         for owner in owners:
             hook = vars(owner)["__init_subclass__"]
-            put = _native(type(owner), "__setattr__")
+            put = native_method(type(owner), "__setattr__")
             put(owner, "__init_subclass__", _Bypass(owner, hook, name))
             restore.callback(put, owner, "__init_subclass__", hook)
         yield

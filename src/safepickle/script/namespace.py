@@ -15,7 +15,8 @@ from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers.context import Variables
 
 T = TypeVar("T")
-FUNCTION_TYPES = (FunctionType, type(functools.lru_cache(len)))
+LRU_CACHE = type(functools.lru_cache(len))
+FUNCTION_TYPES = (FunctionType, LRU_CACHE)
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _CATCH_NAME_ERRORS = frozenset({"NameError", "Exception", "BaseException"})
 

@@ -11,18 +11,18 @@ from safepickle.script.in_step.destinations import ToSlots
 from safepickle.script.in_step.looks import Look, Looker
 from safepickle.script.in_step.owners import MISSING, Owner, Slot, Source
 from safepickle.script.in_step.plan import Edition, Offer, Shared, address_of
+from safepickle.script.in_step.uncopyable import Uncopyable, would_lose_writes
 from safepickle.script.own_parts import Steps
 
 Issue = Callable[[object, ToSlots], Shared]
 
 
 class EditionWriter:
-    """`issue` pickles a list of calls for a destination."""
+    """Makes editions. `issue` pickles a list of calls for a destination."""
 
     def __init__(self, looker: Looker, issue: Issue) -> None:
         self._looker, self._owners, self._issue = looker, looker.owners, issue
-        # Where each of a slot's uncopyable parts was at the fork. Holding it keeps its id valid.
-        self.inherited_parts: dict[Slot, Mapping[int, tuple[Steps, object]]] = {}
+        self.inherited_parts: dict[Slot, Mapping[int, Uncopyable]] = {}  # as they were at the fork
 
     def write(self, unit: dict[Slot, Look]) -> Edition:
         stand_ins: dict[int, Call] = {}
@@ -56,10 +56,11 @@ class EditionWriter:
 
     def refusal(self, slot: Slot, look: Look) -> Exception | None:
         """The error of a script's slot that holds what cannot be copied, and no worker has."""
-        parts = look.uncopyable.values()
-        if not slot[0].checks_data or all(self._own_place(slot, obj) for _, obj in parts):
-            return None
-        return self._error(slot, look)
+        is_refused = slot[0].checks_data and not self.has_own_forms(slot, look)
+        return self._error(slot, look) if is_refused else None
+
+    def has_own_forms(self, slot: Slot, look: Look) -> bool:
+        return all(self._own_place(slot, part) for part in look.uncopyable.values())
 
     def _error(self, slot: Slot, look: Look) -> Exception:
         path = slot[0].path_of(slot[1])
@@ -74,29 +75,33 @@ class EditionWriter:
             value = _unavailable(error)
         elif look.uncopyable:
             parts = look.uncopyable.items()
-            stand_ins |= {at: self._stand_in(slot, look, *place) for at, place in parts}
-            places = [steps for steps, _ in look.uncopyable.values()]
+            stand_ins |= {at: self._stand_in(slot, look, part) for at, part in parts}
+            places = [part.steps for part in look.uncopyable.values()]
             value = Call(worker_slots.without_missing, stand_ins.get(id(value), value), places)
         return Call(worker_slots.receive, *address_of(slot), value)
 
-    def _stand_in(self, slot: Slot, look: Look, steps: Steps, obj: object) -> Call:
+    def _stand_in(self, slot: Slot, look: Look, part: Uncopyable) -> Call:
         owner, name = slot
-        if place := self._own_place(slot, obj):
+        if place := self._own_place(slot, part):
             return Call(worker_slots.own_part, *address_of(place[0]), place[1])
         # What a module's import makes, or its reload, the worker's import has made too.
         is_reloaded = owner.table.get("__spec__") is not owner.spec
-        is_own = is_reloaded or owner.baseline.get(name) is look.value
+        is_own = is_reloaded or owner.baseline.holds(name, look.value)
         refusal = None if is_own else _unavailable(self._error(slot, look))
-        return Call(worker_slots.own_part, *address_of(slot), steps, refusal)
+        return Call(worker_slots.own_part, *address_of(slot), part.steps, refusal)
 
-    def _own_place(self, slot: Slot, obj: object) -> tuple[Slot, Steps] | None:
-        """Where each worker has its own form of an object that cannot be copied."""
-        if inherited := self.inherited_parts.get(slot, {}).get(id(obj)):
-            return slot, inherited[0]
+    def _own_place(self, slot: Slot, part: Uncopyable) -> tuple[Slot, Steps] | None:
+        """Where each worker has its own form of an object that cannot be copied, if that serves."""
+        if would_lose_writes(self._looker.survey(part.obj).parts.values()):
+            return None
+        if inherited := self.inherited_parts.get(slot, {}).get(id(part.obj)):
+            return (slot, inherited.steps) if inherited.mark == part.mark else None
         for owner in self._owners.with_all_modules():
-            for name, value in owner.baseline.items() if owner.source is not Source.SENT else ():
-                if value is obj:
-                    return (owner, name), ()
+            is_sure = owner.source is Source.IMPORTED or (
+                owner.source is Source.INHERITED and part.mark is None
+            )
+            if is_sure and (name := owner.baseline.name_of(part.obj)):
+                return (owner, name), ()
         return None
 
 
@@ -110,7 +115,7 @@ def _offer(unit: dict[Slot, Look]) -> Offer | None:
         id(look.value): ((owner.key, name), look.digest)
         for (owner, name), look in unit.items()
         if owner.source is Source.IMPORTED
-        and owner.baseline.get(name) is look.value
+        and owner.baseline.holds(name, look.value)
         and look.digest
     }
     if not all(id(look.value) in imported for look in unit.values()):

@@ -112,7 +112,7 @@ def ids_among(parts: dict[int, Any]) -> list[int]:
 def state_of(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return generator.get_state().tolist() if _is_torchs(generator) else generator.state
+    return generator.get_state().tolist() if _is_torch_generator(generator) else generator.state
 
 
 def digest_of(generator: Any) -> int:
@@ -126,7 +126,7 @@ def branch(generator: Any, worker: int) -> None:
     seed = _seed((digest_of(generator), worker))
     if isinstance(generator, random.Random):
         generator.seed(seed)
-    elif _is_torchs(generator):
+    elif _is_torch_generator(generator):
         generator.manual_seed(seed % 2**64)
     else:  # which also gives it another sequence to spawn from
         bases = (cls for cls in type(generator).__mro__ if cls.__module__.startswith("numpy."))
@@ -138,11 +138,11 @@ def carry_on(generator: Any, earlier: Any) -> None:
     """Put a new copy where an earlier copy of the same generator has got to."""
     if isinstance(generator, random.Random):
         generator.setstate(earlier.getstate())
-    elif _is_torchs(generator):
+    elif _is_torch_generator(generator):
         generator.set_state(earlier.get_state())
     else:
         generator.state = earlier.state
 
 
-def _is_torchs(generator: object) -> bool:
+def _is_torch_generator(generator: object) -> bool:
     return isinstance(generator, getattr(sys.modules.get("torch"), "Generator", ()))

@@ -27,6 +27,7 @@ from safepickle.script import own_parts
 from safepickle.script.in_step import needs
 from safepickle.script.in_step.destinations import ContextFactory, ToDigest
 from safepickle.script.in_step.owners import MISSING, Need, Owners
+from safepickle.script.in_step.uncopyable import Uncopyable, mark_of
 from safepickle.script.in_step.watch import Watch
 from safepickle.script.own_parts import Steps
 
@@ -51,13 +52,18 @@ class Look:
         self.digest: bytes | None = None  # None if it was not pickled
         self.parts: dict[int, Any] = {}  # the objects in it that another slot could share
         self.needs: dict[Need, None] = {}
-        self.uncopyable: dict[int, tuple[Steps, object]] = {}  # each with its place in the value
+        self.uncopyable: dict[int, Uncopyable] = {}
+        self.unentered: list[object] = []  # containers that a survey has passed over
         self.watch: Watch | None = None
 
-    def finds_the_same(self, other: Look) -> bool:
-        same_parts = self.parts.keys() == other.parts.keys()
-        same_uncopyable = self.uncopyable.keys() == other.uncopyable.keys()
-        return self.digest == other.digest and same_parts and same_uncopyable
+    def has_the_value_of(self, later: Look) -> bool:
+        """Whether a worker that has this look's value has that one's, but for what it shares."""
+        if self.value is not later.value or self.digest is None:
+            return self.value is later.value
+        return self.digest == later.digest and self.marks() == later.marks()
+
+    def marks(self) -> dict[int, object]:
+        return {at: part.mark for at, part in self.uncopyable.items()}
 
     def is_known_to_hold(self) -> bool:
         """Whether the same value needs no new look: it is watched, or only its identity counts."""
@@ -75,7 +81,16 @@ class Looker:
 
     def survey(self, value: object) -> Look:
         """A look through the collector's eyes. It runs no hook, and reads no block of memory."""
-        look, level = Look(value), [value]
+        look = Look(value)
+        self._survey([value], look, enters_all=False)
+        return look
+
+    def deepen(self, look: Look) -> None:
+        """Enter the containers that the collector does not track. They may hold arrays."""
+        unentered, look.unentered = look.unentered, []
+        self._survey(gc.get_referents(*unentered), look, enters_all=True)
+
+    def _survey(self, level: list[Any], look: Look, enters_all: bool) -> None:
         seen: dict[int, object] = {}
         while level:
             entered, inner = [], []
@@ -90,10 +105,11 @@ class Looker:
                     look.parts[id(obj)] = obj
                 if kind not in _PLAIN_CONTAINERS:
                     inner.append(kind)
-                if gc.is_tracked(obj):  # any other holds no code
+                if enters_all or gc.is_tracked(obj):
                     entered.append(obj)
+                elif kind in _PLAIN_CONTAINERS:  # it holds no code, and may be huge
+                    look.unentered.append(obj)
             level = inner + gc.get_referents(*entered)
-        return look
 
     def _survey_code(self, code: Any, look: Look) -> list[object]:
         """Note what a definition or a module needs. Returns the data that a function holds."""
@@ -111,17 +127,17 @@ class Looker:
         """A look by pickling. An `earlier` one of the same value tells what could not be copied."""
         look = Look(value)
         if earlier is not None and earlier.uncopyable:
-            places = earlier.uncopyable.items()
-            look.uncopyable = {at: (s, obj) for at, (s, obj) in places if _is_at(obj, value, s)}
+            parts = [p for p in earlier.uncopyable.values() if _is_at(p.obj, value, p.steps)]
+            look.uncopyable = {id(p.obj): self._uncopyable(p.steps, p.obj) for p in parts}
         if not _succeeds(self._fill, look):
             look.uncopyable = self._uncopyable_parts(value)
             if not _succeeds(self._fill, look):
-                look.uncopyable = {id(value): ((), value)}
+                look.uncopyable = {id(value): self._uncopyable((), value)}
                 self._fill(look)
         return look
 
     def _fill(self, look: Look) -> None:
-        stand_ins = {at: Call(str, repr(s).encode()) for at, (s, _) in look.uncopyable.items()}
+        stand_ins = {at: Call(str, repr(p.steps).encode()) for at, p in look.uncopyable.items()}
         destination, digest = ToDigest(self.owners, stand_ins), hashlib.sha256()
         if id(look.value) in stand_ins:
             met, destination.replaced = [], {id(look.value)}
@@ -134,11 +150,15 @@ class Looker:
             if func.__module__ == "__main__" and sys.version_info < (3, 14):
                 hinted = needs.of_annotations(func.__annotations__, self.owners)
                 look.needs.update(dict.fromkeys(hinted))
-        for at, (_, obj) in look.uncopyable.items():
+        for at, part in look.uncopyable.items():
             look.parts.pop(at, None)
-            look.needs |= self.survey(obj).needs
+            look.needs |= self.survey(part.obj).needs
 
-    def _uncopyable_parts(self, value: object) -> dict[int, tuple[Steps, object]]:
+    def _uncopyable(self, steps: Steps, obj: object) -> Uncopyable:
+        holds_data = type(obj) in _PLAIN_CONTAINERS or self.owners.is_users(type(obj))
+        return Uncopyable(steps, obj, mark_of(obj, holds_data))
+
+    def _uncopyable_parts(self, value: object) -> dict[int, Uncopyable]:
         """What fails even with the rest of the value left out. A library's object is one part."""
         places = own_parts.paths_in({"": value}, self._is_open)
         nodes = {at: (steps, own_parts.follow(value, steps)) for at, (_, steps) in places.items()}
@@ -155,7 +175,7 @@ class Looker:
             while steps and type(obj) in _PLAIN_CONTAINERS:  # no reducer can replace it
                 steps = steps[:-1]
                 obj = own_parts.follow(value, steps)
-            found[id(obj)] = steps, obj
+            found[id(obj)] = self._uncopyable(steps, obj)
         return found
 
     def _is_open(self, obj: object) -> bool:
@@ -231,7 +251,7 @@ class _Partial(Pickler):
 
 
 def _lasting(met: list[Any]) -> dict[int, Any]:
-    """Those that something else holds too. The rest were made for the dump, and go with it."""
+    """The objects that something else holds too. The rest were made for the dump."""
     met.reverse()
     met.append([])
     kept, alone = {}, 0

@@ -18,7 +18,7 @@ _QUERY_VARIABLE = re.compile(r"@([^\W\d]\w*)")  # as in pandas' `query`
 
 
 def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
-    """Nothing, for a function of a library."""
+    """What a function of the user's can reach. A library's function reaches no slot."""
     home, facts = owners.of_namespace(func.__globals__), facts_of(func.__code__)
     if home is None:
         return

@@ -8,6 +8,7 @@ import itertools
 import operator
 import os
 import sys
+import weakref
 from collections.abc import Iterator, Mapping
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -38,6 +39,7 @@ _BOOKKEEPING = (
     *("__private_attributes__", "__pydantic_", "__signature__", "__slots__", "__type_params__"),
 )
 _CLASS_DICT = vars(type)["__dict__"].__get__
+_REBOUND = object()
 _next_key = itertools.count(1).__next__
 
 
@@ -47,6 +49,27 @@ class Source(enum.Enum):
     INHERITED = enum.auto()  # through a fork, with all that it held then
     IMPORTED = enum.auto()  # by running the module, which may leave other values than the parent's
     SENT = enum.auto()  # by value, with all that it holds now
+
+
+class Baseline:
+    """What an owner held when the workers got it. Where it can, it keeps nothing alive."""
+
+    def __init__(self, variables: Variables) -> None:
+        self.names = dict.fromkeys(variables)
+        self._weak = {k: weakref.ref(v) for k, v in variables.items() if type(v).__weakrefoffset__}
+        self._strong = {k: v for k, v in variables.items() if k not in self._weak}
+
+    def holds(self, name: str, value: object) -> bool:
+        """Whether this is what the name had, or MISSING if it had nothing."""
+        if name in self._weak:
+            return value is not None and self._weak[name]() is value
+        return self._strong.get(name, _REBOUND if name in self.names else MISSING) is value
+
+    def let_go(self, name: str) -> None:
+        self._strong.pop(name, None)
+
+    def name_of(self, value: object) -> str | None:
+        return next((name for name in self.names if self.holds(name, value)), None)
 
 
 class Owner:
@@ -66,8 +89,8 @@ class Owner:
         if type(obj) is FunctionType:
             self.table = {k: value for k in _FUNCTION_FIELDS if (value := getattr(obj, k))}
         self._virtual: tuple[type, ...] = ()
-        # What it held when the workers got it, less the names that have been rebound since.
-        self.baseline = {} if self.is_script and source is Source.SENT else self.variables()
+        is_empty = self.is_script and source is Source.SENT
+        self.baseline = Baseline({} if is_empty else self.variables())
         self.spec = self.table.get("__spec__")  # a reload gives a module another
 
     def variables(self) -> Variables:
@@ -129,14 +152,14 @@ class Owners:
         return iter(list(self._by_id.values()))
 
     def with_all_modules(self) -> Iterator[Owner]:
-        """Every owner, with the user's modules that no task has reached."""
+        """Every owner, with the user's modules that have been imported since the table was made."""
         for name in user_modules.files():
             self.of_module(name)
         return iter(self)
 
     def clear(self) -> None:
         self._by_id.clear()
-        self.script.baseline = {}
+        self.script.baseline = Baseline({})
 
     def forget(self, owner: Owner) -> None:
         del self._by_id[id(owner.obj)]
@@ -152,12 +175,12 @@ class Owners:
             if type(cls).__hash__ is not None:
                 tracking.key_of(cls)  # by which it comes home in a result
         for owner in self:
-            for value in owner.baseline.values() if owner.checks_data else ():
+            for value in owner.variables().values() if owner.checks_data else ():
                 if type(value) is object and not self._is_in_a_module(value):
                     sentinel_key(value)
 
     def _is_in_a_module(self, value: object) -> bool:
-        return any(id(value) in map(id, o.baseline.values()) for o in self if o.is_module)
+        return any(o.baseline.name_of(value) for o in self if o.is_module)
 
     def _add_script(self, variables: Variables) -> Owner:
         owner = self._by_id[id(variables)] = Owner(variables, self._source, "__main__", ("script",))
@@ -248,7 +271,7 @@ def _is_scripts(variables: Variables) -> bool:
 
 def _is_stated(definition: Any, holder: Owner, name: str) -> bool:
     """Whether a module's own `def` or `class` statement made this, so that its import does too."""
-    if holder.checks_data or holder.baseline.get(name) is not definition:
+    if holder.checks_data or not holder.baseline.holds(name, definition):
         return False
     if type(definition) is not FunctionType:
         return True

@@ -42,6 +42,7 @@ class Orders(NamedTuple):
     whole: list[int]  # the owners whose other slots are as they came
     bindings: dict[Address, int]  # an edition's serial, or 0, each after what its load may use
     offers: dict[int, Offer]
+    on_import: dict[int, str]  # modules that only an import by a computed name would reach
     named: list[Address]  # the script's slots that the task's code names
     generators: dict[Address, list[int]]  # the parent's ids of those that a slot holds
     caches: dict[Address, int]  # the newest edition that a slot's caches may have read
@@ -53,7 +54,7 @@ class Plan:
     def __init__(self) -> None:
         self.versions: dict[Slot, Version] = {}
         self.reached: set[Need] = set()
-        self.named: set[Slot] = set()
+        self.named: set[Need] = set()  # what is reached without a wildcard
         self.generators: dict[Slot, list[int]] = {}
         self.caches: dict[Slot, int] = {}
         self.arrivals: dict[Owner, Edition | None] = {}
@@ -90,7 +91,12 @@ class Plan:
                 if version.edition or slot[0].checks_data
             },
             offers={e.payload.serial: e.offer for e in self.editions() if e.offer},
-            named=list(map(address_of, self.named)),
+            on_import={
+                owner.key: owner.label
+                for owner, name in self.reached - self.named
+                if owner and owner.is_module and name is None
+            },
+            named=[(o.key, name) for o, name in self.named if o and name and o.checks_data],
             generators={address_of(slot): ids for slot, ids in self.generators.items()},
             caches={address_of(slot): serial for slot, serial in self.caches.items()},
         )

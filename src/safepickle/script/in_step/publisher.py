@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import gc
 import logging
 import threading
 import time
@@ -20,6 +21,7 @@ from safepickle.script.in_step.owners import (
     EVERY_MODULE,
     EVERY_SUBCLASS,
     MISSING,
+    Baseline,
     Need,
     Owner,
     Owners,
@@ -27,10 +29,11 @@ from safepickle.script.in_step.owners import (
     Source,
 )
 from safepickle.script.in_step.plan import Edition, Plan, Version, address_of
+from safepickle.script.in_step.uncopyable import Uncopyable
 from safepickle.script.in_step.units import Units
 from safepickle.script.in_step.watch import Data, Watch, is_fixed
 from safepickle.script.in_step.worker_slots import Address
-from safepickle.script.namespace import FUNCTION_TYPES, closure
+from safepickle.script.namespace import LRU_CACHE, closure
 from safepickle.script.own_parts import Steps
 
 _NOTABLE_SECONDS = 1.0
@@ -43,7 +46,7 @@ class AtFork(NamedTuple):
 
     digest: bytes | None
     part_ids: set[int]
-    uncopyable: dict[int, Steps]
+    uncopyable: dict[int, tuple[Steps, object]]  # the place and the mark of each, by its id
 
 
 Answer = Callable[[], AtFork | None]  # waits for it
@@ -58,12 +61,14 @@ class _Kept(NamedTuple):
 
 
 class Publisher:
-    """Without `syncs_data`, a change in place to data is not looked for."""
+    """Makes each call's plan. Without `syncs_data`, a change in place to data is ignored."""
 
     def __init__(
         self, is_forked: bool, new_context: ContextFactory, issue: Issue, syncs_data: bool
     ) -> None:
         self.owners = Owners(is_forked)
+        if not is_forked:
+            self.owners.with_all_modules()  # what they hold now is what an import should leave
         self.ask_fork: Callable[[Address], Answer] = lambda address: lambda: None
         self.refuses_early = True  # not if an initializer may give a worker its own value
         self._looker = Looker(self.owners, new_context)
@@ -78,6 +83,8 @@ class Publisher:
         self._fresh: set[Slot] = set()  # looked at in this call
         self._used: set[Owner | None] = set()  # since the last sweep
         self._start: Plan = Plan()
+        self._shallow: dict[Slot, Look] = {}  # surveys that have passed over containers
+        self._sends_untracked = False
         self._new_classes = 0
         self._seconds: dict[Slot, float] | None = collections.defaultdict(float)
         self._first_look = 0.0
@@ -86,7 +93,7 @@ class Publisher:
         """The script's functions are cheap to watch from the start, which spares `ask_fork`."""
         context, watches = self._looker.context(), {}
         for owner in (owner for owner in self.owners if owner.checks_data):
-            for name, value in owner.baseline.items():
+            for name, value in owner.variables().items():
                 is_code = type(value) in WRAPPED or type(value) is FunctionType
                 if is_code and (watch := Watch.of(value, self.owners, context, Data.REFUSED)):
                     watches[owner, name] = watch
@@ -124,15 +131,16 @@ class Publisher:
     def look_at_fork(self, address: Address) -> AtFork:
         """In a copy of the parent: the answer to `ask_fork`."""
         owner = next(owner for owner in self.owners if owner.key == address[0])
-        look = self._looker.dump(owner.baseline[address[1]])
-        places = {at: steps for at, (steps, _) in look.uncopyable.items()}
+        look = self._looker.dump(owner.read(address[1]))
+        places = {at: (part.steps, part.mark) for at, part in look.uncopyable.items()}
         return AtFork(look.digest, set(look.parts), places)
 
     def close(self) -> None:
         """Let go of the user's objects. Results may keep the pool for long."""
         self.owners.clear()
         self._units, self._arrivals, self._plans = Units(self._looker.ties), {}, {}
-        self._start, self._used, self._code_at_fork = Plan(), set(), {}
+        self._start, self._used, self._code_at_fork, self._shallow = Plan(), set(), {}, {}
+        self._writer.inherited_parts.clear()
 
     def _make_plan(self, wanted: Collection[Need]) -> Plan:
         edges: dict[Need, list[Need]] = {}
@@ -157,8 +165,7 @@ class Publisher:
         plan = Plan()
         plan.reached = set(order)
         plan.versions = {slot: self._units.versions[slot] for slot in slots}
-        named = closure(wanted, lambda n: () if n[0] and n[0].is_script and not n[1] else edges[n])
-        plan.named = {(o, name) for o, name in named if o and name and o.checks_data}
+        plan.named = set(closure(wanted, lambda need: () if _is_wildcard(need) else edges[need]))
         self._add_arrivals(plan)
         self._add_stateful(plan, edges)
         self._sweep(plan)
@@ -183,7 +190,7 @@ class Publisher:
         return [(owner, None)] if owner else []
 
     def _all_of(self, owner: Owner) -> list[Need]:
-        names = owner.variables() | owner.baseline | self._units.names_of(owner)
+        names = owner.variables() | owner.baseline.names | self._units.names_of(owner)
         found: list[Need] = [(owner, name) for name in names]
         if type(owner.obj) is FunctionType:
             found += needs.of_function(owner.obj, self.owners)
@@ -215,30 +222,31 @@ class Publisher:
         if more := [(o, None) for o in edition.requires if self._is_new(o) and o not in classes]:
             return list(more)
         for owner in classes:
-            owner.baseline = owner.variables()
+            owner.baseline = Baseline(owner.variables())
             self._units.forget_versions(owner)
         self._arrivals |= dict.fromkeys(classes, edition)
         self._new_classes += len(classes)
         return []
 
     def _look(self, slot: Slot, to_send: bool = False) -> Look:
-        """The same object as last time, if nothing has changed."""
+        """Look at a slot. If nothing has changed, the earlier look is returned."""
         owner, name = slot
         value, earlier = owner.read(name), self._units.looks.get(slot)
         if earlier is None or earlier.value is not value:
             earlier = None
-            if owner.baseline.get(name, value) is not value and owner.route:
-                del owner.baseline[name]  # or it would never be freed
+            if not owner.baseline.holds(name, value):
+                owner.baseline.let_go(name)
         elif to_send and (earlier.digest is None or not (owner.checks_data and self._syncs_data)):
             pass  # it may have changed in place, unseen
         elif slot in self._fresh or not owner.checks_data or earlier.is_known_to_hold():
             return earlier
         started = time.perf_counter()
         look = self._new_look(slot, value, earlier, to_send)
-        if earlier and earlier.finds_the_same(look):
+        if earlier and _are_alike(earlier, look):
             earlier.watch, earlier.needs, look = look.watch, look.needs, earlier
             self._note_wasted(slot, started)
-        self._units.looks[slot] = look
+        else:
+            self._units.note(slot, look)
         self._fresh.add(slot)
         return look
 
@@ -246,14 +254,16 @@ class Publisher:
         owner, name = slot
         if value is MISSING:
             return Look(value)
-        if not to_send and owner.baseline.get(name, MISSING) is value:
+        if not to_send and owner.baseline.holds(name, value):
             is_statement = (defined := self.owners.of(value)) and defined.route[1:] == slot
             if is_statement or owner.is_bookkeeping(name, value):
                 look = self._looker.survey(value)
-                look.parts = {}
+                look.parts, look.unentered = {}, []
                 return look
             if owner.source is Source.INHERITED and not owner.checks_data:
-                return self._looker.survey(value)
+                look = self._looker.survey(value)
+                self._shallow |= {slot: look} if look.unentered else {}
+                return look
         watch = None
         if owner.checks_data and (earlier is None or earlier.watch is not None):
             context = self._looker.context()  # before the dump, so that it misses nothing
@@ -264,9 +274,7 @@ class Publisher:
 
     def _is_as_it_came(self, slot: Slot) -> bool:
         owner, name = slot
-        return slot not in self._units.versions and owner.baseline.get(name, MISSING) is owner.read(
-            name
-        )
+        return slot not in self._units.versions and owner.baseline.holds(name, owner.read(name))
 
     def _must_ask_fork(self, slot: Slot) -> bool:
         """Whether the workers have inherited this very object, which may have changed since."""
@@ -286,11 +294,14 @@ class Publisher:
             if (then := answer()) is not None:
                 look = self._units.looks[slot]
                 self._writer.inherited_parts[slot] = {
-                    at: (then.uncopyable[at], obj)
-                    for at, (_, obj) in look.uncopyable.items()
-                    if at in then.uncopyable
+                    at: Uncopyable(steps, look.uncopyable[at].obj, mark)
+                    for at, (steps, mark) in then.uncopyable.items()
+                    if at in look.uncopyable
                 }
-                if then.digest == look.digest and then.uncopyable.keys() == look.uncopyable.keys():
+                is_same = (
+                    then.digest == look.digest and then.uncopyable.keys() == look.uncopyable.keys()
+                )
+                if is_same and self._writer.has_own_forms(slot, look):
                     self._units.versions[slot] = Version(look, None, then.part_ids)
 
     def _send_changes(self, slots: list[Slot]) -> None:
@@ -299,12 +310,24 @@ class Publisher:
             if self._came_with_owner(slot):
                 look = units.looks[slot]
                 units.versions[slot] = Version(look, None, look.parts)
+        self._deepen_surveys()
         for slot in slots:
             if not units.is_settled(slot):
                 self._plans.clear()
+                if not all(map(gc.is_tracked, units.looks[slot].parts.values())):
+                    self._sends_untracked = True
+                    self._deepen_surveys()
                 unit = units.around(slot, lambda member: self._look(member, to_send=True))
                 unit |= self._aliases(unit)
                 units.settle(unit, self._writer.write(unit))
+
+    def _deepen_surveys(self) -> None:
+        """Needed only once something is sent that an untracked container could hold too."""
+        while self._sends_untracked and self._shallow:
+            slot, look = self._shallow.popitem()
+            if self._units.looks.get(slot) is look:
+                self._looker.deepen(look)
+                self._units.note(slot, look)
 
     def _came_with_owner(self, slot: Slot) -> bool:
         if not self._is_as_it_came(slot) or self._must_ask_fork(slot):
@@ -339,7 +362,7 @@ class Publisher:
         for slot, version in plan.versions.items():
             if ids := generators.ids_among(version.look.parts):
                 plan.generators[slot] = ids
-            if FUNCTION_TYPES[1] in map(type, version.look.parts.values()):
+            if LRU_CACHE in map(type, version.look.parts.values()):
                 cached.append(slot)
         if not cached:
             return
@@ -424,6 +447,19 @@ class Publisher:
                 "pass sync_globals=False to send it only when it is rebound, or use map",
                 max(seconds, key=seconds.__getitem__)[1],
             )
+
+
+def _is_wildcard(need: Need) -> bool:
+    return need == EVERY_MODULE or (need[0] is not None and need[0].is_script and need[1] is None)
+
+
+def _are_alike(earlier: Look, look: Look) -> bool:
+    is_as_thorough = (earlier.digest is None) == (look.digest is None)
+    return (
+        is_as_thorough
+        and earlier.has_the_value_of(look)
+        and earlier.parts.keys() == look.parts.keys()
+    )
 
 
 def _order_made(owner: Owner) -> list[int]:

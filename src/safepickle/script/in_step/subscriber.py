@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from safepickle.import_hooks import after_import
 from safepickle.rebuild import tracking
 from safepickle.rebuild.constants import is_constant
 from safepickle.script.in_step import generators, worker_slots
@@ -14,13 +16,13 @@ from safepickle.script.in_step.owners import MISSING, Owners
 from safepickle.script.in_step.plan import Offer, Orders
 from safepickle.script.in_step.worker_slots import Address, Slots, Unavailable
 from safepickle.script.namespace import (
-    FUNCTION_TYPES,
+    LRU_CACHE,
     assigned_globals,
     is_definition,
     script_functions,
 )
 
-NO_ORDERS = Orders({}, [], {}, {}, [], {}, {})
+NO_ORDERS = Orders({}, [], {}, {}, {}, [], {}, {})
 
 
 class _Streams(NamedTuple):
@@ -32,7 +34,7 @@ class _Streams(NamedTuple):
 
 
 class Subscriber:
-    """`load` unpickles an edition by its serial. A fork brings the `inherited` owners."""
+    """Follows plans in a worker. `load` unpickles an edition by its serial."""
 
     def __init__(
         self,
@@ -58,21 +60,37 @@ class Subscriber:
         self._own: set[Address] = set()
         self._streams: dict[Address, _Streams] = {}
         self._caches: dict[Address, int] = {}
+        self._awaited: set[str] = set()  # modules whose slots are bound once they are imported
+        self._turns = 0  # how often the present orders must still be gone through
 
     def follow(self, orders: Orders) -> None:
         if orders is self._orders:
             return
         self._orders, self._slots.routes = orders, orders.routes
         try:
-            self._follow(orders)
+            self._follow_again()
         except BaseException:
             self._orders = NO_ORDERS  # the next task tries again
             raise
+
+    def _follow_again(self, module: object = None) -> None:
+        """Also after the import of an awaited module, which following may itself bring about."""
+        self._turns += 1
+        if self._turns == 1:
+            try:
+                while self._turns:
+                    self._follow(self._orders)
+                    self._turns -= 1
+            finally:
+                self._turns = 0
 
     def _follow(self, orders: Orders) -> None:
         slots, whole = self._slots, set(orders.whole)
         # A task may be older than the last one, and need a slot as it came.
         undone = {at: 0 for at in self._bound if at[0] in whole} if self._bound else {}
+        for name in set(orders.on_import.values()) - self._awaited - sys.modules.keys():
+            self._awaited.add(name)
+            after_import(name, self._follow_again)
         absent = {key for key in orders.routes if not self._can_find(key)}
         for address, serial in (undone | orders.bindings).items():
             if self._wants(address, serial) and address[0] not in absent:
@@ -94,6 +112,8 @@ class Subscriber:
     def _can_find(self, key: int) -> bool:
         """A definition that the parent made at run time is an error only for what refers to it."""
         way, *where = self._slots.routes[key]
+        if key in self._orders.on_import:
+            return self._orders.on_import[key] in sys.modules
         if way != "inside" or key in self._slots.owners:
             return True
         is_outer_here = where[0] not in self._slots.routes or self._can_find(where[0])
@@ -111,23 +131,25 @@ class Subscriber:
         """Its values last until the parent drops it, and so do a task's changes to them."""
         if serial not in self._editions:
             offer = self._orders.offers.get(serial)
-            values = self._own_values(offer, must_match=True) if offer else None
-            self._editions[serial] = values or self._load(serial, offer)
+            own = self._own_values(offer or {})
+            is_needed = not offer or len(own) < len(offer)
+            self._editions[serial] = self._load(serial, offer, own) if is_needed else own
         return self._editions[serial]
 
-    def _load(self, serial: int, offer: Offer | None) -> dict[Address, object]:
+    def _load(
+        self, serial: int, offer: Offer | None, own: dict[Address, object]
+    ) -> dict[Address, object]:
         values: dict[Address, object] = {}
         self._loading.append((serial, values))
         try:
             self._load_payload(serial)
-        except Exception:
-            # What cannot be copied stays the worker's own, whichever end finds that out.
-            own = self._own_values(offer, must_match=False) if offer else None
-            if own is None:
+        except Exception as error:
+            if not offer:
                 raise
+            # The whole of a module is sent, so this must fail only the tasks that use the value.
             for address in values:
                 self._bound.pop(address, None)
-            return own
+            return dict.fromkeys(offer, Unavailable(error)) | own
         finally:
             self._loading.pop()
         routes = self._slots.routes.items()
@@ -141,13 +163,14 @@ class Subscriber:
         if self._orders.bindings.get(address) == serial:
             self._bind(address, serial, value)
 
-    def _own_values(self, offer: Offer, must_match: bool) -> dict[Address, object] | None:
+    def _own_values(self, offer: Offer) -> dict[Address, object]:
+        """The values for which this worker's import has made the same as the parent has."""
         values = {}
         for address, (source, digest) in offer.items():
             is_here = source[0] not in self._slots.routes or self._can_find(source[0])
-            own = values[address] = self._slots.original(source) if is_here else MISSING
-            if own is MISSING or (must_match and self._digest(own) != digest):
-                return None
+            own = self._slots.original(source) if is_here else MISSING
+            if own is not MISSING and self._digest(own) == digest:
+                values[address] = own
         return values
 
     def _looker(self) -> Looker:
@@ -176,7 +199,7 @@ class Subscriber:
 
     def _clear_caches(self, address: Address) -> None:
         for part in self._looker().survey(self._slots.read(address)).parts.values():
-            if type(part) is FUNCTION_TYPES[1]:
+            if type(part) is LRU_CACHE:
                 part.cache_clear()
 
     def forget(self, serial: int) -> None:

@@ -9,6 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from safepickle.rebuild import script, tracking
+from safepickle.rebuild.classes import native_method
 from safepickle.script import own_parts
 from safepickle.script.in_step import user_modules
 from safepickle.script.in_step.owners import CLASS_FIELDS, MISSING, VIRTUAL_SUBCLASSES
@@ -52,7 +53,8 @@ class Slots:
 
     def write(self, address: Address, value: Any) -> None:
         self._originals[address] = self.original(address)
-        _write(self.owner(address[0]), address[1], value)
+        if self.read(address) is not value:  # some, such as `_fields_`, can be set only once
+            _write(self.owner(address[0]), address[1], value)
 
     def values(self) -> dict[Address, object]:
         """What the namespaces and classes that this worker has hold now."""
@@ -78,9 +80,9 @@ def _write(holder: Any, name: str, value: Any) -> None:
         for subclass in () if value is MISSING else value:
             abc.ABCMeta.register(holder, subclass)  # type: ignore[arg-type]
     elif value is not MISSING:
-        type.__setattr__(holder, name, value)  # below the guards of a metaclass
+        native_method(type(holder), "__setattr__")(holder, name, value)
     elif name in vars(holder):
-        type.__delattr__(holder, name)
+        native_method(type(holder), "__delattr__")(holder, name)
 
 
 def _present(value: Any, name: str) -> Any:
