@@ -38,6 +38,12 @@ def _install() -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
+def add_finder(finder: Any) -> None:
+    """Put a finder first, but behind the one that serves the hooks."""
+    place = sys.meta_path.index(_FINDER) + 1 if _FINDER in sys.meta_path else 0
+    sys.meta_path.insert(place, finder)
+
+
 class _Finder:
     """Finds nothing itself. It takes what the other finders find, and wraps its loader."""
 

@@ -47,6 +47,7 @@ def is_swallowed(work, pool, error, delay):
             return fired == [error]
         finally:
             fired.append(None)
+            signal.setitimer(signal.ITIMER_REAL, 0)
     except error:
         return False
 

@@ -234,3 +234,27 @@ def test_a_patched_pools_workers_keep_the_scripts_signal_handlers(run):
         pool.apply(signal.raise_signal, (signal.SIGUSR1,))
     """
     assert run(source) == "handled\n"
+
+
+def test_asking_what_was_inherited_writes_to_no_file(run):
+    source = """
+    import gzip
+    def prepare():
+        global out
+        out = None
+    with gzip.open("rows.gz", "wt") as out:
+        out.write("head")
+        Pool(1, prepare).apply(abs, (1,))
+    print(gzip.open("rows.gz", "rt").read())
+    """
+    assert run(source) == "head\n"
+
+
+def test_a_file_lock_gives_clean_workers_that_can_take_it(run):
+    pytest.importorskip("filelock")
+    source = """
+    import filelock
+    lock = filelock.FileLock("lock")
+    print(Pool(1).apply(lambda: lock.acquire() and lock.is_locked))
+    """
+    assert run(source) == "True\n"

@@ -1,6 +1,7 @@
 """The script's globals, kept in step exactly. The oracle is the same call in the parent."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -135,18 +136,22 @@ def test_a_copy_that_is_replaced_is_freed_and_runs_no_finalizer(program):
     assert program(source) == "-1 "
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists the files that a task opens")
 def test_files_that_tasks_write_are_flushed_before_their_results(program):
     source = """
     def prepare():
         global own
         own = open("own", "a")
-    def write(argument, text): print(text, file=out), argument.write(text), own.write(text)
-    out = open("out", "w")
+    def write(argument, text):
+        global late
+        late = late or open("late", "w")
+        print(text, file=out), argument.write(text), own.write(text), late.write(text)
+    out, late = open("out", "w"), None
     with Pool(1, prepare) as pool, open("argument", "a") as argument:
         pool.map(functools.partial(write, argument), "ab")
-        print([open(name).read() for name in ("out", "argument", "own")])
+        print([open(name).read() for name in ("out", "argument", "own", "late")])
     """
-    assert program(source) == "['a\\nb\\n', 'ab', 'ab']\n"
+    assert program(source) == "['a\\nb\\n', 'ab', 'ab', 'ab']\n"
 
 
 GLOBAL_GENERATORS = {
@@ -188,7 +193,17 @@ def test_a_scripts_own_generator_gives_each_worker_its_own_stream(program, maker
             for options["turn"] in range(6):
                 drawn.append(pool.apply(draw, (0,)))
             return drawn
-    drawn = run()
+    drawn, options["dice"] = run(), {maker}(0)
     assert len(set(drawn)) == 6 and drawn == run() and drawn[:2] == [draw(0), draw(0)]
     """
     program(source)
+
+
+def test_two_pools_do_not_repeat_one_generators_numbers(program):
+    pytest.importorskip("numpy")
+    source = """
+    import numpy as np
+    dice = np.random.default_rng()
+    print(len({Pool(1).apply(lambda: dice.random()) for _ in range(3)}))
+    """
+    assert program(source) == "3\n"

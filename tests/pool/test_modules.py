@@ -234,3 +234,92 @@ def test_an_array_that_the_script_took_from_a_module_is_still_that_array(program
     """
     model = "import numpy\nLAYERS = {'first': numpy.zeros(1)}"
     assert program(source, model=model) == "(True, [5.0])\n"
+
+
+LAZY = {
+    "a flag for a table": """
+        TABLE, loaded = {}, False
+        def ask():
+            global loaded
+            if not loaded: TABLE["a"] = 1; loaded = True
+            return TABLE
+    """,
+    "a flag for a connection": """
+        import sqlite3
+        database, ready = None, False
+        def connect():
+            global database, ready
+            database, ready = sqlite3.connect(":memory:"), True
+        def ask():
+            if not ready: connect()
+            return database.execute("select 1").fetchone()
+    """,
+    "an object's flag": """
+        import sqlite3
+        class Store:
+            def __init__(self): self.database, self.ready = None, False
+            def ask(self):
+                if not self.ready: self.database, self.ready = sqlite3.connect(":memory:"), True
+                return self.database.execute("select 1").fetchone()
+        store = Store()
+        def ask(): return store.ask()
+    """,
+    "a singleton": """
+        import sqlite3, types
+        store = None
+        def ask():
+            global store
+            store = store or types.SimpleNamespace(database=sqlite3.connect(":memory:"))
+            return store.database.execute("select 1").fetchone()
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", LAZY)
+def test_what_a_module_sets_up_on_first_use_works_in_a_worker(program, kind):
+    source = """
+    import lazy
+    early = Pool(1)
+    wanted = lazy.ask()
+    assert early.apply(lazy.ask) == Pool(1).apply(lazy.ask) == wanted
+    """
+    program(source, lazy=LAZY[kind])
+
+
+def test_a_library_or_a_thread_that_holds_a_modules_object_sees_the_parents_state(program):
+    service = """
+    import logging, queue, threading
+    class Service(logging.Filter):
+        def __init__(self): self.factor, self.jobs, self.replies = 1, queue.Queue(), queue.Queue()
+        def filter(self, record): return self.factor == 2
+        def serve(self): self.replies.put(self.jobs.get() * self.factor)
+    service, log = Service(), logging.getLogger("service")
+    log.addFilter(service)
+    threading.Thread(target=service.serve, daemon=True).start()
+    def ask(): return service.jobs.put(3) or service.replies.get(timeout=20), bool(log.filter(0))
+    """
+    source = """
+    import service
+    service.service.factor = 2
+    print(safepickle.Pool(1).apply(service.ask))
+    """
+    assert program(source, service=service) == "(6, True)\n"
+
+
+def test_plain_data_that_the_script_changes_by_its_own_name_follows(program):
+    source = """
+    import config
+    from config import TABLE
+    with Pool(1) as pool:
+        print([pool.apply(config.table)["rate"] for TABLE["rate"] in range(3)])
+    """
+    assert program(source, config=CONFIG) == "[0, 1, 2]\n"
+
+
+def test_a_folder_with_no_init_file_is_a_package_too(program):
+    source = """
+    import ns.config
+    ns.config.RATE = 2
+    print(Pool(1).apply(lambda: ns.config.RATE))
+    """
+    assert program(source, **{"ns/config": "RATE = 1"}) == "2\n"

@@ -152,7 +152,7 @@ class DumpContext:
         )
 
     def has_places_in(self, module: str) -> bool:
-        """Whether an object may go by its place in this module."""
+        """Whether an object of no listed type may go by its place in this module."""
         return not self.module_by_value(module) and self.destination.has_places_in(module)
 
     def blank_module(self, variables: Variables, cls: type) -> Call:

@@ -37,7 +37,7 @@ class Destination:
         return False
 
     def has_places_in(self, module: str) -> bool:
-        """Whether an object may go by its place in a module that the loader imports."""
+        """Whether an object of no listed type may go by its place in a module."""
         return True
 
     sends_modules = False

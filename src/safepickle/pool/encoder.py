@@ -22,7 +22,8 @@ from safepickle.script.in_step.destinations import ToSlots, ToWorker
 from safepickle.script.in_step.owners import Need
 from safepickle.script.in_step.plan import Plan
 from safepickle.script.in_step.publisher import Publisher
-from safepickle.script.namespace import FUNCTION_TYPES, assigned_globals, script_functions
+from safepickle.script.in_step.subscriber import globals_set_by
+from safepickle.script.namespace import FUNCTION_TYPES
 
 
 def context_for_globals(destination: ToSlots) -> DumpContext:
@@ -77,14 +78,14 @@ class PoolEncoder:
 
     def start_header(self, packer: Packer, initializer: object) -> TaskHeader:
         """The header for the initializer, which `packer` has pickled."""
-        functions = script_functions(getattr(initializer, "func", initializer))  # of a partial
-        assigned = [name for func in functions for name in assigned_globals(func.__code__)]
-        plan = self.publisher.plan_start(_needs(packer), assigned)
+        plan = self.publisher.plan_start(_needs(packer), globals_set_by(initializer))
         return self.header(CALL, None, self.levels(), plan)
 
     def forked_start_header(self, initializer: object) -> TaskHeader:
         """The initializer is inherited. Its plan lists the globals that it may change."""
-        plan = self.publisher.plan_start(self.publisher.needs_of(initializer), [])
+        plan = self.publisher.plan_start(
+            self.publisher.needs_of(initializer), globals_set_by(initializer)
+        )
         return self.header(CALL, None, self.levels(), plan)
 
     def close(self) -> None:

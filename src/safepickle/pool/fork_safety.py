@@ -1,4 +1,4 @@
-"""Whether every thread of this process is accounted for. A fork keeps none but its own.
+"""Whether a fork is safe beside this process's threads, of which it keeps none but its own.
 
 Each function returns what stands in the way of a fork, or None.
 """
@@ -49,6 +49,13 @@ _HARMLESS = (
     "multiprocessing.queues.Queue._feed",
     "multiprocess.queues.Queue._feed",
 )
+
+
+def file_locks() -> str | None:
+    """filelock's newer releases list their locks, and refuse to use them after a fork."""
+    modules = map(sys.modules.get, ("filelock._core._fork", "filelock._api"))
+    is_used = any(getattr(module, "_FORK_OBJECTS", None) for module in modules)
+    return "a FileLock does not survive a fork" if is_used else None
 
 
 def named_native_threads() -> str | None:

@@ -11,6 +11,7 @@ import contextlib
 import gc
 import os
 import pickle
+import resource
 import signal
 import sys
 import threading
@@ -136,6 +137,8 @@ def _be_server(
             assert inheritance.settings is not None
             for state in inheritance.settings.inherited:
                 state.adopt()
+            # Pickling a writer flushes it, which here would write the parent's bytes twice.
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
             connection = multiprocess.connection.Connection(fd)
             with contextlib.suppress(EOFError, ConnectionError):
                 while True:

@@ -25,6 +25,7 @@ from safepickle.pool.preloading import Preloader
 from safepickle.pool.sockets import Ends
 
 WORKER, WITNESS = b".", b"?"  # what a request asks for
+PID = b"pid "  # marks the first message of a status connection. The exit code follows
 _Connection = multiprocess.connection.Connection
 _STREAMS = (1, 2)
 
@@ -103,7 +104,7 @@ class Loop:
             os.close(fds[0])
             return
         self._fork_worker(_Connection(fds[0]), fds[1:])
-        self._forks += 1
+        self._forks += 1  # the spare comes after the first workers, so as not to delay them
         if script is not None and self._forks == script.workers:
             self._fork_spare()
 
@@ -114,7 +115,8 @@ class Loop:
         def stand_by() -> None:
             watcher.recv(1)
             watcher.close()
-            self._statuses, self._helpers, self._forks = {}, [], 0
+            self._statuses, self._helpers = {}, []
+            self._fork_spare()
             self.run()
 
         with keep_in_child((self._control, watcher)):
@@ -128,7 +130,6 @@ class Loop:
             inheritance = self._script.inheritance if self._script else self._preload(request)
             pid = _fork(lambda: self._be_worker(request, status, fds, inheritance))
             self._statuses[pid] = private(status)
-            status.send_bytes(b"%d" % pid)
         for fd in fds:
             os.close(fd)
 
@@ -142,6 +143,8 @@ class Loop:
     def _be_worker(
         self, request: Request, status: Any, fds: list[int], inheritance: worker.Inheritance
     ) -> int:
+        # Not from the server, which may be killed just now, and leave the parent waiting.
+        status.send_bytes(PID + b"%d" % os.getpid())
         self._script.prepare() if self._script else self._preloader.report_imports()
         for stream, fd in zip(_STREAMS, fds[len(Ends._fields) :], strict=True):
             os.dup2(fd, stream)

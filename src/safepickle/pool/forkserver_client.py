@@ -16,7 +16,7 @@ from typing import Any
 from safepickle.pool import signals
 from safepickle.pool.clean_process import identity, import_path
 from safepickle.pool.descriptors import local_pair, private
-from safepickle.pool.forkserver import WORKER, Request
+from safepickle.pool.forkserver import PID, WORKER, Request
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.parent_environment import LIMITS
 from safepickle.pool.preloading import imported_here
@@ -155,7 +155,10 @@ class _ServerPopen(_Popen):
             )
         while not self._status.poll(_SIGNAL_TICK):
             signals.run_arrived()
-        self.pid = int(self._status.recv_bytes())
+        message = self._status.recv_bytes()
+        if not message.startswith(PID):  # it is the exit code
+            raise EOFError
+        self.pid = int(message.removeprefix(PID))
 
     def poll(self, flag: int = os.WNOHANG) -> int | None:
         if self.returncode is None and not flag:

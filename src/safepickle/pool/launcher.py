@@ -153,7 +153,7 @@ class Launcher:
         """Returns what makes a fork unsafe, if that has stopped it."""
         if only_if_safe and not os.path.isdir("/proc/self/task"):
             return "this system does not list a process's threads"
-        if only_if_safe and (obstacle := fork_safety.python_threads()):
+        if only_if_safe and (obstacle := fork_safety.python_threads() or fork_safety.file_locks()):
             return obstacle
         thread_pools = worker_setup.find_thread_pools()
         openmp.rest(thread_pools)

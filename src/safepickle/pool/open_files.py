@@ -28,6 +28,7 @@ _HARMLESS_DEVICES = (
     "/dev/pts/",
 )
 BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+_examined: set[tuple[int, int]] = set()  # descriptors, each with its inode
 _writers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -194,17 +195,25 @@ def _descriptor_of(file: Any) -> int | None:
 
 
 def note_writers() -> None:
-    """In a worker: find the files that an import or the initializer has opened for writing."""
-    modes = {fd: os.lstat(f"{_FOLDER}/{fd}").st_mode for fd in _descriptors()}
-    fds = {
-        fd
-        for fd, mode in modes.items()
-        if mode & stat.S_IWUSR and os.path.isfile(f"{_FOLDER}/{fd}")
-    }
+    """In a worker: find the files that an import, the initializer or a task has left open."""
+    modes = {(fd, status.st_ino): status.st_mode for fd, status in _descriptors().items()}
+    news = [
+        fd for (fd, _), mode in modes.items() if (fd, _) not in _examined and stat.S_ISREG(mode)
+    ]
+    _examined.clear()
+    _examined.update(modes)
+    fds = {fd for fd in news if os.lstat(f"{_FOLDER}/{fd}").st_mode & stat.S_IWUSR}
     if fds := fds - set(map(_descriptor_of, _writers)):
-        _writers.update(
-            file for file in _find(BUFFERED, gc.get_objects()) if _descriptor_of(file) in fds
-        )
+        _writers.update(f for f in _find(BUFFERED, gc.get_objects()) if _descriptor_of(f) in fds)
+
+
+def next_descriptor() -> int:
+    """The number that a new one would get. It is a quick sign that a file was left open."""
+    try:
+        os.close(fd := os.dup(2))
+    except OSError:  # there is no room, or no standard error
+        return -1
+    return fd
 
 
 def flushed_later(make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

@@ -43,6 +43,8 @@ from safepickle.script.in_step.generators import GlobalSeeds
 from safepickle.script.in_step.owners import Owners
 from safepickle.script.in_step.subscriber import Subscriber
 
+_QUICKER_THAN_OPEN = 10_000  # nanoseconds: such a task has opened no file
+
 
 class ParentState(Protocol):
     """Something that the parent noted of itself when the pool was made."""
@@ -111,7 +113,7 @@ class _Worker:
         self._is_sending = False
         self._shared: dict[int, Payload] = {}
         self._loaded: dict[int, Any] = {}  # the functions and the orders among those
-        self._number = 0
+        self._number = self._next_descriptor = 0
         self._policy = Policy()
         self._levels: log_forwarding.Levels = (
             log_forwarding.levels() if inheritance.settings else {}
@@ -235,19 +237,26 @@ class _Worker:
             run_settings.catch_up()
             if meta != self._meta:
                 self._apply_header(meta)
-            kind, reply = kinds.VALUE, self._pack_value(self._outcome_of(payload))
+            kind, reply = kinds.VALUE, self._pack_value(self._outcome_of(payload, started))
         except BaseException as error:
             kind, reply = kinds.ERROR, self._pack_error(error)
         self._send(kind, reply, serial, (time.perf_counter_ns() - started).to_bytes(8, "little"))
         if self._policy.host is not None:
             self._policy.host.end_task()
 
-    def _outcome_of(self, payload: Payload) -> Any:
+    def _outcome_of(self, payload: Payload, started: int) -> Any:
         try:
             return self._compute(payload.load(may_map=True))
         finally:
             if self._policy.host is None:
-                open_files.flush()
+                self._flush_files(started)
+
+    def _flush_files(self, started: int) -> None:
+        if time.perf_counter_ns() - started > _QUICKER_THAN_OPEN:
+            earlier, self._next_descriptor = self._next_descriptor, open_files.next_descriptor()
+            if earlier != self._next_descriptor:
+                open_files.note_writers()
+        open_files.flush()
 
     def _compute(self, content: Any) -> Any:
         mode = self._mode

@@ -40,7 +40,7 @@ def likely_places(obj: object, context: Context, any_library: bool = False) -> I
     modules = imported()
     for within in _ANY_LIBRARY if any_library else _OWN_LIBRARY:
         for place in modules.instances(type(obj), within).get(id(obj), ()):
-            if place.holds(obj) and context.has_places_in(place.module):
+            if place.holds(obj) and not context.module_by_value(place.module):
                 yield place
     yield from _places_now(obj, context, modules.users())
 
@@ -55,12 +55,12 @@ def _places_now(
 
 
 def _importable(places: Iterable[Place], context: Context) -> Iterator[Place]:
-    return (place for place in places if context.has_places_in(place.module))
+    return (place for place in places if not context.module_by_value(place.module))
 
 
 def place_of(obj: Any, context: Context) -> Place | None:
     """Where the loader has this object too. The module that defines its class is preferred."""
-    return next(_all_places(obj, context), None)
+    return next((p for p in _all_places(obj, context) if context.has_places_in(p.module)), None)
 
 
 def _all_places(obj: object, context: Context) -> Iterator[Place]:
@@ -109,7 +109,8 @@ def reduce_stateless(obj: Any, context: Context) -> Reduction:
         return _reduce_bare_object(obj, context)
     if context.by_name(cls):
         for place in likely_places(obj, context):
-            return names.sentinel, (*place, cls)
+            if context.has_places_in(place.module):
+                return names.sentinel, (*place, cls)
     return NotImplemented
 
 

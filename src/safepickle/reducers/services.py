@@ -70,7 +70,7 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
         is_sent = id(obj) in kept and context.root is not None
         if is_sent and (_takes_settings(cls) or _holds_wiring(obj)):
             place = places.first_made_on_import(
-                p for p in kept[id(obj)] if p.holds(obj) and context.has_places_in(p.module)
+                p for p in kept[id(obj)] if p.holds(obj) and not context.module_by_value(p.module)
             )
             if place:
                 return places.by_place(obj, place)
@@ -104,7 +104,7 @@ def _first_nested(
 ) -> places.Place | None:
     """An object of the user's that travels in the payload takes its own parts along."""
     for place in inside.get(id(obj), ()):
-        if not context.has_places_in(place.module) or not nested.is_made_on_import(obj, place):
+        if context.module_by_value(place.module) or not nested.is_made_on_import(obj, place):
             continue
         owner = nested.objects_on(place)[-2]
         if origins.is_library(place.module.partition(".")[0]) or not weak.is_held(owner, context):

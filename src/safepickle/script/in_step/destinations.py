@@ -65,8 +65,8 @@ class ToWorker(Destination):
         if owner is not None:
             self.needs[owner, None] = None
             return self._call(worker_slots.owner, owner)
-        if type(obj) is ModuleType and vars(obj) is self.owners.script.table:
-            self.needs[self.owners.script, None] = None
+        if type(obj) is ModuleType:
+            self.needs.update(dict.fromkeys(needs.of_other_module(obj, self.owners)))
         return None
 
     def _call(self, function: Callable[..., object], owner: Owner, *more: object) -> Call:
@@ -119,7 +119,6 @@ class ToSlots(ToWorker):
         super().__init__(owners)
         self._stand_ins, self._is_new = stand_ins, is_new
         self.replaced: set[int] = set()
-        self._may_use_places = False
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         reducer = super().wrap(cls, inner)
@@ -148,14 +147,7 @@ class ToSlots(ToWorker):
         return self._owner_reference(obj)
 
     def has_places_in(self, module: str) -> bool:
-        return self._may_use_places or self.owners.of_module(module) is None
-
-    def _reduce_sentinel(self, obj: object, context: Context, inner: BuiltinReducer) -> Reduction:
-        self._may_use_places = True  # it has no state, so the worker's own is always right
-        try:
-            return super()._reduce_sentinel(obj, context, inner)
-        finally:
-            self._may_use_places = False
+        return self.owners.of_module(module) is None
 
 
 class ToDigest(ToSlots):

@@ -77,7 +77,9 @@ class EditionWriter:
             parts = look.uncopyable.items()
             stand_ins |= {at: self._stand_in(slot, look, part) for at, part in parts}
             places = [part.steps for part in look.uncopyable.values()]
-            value = Call(worker_slots.without_missing, stand_ins.get(id(value), value), places)
+            value = stand_ins.get(id(value), value)
+            if not slot[0].checks_data and not self.has_own_forms(slot, look):
+                value = Call(worker_slots.beside_own_parts, value, *address_of(slot), places)
         return Call(worker_slots.receive, *address_of(slot), value)
 
     def _stand_in(self, slot: Slot, look: Look, part: Uncopyable) -> Call:

@@ -16,6 +16,8 @@ from safepickle.import_hooks import after_import
 # script's own stream is not disturbed.
 _UNREAD_BITS = (1 << 31) - 1
 _TORCH_STATE_SIZE, _TORCH_FIRST_WORD = 5056, 24
+_MOST_USES = 256
+_uses: dict[int, tuple[object, object, int]] = {}  # a generator, its latest pool, and the count
 
 
 class GlobalSeeds:
@@ -119,11 +121,22 @@ def digest_of(generator: Any) -> int:
     return _seed(state_of(generator))
 
 
-def branch(generator: Any, worker: int) -> None:
-    """The first worker goes on with the parent's stream, and each other one starts its own."""
-    if not worker:
+def pools_before(generator: Any, pool: object) -> int:
+    """How many other pools have had this generator, if it cannot have been seeded again since."""
+    if isinstance(generator, random.Random) or type(generator).__name__ in ("MT19937", "Generator"):
+        return 0
+    _, latest, count = _uses.pop(id(generator), (generator, pool, 0))
+    _uses[id(generator)] = generator, pool, count + (latest is not pool)
+    if len(_uses) > _MOST_USES:
+        del _uses[next(iter(_uses))]
+    return _uses[id(generator)][2]
+
+
+def branch(generator: Any, *salt: int) -> None:
+    """Start another stream, unless all of the salt is 0."""
+    if not any(salt):
         return
-    seed = _seed((digest_of(generator), worker))
+    seed = _seed((digest_of(generator), salt))
     if isinstance(generator, random.Random):
         generator.seed(seed)
     elif _is_torch_generator(generator):

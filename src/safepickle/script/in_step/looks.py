@@ -115,8 +115,8 @@ class Looker:
         """Note what a definition or a module needs. Returns the data that a function holds."""
         if (owner := self.owners.of(code)) is not None:
             look.needs[owner, None] = None
-        elif type(code) is ModuleType and vars(code) is self.owners.script.table:
-            look.needs[self.owners.script, None] = None
+        elif type(code) is ModuleType:
+            look.needs.update(dict.fromkeys(needs.of_other_module(code, self.owners)))
         elif type(code) is FunctionType and (self.owners.is_users(code) or "<" in _name_of(code)):
             look.parts[id(code)] = code
             look.needs.update(dict.fromkeys(needs.of_function(code, self.owners)))

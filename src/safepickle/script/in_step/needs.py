@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.script.in_step.owners import EVERY_MODULE, EVERY_SUBCLASS, Need, Owners
+from safepickle.script.in_step.user_modules import is_namespace_package
 
 _ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
 _ANY_MODULE = frozenset({"import_module", "__import__", "resolve_name"})
@@ -40,6 +41,14 @@ def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
             yield None, "__main__"
     if "__subclasses__" in facts.names:
         yield EVERY_SUBCLASS
+
+
+def of_other_module(module: ModuleType, owners: Owners) -> Iterator[Need]:
+    """What a module that is no owner leads to: it may be `__main__`, or only a folder."""
+    if vars(module) is owners.script.table:
+        yield owners.script, None
+    elif is_namespace_package(module):
+        yield None, module.__name__
 
 
 def uses_its_module(func: Any) -> bool:

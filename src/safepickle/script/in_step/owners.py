@@ -17,7 +17,7 @@ from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.introspect import origins
 from safepickle.rebuild import names, tracking
-from safepickle.rebuild.constants import SCRIPT_NAMES
+from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
 from safepickle.rebuild.definition import WRAPPED
 from safepickle.reducers.context import Variables
 from safepickle.script.in_step import user_modules
@@ -39,6 +39,7 @@ _BOOKKEEPING = (
     *("__private_attributes__", "__pydantic_", "__signature__", "__slots__", "__type_params__"),
 )
 _CLASS_DICT = vars(type)["__dict__"].__get__
+_CLASS_FACTORIES = ("abc", "types")  # they put their own name on the classes that they make
 _REBOUND = object()
 _next_key = itertools.count(1).__next__
 
@@ -170,9 +171,8 @@ class Owners:
             if _is_scripts(frame.f_globals):
                 self.of_namespace(frame.f_globals)
         modules = {name for name in user_modules.files() if self.of_module(name)}
-        for cls in _classes_of({*modules, *SCRIPT_NAMES}):
-            self.of(cls)
-            if type(cls).__hash__ is not None:
+        for cls in _classes_of({*modules, *SCRIPT_NAMES, *_CLASS_FACTORIES}):
+            if self.of(cls) and type(cls).__hash__ is not None:
                 tracking.key_of(cls)  # by which it comes home in a result
         for owner in self:
             for value in owner.variables().values() if owner.checks_data else ():
@@ -247,6 +247,9 @@ class Owners:
     def _home_of(self, definition: Any) -> Owner | None:
         is_class = issubclass(type(definition), type)
         module = vars(definition).get("__module__") if is_class else definition.__module__
+        if is_class and module in _CLASS_FACTORIES and not definition.__flags__ & IMMUTABLE_TYPE:
+            is_theirs = origins.resolve(module, definition.__qualname__) is definition
+            return None if is_theirs else self.script
         if module not in SCRIPT_NAMES:
             return self.of_module(module) if type(module) is str else None
         variables = getattr(definition, "__globals__", None) if not is_class else None

@@ -35,6 +35,13 @@ class Version(NamedTuple):
     part_ids: Container[int]  # of the objects that it held then
 
 
+class Generators(NamedTuple):
+    """The random generators that a slot holds."""
+
+    ids: list[int]  # in the parent
+    pools_before: int
+
+
 class Orders(NamedTuple):
     """A plan, as a worker gets it."""
 
@@ -44,7 +51,7 @@ class Orders(NamedTuple):
     offers: dict[int, Offer]
     on_import: dict[int, str]  # modules that only an import by a computed name would reach
     named: list[Address]  # the script's slots that the task's code names
-    generators: dict[Address, list[int]]  # the parent's ids of those that a slot holds
+    generators: dict[Address, Generators]
     caches: dict[Address, int]  # the newest edition that a slot's caches may have read
 
 
@@ -55,7 +62,7 @@ class Plan:
         self.versions: dict[Slot, Version] = {}
         self.reached: set[Need] = set()
         self.named: set[Need] = set()  # what is reached without a wildcard
-        self.generators: dict[Slot, list[int]] = {}
+        self.generators: dict[Slot, Generators] = {}
         self.caches: dict[Slot, int] = {}
         self.arrivals: dict[Owner, Edition | None] = {}
         self.shared: list[Any] = []  # the payloads of its orders and editions, once they are made

@@ -5,16 +5,18 @@ from __future__ import annotations
 import collections
 import gc
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import NamedTuple
 
-from safepickle.rebuild.constants import SCRIPT_NAMES
+from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 from safepickle.rebuild.definition import WRAPPED
 from safepickle.script.in_step import generators, needs
 from safepickle.script.in_step.destinations import ContextFactory
+from safepickle.script.in_step.done_flags import setups_in
 from safepickle.script.in_step.editions import EditionWriter, Issue
 from safepickle.script.in_step.looks import Look, Looker
 from safepickle.script.in_step.owners import (
@@ -28,12 +30,13 @@ from safepickle.script.in_step.owners import (
     Slot,
     Source,
 )
-from safepickle.script.in_step.plan import Edition, Plan, Version, address_of
+from safepickle.script.in_step.plan import Edition, Generators, Plan, Version, address_of
 from safepickle.script.in_step.uncopyable import Uncopyable
 from safepickle.script.in_step.units import Units
+from safepickle.script.in_step.user_modules import is_namespace_package
 from safepickle.script.in_step.watch import Data, Watch, is_fixed
 from safepickle.script.in_step.worker_slots import Address
-from safepickle.script.namespace import LRU_CACHE, closure
+from safepickle.script.namespace import LRU_CACHE, closure, is_definition
 from safepickle.script.own_parts import Steps
 
 _NOTABLE_SECONDS = 1.0
@@ -75,6 +78,8 @@ class Publisher:
         self._writer = EditionWriter(self._looker, issue)
         self._syncs_data = syncs_data
         self._data = Data.WATCHED if syncs_data else Data.IGNORED
+        self._token = object()
+        self._own_flags: dict[Slot, bool] = {}
         self._lock = threading.RLock()
         self._units = Units(self._looker.ties)
         self._arrivals: dict[Owner, Edition] = {}
@@ -186,12 +191,16 @@ class Publisher:
         if need == EVERY_MODULE:
             return [(owner, None) for owner in self.owners.with_all_modules() if owner.is_module]
         name = str(need[1])
+        if is_namespace_package(sys.modules.get(name)):
+            return [(None, n) for n in sys.modules.copy() if n.rpartition(".")[0] == name]
         owner = self.owners.script if name in SCRIPT_NAMES else self.owners.of_module(name)
         return [(owner, None)] if owner else []
 
     def _all_of(self, owner: Owner) -> list[Need]:
         names = owner.variables() | owner.baseline.names | self._units.names_of(owner)
-        found: list[Need] = [(owner, name) for name in names]
+        found: list[Need] = [(owner, name) for name in names if not self._is_own_flag(owner, name)]
+        if not owner.checks_data:
+            found += self._scripts_names_for(owner)
         if type(owner.obj) is FunctionType:
             found += needs.of_function(owner.obj, self.owners)
         elif owner.is_class:
@@ -202,6 +211,37 @@ class Publisher:
             if owner.checks_data:
                 found += needs.of_annotations(owner.table.get("__annotations__"), self.owners)
         return found
+
+    def _is_own_flag(self, owner: Owner, name: str) -> bool:
+        """Whether a name notes work of the parent's that does not reach the workers."""
+        if owner.checks_data or owner.read(name) is not True:
+            return False
+        is_later = not owner.baseline.holds(name, True)
+        if (owner, name) not in self._own_flags and (is_later or owner.source is Source.IMPORTED):
+            setup = setups_in(owner.variables().values()).get(name)
+            values = [owner.read(other) for other in setup.names] if setup else []
+            self._own_flags[owner, name] = setup is not None and (
+                (is_later and not setup.binds_more)
+                or "Thread" in setup.names
+                or any(self._looker.dump(v).uncopyable for v in values if v is not MISSING)
+            )
+        return self._own_flags.get((owner, name), False)
+
+    def _scripts_names_for(self, owner: Owner) -> list[Need]:
+        """The globals by which the script may change this owner's plain data in place."""
+        script = self.owners.script
+        held = {
+            id(v) for v in owner.variables().values() if not is_constant(v) and not is_definition(v)
+        }
+        names = [
+            n for n, v in script.variables().items() if id(v) in held and type(v) is not ModuleType
+        ]
+        context = self._looker.context() if names and self._syncs_data else None
+        return [
+            (script, name)
+            for name in names
+            if context and Watch.of(script.read(name), self.owners, context, Data.WATCHED)
+        ]
 
     def _subclasses(self, order: list[Need]) -> list[Need]:
         """The subclasses of what is reached, and the script's classes: any base may be asked."""
@@ -361,7 +401,10 @@ class Publisher:
         cached = []
         for slot, version in plan.versions.items():
             if ids := generators.ids_among(version.look.parts):
-                plan.generators[slot] = ids
+                counts = [
+                    generators.pools_before(version.look.parts[at], self._token) for at in ids
+                ]
+                plan.generators[slot] = Generators(ids, max(counts))
             if LRU_CACHE in map(type, version.look.parts.values()):
                 cached.append(slot)
         if not cached:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from safepickle.import_hooks import after_import
 from safepickle.rebuild import tracking
 from safepickle.rebuild.constants import is_constant
-from safepickle.script.in_step import generators, worker_slots
+from safepickle.rebuild.script import functions_of
+from safepickle.script.in_step import generators, own_objects, worker_slots
 from safepickle.script.in_step.destinations import ContextFactory
 from safepickle.script.in_step.looks import Looker
 from safepickle.script.in_step.owners import MISSING, Owners
-from safepickle.script.in_step.plan import Offer, Orders
+from safepickle.script.in_step.plan import Generators, Offer, Orders
 from safepickle.script.in_step.worker_slots import Address, Slots, Unavailable
 from safepickle.script.namespace import (
     LRU_CACHE,
     assigned_globals,
     is_definition,
-    script_functions,
 )
 
 NO_ORDERS = Orders({}, [], {}, {}, {}, [], {}, {})
@@ -101,9 +103,9 @@ class Subscriber:
         for address in orders.named:
             if self._bound.get(address) and type(value := slots.read(address)) is Unavailable:
                 value.refuse()
-        for address, ids in orders.generators.items():
+        for address, held in orders.generators.items():
             if address[0] not in absent and address not in self._own:
-                self._branch_generators(address, ids)
+                self._branch_generators(address, held)
         for address, serial in orders.caches.items():
             if address[0] not in absent and self._caches.get(address, 0) != serial:
                 self._clear_caches(address)
@@ -118,6 +120,9 @@ class Subscriber:
             return True
         is_outer_here = where[0] not in self._slots.routes or self._can_find(where[0])
         return is_outer_here and is_definition(self._slots.original((where[0], where[1])))
+
+    def _is_here(self, address: Address) -> bool:
+        return address[0] not in self._slots.routes or self._can_find(address[0])
 
     def _wants(self, address: Address, serial: int) -> bool:
         return address not in self._own and self._bound.get(address, 0) != serial
@@ -152,6 +157,11 @@ class Subscriber:
             return dict.fromkeys(offer, Unavailable(error)) | own
         finally:
             self._loading.pop()
+        if offer and all(self._is_here(source) for source, _ in offer.values()):
+            originals = {at: self._slots.original(source) for at, (source, _) in offer.items()}
+            values = own_objects.merged(values, originals, self._looker())
+            for address in values:
+                self._bound.pop(address, None)
         routes = self._slots.routes.items()
         if keys := [key for key, route in routes if route == ("sent", serial)]:
             self._introduced[serial] = keys
@@ -167,8 +177,7 @@ class Subscriber:
         """The values for which this worker's import has made the same as the parent has."""
         values = {}
         for address, (source, digest) in offer.items():
-            is_here = source[0] not in self._slots.routes or self._can_find(source[0])
-            own = self._slots.original(source) if is_here else MISSING
+            own = self._slots.original(source) if self._is_here(source) else MISSING
             if own is not MISSING and self._digest(own) == digest:
                 values[address] = own
         return values
@@ -179,21 +188,22 @@ class Subscriber:
     def _digest(self, value: object) -> bytes | None:
         return self._looker().dump(value).digest
 
-    def _branch_generators(self, address: Address, ids: list[int]) -> None:
+    def _branch_generators(self, address: Address, held: Generators) -> None:
         serial, earlier = self._bound.get(address, 0), self._streams.get(address)
         if earlier is not None and earlier.serial == serial:
             return
         parts = self._looker().survey(self._slots.read(address)).parts
         known = {id(g): d for s in self._streams.values() for d, g in s.by_digest.items()}
-        streams = _Streams(serial, ids, {})
+        streams = _Streams(serial, held.ids, {})
+        is_again = earlier is not None and earlier.parents_ids == held.ids
         for index, at in enumerate(generators.ids_among(parts)):
             digest = known.get(at) or generators.digest_of(parts[at]) + index
             if at not in known:
                 # Sent again beside something that changed, it must not repeat its numbers.
-                if earlier and earlier.parents_ids == ids and digest in earlier.by_digest:
+                if earlier and is_again and digest in earlier.by_digest:
                     generators.carry_on(parts[at], earlier.by_digest[digest])
                 else:
-                    generators.branch(parts[at], self._number)
+                    generators.branch(parts[at], self._number, held.pools_before, is_again)
             streams.by_digest[digest] = parts[at]
         self._streams[address] = streams
 
@@ -222,14 +232,21 @@ class Subscriber:
         initializer(*arguments)
         after = slots.values()
         own = {at for at in before | after if before.get(at, MISSING) is not after.get(at, MISSING)}
-        for func in script_functions(getattr(initializer, "func", initializer)):  # of a partial
-            keys = [key for key, obj in slots.owners.items() if obj is func.__globals__]
-            own |= {
-                (key, name) for key in keys for name in assigned_globals(func.__code__)
-            } & after.keys()
+        for func in _functions_of(initializer):  # even if it sets the value that was there
+            keys = [key for key in slots.owners if worker_slots.namespace(key) is func.__globals__]
+            own |= set(itertools.product(keys, assigned_globals(func.__code__))) & after.keys()
         self._own = own | {
             at for at in digests.keys() - own if self._digest(after[at]) != digests[at]
         }
+
+
+def globals_set_by(initializer: object) -> list[str]:
+    return [name for func in _functions_of(initializer) for name in assigned_globals(func.__code__)]
+
+
+def _functions_of(initializer: Any) -> list[FunctionType]:
+    called = getattr(initializer, "func", initializer)  # of a partial
+    return functions_of(called if is_definition(called) else type(called))
 
 
 def _is_data(value: object) -> bool:

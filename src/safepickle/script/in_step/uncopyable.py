@@ -26,11 +26,15 @@ class Uncopyable(NamedTuple):
 
 
 def mark_of(obj: Any, holds_data: bool) -> object:
-    """A connection is as good after its use. A generator is not, nor what `holds_data` too."""
+    """None for what is as good after its use, such as a socket or a lock."""
     if type(obj) is GeneratorType:
         parts = gc.get_referents(obj)
         parts += gc.get_referents(*(part for part in parts if type(part) is FrameType))
         return [_mark_of_part(part) for part in parts if type(part) is not FrameType]
+    if type(obj).__module__ == "sqlite3":  # one in memory is the data itself
+        return getattr(obj, "total_changes", None)
+    if type(obj).__module__ in ("_hashlib", "_blake2"):
+        return obj.copy().digest() if obj.digest_size else None
     if not holds_data:
         return None
     items = obj if type(obj) in (set, frozenset) else obj.values() if type(obj) is dict else ()

@@ -8,6 +8,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from safepickle.import_hooks import add_finder
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
@@ -31,6 +32,13 @@ def files() -> dict[str, str]:
     return {name: file for name in sys.modules.copy() if (file := file_of(name))}
 
 
+def is_namespace_package(module: object) -> bool:
+    """Whether a module is a folder of the user's with no `__init__.py`."""
+    variables = vars(module) if type(module) is ModuleType else {}
+    is_folder = "__path__" in variables and variables.get("__file__") is None
+    return is_folder and origins.is_local(variables["__name__"])
+
+
 def cannot_be_imported(name: str) -> bool:
     """Whether a worker has no way to a module: it was made by hand, or is still being imported.
 
@@ -52,7 +60,7 @@ class Finder:
         self.files = known
 
     def adopt(self) -> None:
-        sys.meta_path.insert(0, self)
+        add_finder(self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         file = self.files.get(name)
@@ -61,8 +69,8 @@ class Finder:
         return importlib.util.spec_from_file_location(name, file)
 
 
-def import_from(name: str, file: str) -> ModuleType:
-    finder = Finder({name: file})
+def import_from(name: str, known: dict[str, str]) -> ModuleType:
+    finder = Finder(known)
     finder.adopt()
     try:
         return importlib.import_module(name)

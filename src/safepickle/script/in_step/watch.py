@@ -1,6 +1,6 @@
 """Telling that something has not changed from the identities of its parts, without pickling it.
 
-That serves for code, and for the built-in containers of code and constants.
+That serves for code, and for plain containers and instances that hold only code and constants.
 """
 
 from __future__ import annotations
@@ -12,15 +12,17 @@ import itertools
 import operator
 import sys
 from collections.abc import Iterator, Mapping
-from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.dumping.destination import used_globals
+from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.definition import WRAPPED
+from safepickle.rebuild.instances import native_base, slots_of
 from safepickle.reducers.context import Context
 from safepickle.reducers.functions import (
     has_no_name,
@@ -45,7 +47,7 @@ _flat = itertools.chain.from_iterable
 class Data(enum.Enum):
     """What a watch does about the data that it meets."""
 
-    WATCHED = enum.auto()  # if it is a built-in container. For any other there is no watch
+    WATCHED = enum.auto()  # if it is plain. For any other there is no watch
     IGNORED = enum.auto()
     REFUSED = enum.auto()  # there is no watch
 
@@ -60,6 +62,7 @@ class Watch:
         self._classes: list[type] = []
         self._tables: list[Mapping[Any, object]] = []
         self._collections: list[Any] = []
+        self._instances: list[object] = []
         self._cells: list[CellType] = []
         self._names: list[tuple[Any, str, object]] = []  # arguments for `dict.get`
         self._sizes: list[int] = []
@@ -77,7 +80,7 @@ class Watch:
                 seen.add(id(part))
                 inner = watch._add_code(part, owners, context)
                 if inner is None and data is Data.WATCHED:
-                    inner = watch._add_data(part)
+                    inner = watch._add_data(part, owners)
                 if inner is None and data is not Data.IGNORED:
                     return None
                 waiting += (item for item in inner or () if type(item) not in ATOMS)
@@ -88,6 +91,7 @@ class Watch:
         self._annotated += other._annotated
         self._tables += other._tables
         self._collections += other._collections
+        self._instances += other._instances
         self._cells += other._cells
         self._names += other._names
 
@@ -114,10 +118,13 @@ class Watch:
         same_sizes = self._read_sizes() == self._sizes
         return same_sizes and all(map(operator.is_, self._read(), self._parts))
 
-    def _add_data(self, data: Any) -> list[object] | None:
+    def _add_data(self, data: Any, owners: Owners) -> list[object] | None:
         kind = type(data)
         if kind is tuple or kind is frozenset:
             return list(data)
+        if kind is SimpleNamespace or (owners.is_users(kind) and _is_only_its_dict(kind)):
+            self._instances.append(data)
+            return [kind, vars(data)]
         if kind is not dict and kind is not list and kind is not set:
             return None
         self.has_data = self.has_data or bool(data)
@@ -172,12 +179,19 @@ class Watch:
             _flat(tables),
             _flat(map(_VALUES, tables)),
             _flat(self._collections),
+            map(type, self._instances),
+            map(vars, self._instances),
             map(_contents, self._cells),
             itertools.starmap(dict.get, self._names),
         )
 
 
 _KEPT_BY_CACHES = ("__annotations__", "__annotate__", "cache_parameters")
+
+
+def _is_only_its_dict(cls: type) -> bool:
+    is_plain = native_base(cls) is object and not (hooks_of(cls) or slots_of(cls))
+    return is_plain and cls.__dictoffset__ != 0 and type(cls.__getattribute__) is not FunctionType
 
 
 def is_fixed(value: Any, owners: Owners, context: Context) -> bool:

@@ -12,6 +12,7 @@ from safepickle.rebuild import script, tracking
 from safepickle.rebuild.classes import native_method
 from safepickle.script import own_parts
 from safepickle.script.in_step import user_modules
+from safepickle.script.in_step.done_flags import setups_in
 from safepickle.script.in_step.owners import CLASS_FIELDS, MISSING, VIRTUAL_SUBCLASSES
 from safepickle.script.own_parts import Steps
 
@@ -36,7 +37,8 @@ class Slots:
             elif way == "script":
                 self.owners[key] = script.namespace()
             elif way == "module":
-                self.owners[key] = user_modules.import_from(*where)
+                files = dict(route[1:] for route in self.routes.values() if route[0] == "module")
+                self.owners[key] = user_modules.import_from(where[0], files)
             else:
                 self.owners[key] = _present(self.original((where[0], where[1])), where[1])
         return self.owners[key]
@@ -133,11 +135,21 @@ def own_part(key: int, name: str, steps: Steps, refusal: Unavailable | None = No
     return found if refusal is None or found is None or found is MISSING else refusal
 
 
-def without_missing(value: object, places: list[Steps]) -> object:
-    """Take out the parts that cannot be copied, and that this worker has none of."""
+def beside_own_parts(value: object, key: int, name: str, places: list[Steps]) -> object:
+    """A copy that has this worker's own parts at these places, made fit for use.
+
+    A worker that has no such object at all is left to make its own, as on first use.
+    """
+    own = current.original((key, name))
+    if own is None or own is MISSING:
+        return own
     for steps in filter(None, places):
         if own_parts.follow(value, steps) is MISSING:
             own_parts.remove(value, steps)
+        holder, own_holder = own_parts.follow(value, steps[:-1]), own_part(key, name, steps[:-1])
+        if type(own_holder) is type(holder) and hasattr(holder, "__dict__"):
+            flags = setups_in(type(holder).__mro__[:-1]).keys() & vars(own_holder).keys()
+            vars(holder).update({f: v for f in flags if type(v := vars(own_holder)[f]) is bool})
     return value
 
 
