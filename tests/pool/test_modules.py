@@ -296,7 +296,7 @@ def test_a_library_or_a_thread_that_holds_a_modules_object_sees_the_parents_stat
     service, log = Service(), logging.getLogger("service")
     log.addFilter(service)
     threading.Thread(target=service.serve, daemon=True).start()
-    def ask(): return service.jobs.put(3) or service.replies.get(timeout=20), bool(log.filter(0))
+    def ask(): return service.jobs.put(3) or service.replies.get(timeout=20), bool(log.filter(1))
     """
     source = """
     import service

@@ -92,7 +92,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         self._state = _stock.RUN
 
     def __repr__(self) -> str:
-        is_ours = self._policy.host is None and self._state != _stock.INIT
+        is_ours = self._policy.host is None
         plain: str = super().__repr__()
         return f"{plain[:-1]}, {self._engine.way}>" if is_ours and self._finalizers else plain
 

@@ -17,7 +17,6 @@ import sys
 import threading
 import time
 import traceback
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -46,9 +45,7 @@ class ForkedServer:
         with far, signals.deferred():
             control = os.dup(far.fileno())  # the child closes `far`, as it does all of ours
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # of threads, which the caller has seen to
-                    pid = os.fork()
+                pid = forkserver.fork()
                 if pid == 0:
                     _be_server(control, inheritance, publisher, workers)
             finally:

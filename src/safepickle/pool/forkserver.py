@@ -15,12 +15,13 @@ import signal
 import socket
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from safepickle.pool import clean_process, worker, worker_setup
 from safepickle.pool.descriptors import keep_in_child, local_pair, private
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.libraries import LIBRARIES, multiprocess
 from safepickle.pool.preloading import Preloader
 from safepickle.pool.sockets import Ends
 
@@ -100,7 +101,7 @@ class Loop:
     def _answer(self, kind: bytes, fds: list[int]) -> None:
         script = self._script
         if script is not None and kind == WITNESS:
-            self._helpers.append(_fork(lambda: script.testify(fds[0])))
+            self._helpers.append(_start_child(lambda: script.testify(fds[0])))
             os.close(fds[0])
             return
         self._fork_worker(_Connection(fds[0]), fds[1:])
@@ -120,7 +121,7 @@ class Loop:
             self.run()
 
         with keep_in_child((self._control, watcher)):
-            self._helpers.append(_fork(stand_by))
+            self._helpers.append(_start_child(stand_by))
         watcher.close()
 
     def _fork_worker(self, status: Any, fds: list[int]) -> None:
@@ -128,7 +129,7 @@ class Loop:
         with contextlib.suppress(EOFError, ConnectionError):  # the parent gave up, as on Ctrl-C
             request = _read_request(status)
             inheritance = self._script.inheritance if self._script else self._preload(request)
-            pid = _fork(lambda: self._be_worker(request, status, fds, inheritance))
+            pid = _start_child(lambda: self._be_worker(request, status, fds, inheritance))
             self._statuses[pid] = private(status)
         for fd in fds:
             os.close(fd)
@@ -156,9 +157,26 @@ class Loop:
         return code
 
 
-def _fork(life: Callable[[], int | None]) -> int:
+def fork() -> int:
+    """As `os.fork`, for a caller that has seen to the threads. The child keeps the trackers."""
+    trackers: Any = (
+        sys.modules.get(f"{library.__name__}.resource_tracker") for library in LIBRARIES
+    )
+    intents = [tracker._fork_intent for tracker in trackers if hasattr(tracker, "_fork_intent")]
+    for intent in intents:  # with a tracker of its own, a child would unlink shared memory
+        intent.preserve_fd = True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return os.fork()
+    finally:
+        for intent in intents:
+            intent.preserve_fd = False
+
+
+def _start_child(life: Callable[[], int | None]) -> int:
     """Returns the pid of a child that ends with its `life`."""
-    if pid := os.fork():
+    if pid := fork():
         return pid
     code = 1
     try:

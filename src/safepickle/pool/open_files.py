@@ -19,6 +19,7 @@ from safepickle.pool import descriptors
 from safepickle.pool.libraries import LIBRARIES
 
 _FOLDER = "/proc/self/fd"
+_IS_LISTED = sys.platform == "linux" and os.path.isdir(_FOLDER)
 _HARMLESS_DEVICES = (
     "/dev/null",
     "/dev/zero",
@@ -129,7 +130,7 @@ _KEPT_FLAGS = os.O_RDWR | os.O_WRONLY | os.O_APPEND
 
 def _descriptors() -> dict[int, os.stat_result]:
     """All but the standard streams and the pools' own. None where the system does not list them."""
-    listed = set(map(int, os.listdir(_FOLDER))) if os.path.isdir(_FOLDER) else set()
+    listed = set(map(int, os.listdir(_FOLDER))) if _IS_LISTED else set()
     found = sorted(listed - {0, 1, 2} - descriptors.private_numbers())
     return {fd: os.fstat(fd) for fd in found if os.path.lexists(f"{_FOLDER}/{fd}")}
 

@@ -36,7 +36,7 @@ def setups_in(values: Iterable[object]) -> dict[str, Setup]:
     found = {}
     for func in functions:
         stored = {step.argval for step in steps[func] if step.opname in _STORES}
-        constants = (step.argval for step in steps[func] if step.opname == "LOAD_CONST")
+        constants = (step.argval for step in steps[func] if "CONST" in step.opname)
         if not any(value is True for value in _flattened(constants)):
             continue
         callers = [f for f in functions if f is func or func.__name__ in facts_of(f.__code__).names]

@@ -147,8 +147,8 @@ class Looker:
         look.uncopyable = {at: look.uncopyable[at] for at in destination.replaced}
         look.parts = _lasting(met) | destination.by_value
         for func in _of_types(destination.by_value.values(), lambda kind: kind is FunctionType):
-            if func.__module__ == "__main__" and sys.version_info < (3, 14):
-                hinted = needs.of_annotations(func.__annotations__, self.owners)
+            if func.__module__ == "__main__":
+                hinted = needs.of_annotations(func, self.owners)
                 look.needs.update(dict.fromkeys(hinted))
         for at, part in look.uncopyable.items():
             look.parts.pop(at, None)

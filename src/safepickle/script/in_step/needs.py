@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
+from safepickle.reducers.functions import lazy_annotations
 from safepickle.script.in_step.owners import EVERY_MODULE, EVERY_SUBCLASS, Need, Owners
 from safepickle.script.in_step.user_modules import is_namespace_package
 
@@ -58,8 +60,12 @@ def uses_its_module(func: Any) -> bool:
     return not is_plain or not _ANY_GLOBAL.isdisjoint(names)
 
 
-def of_annotations(annotations: object, owners: Owners) -> Iterator[Need]:
+def of_annotations(definition: Any, owners: Owners) -> Iterator[Need]:
     """The script's globals that annotations name in strings, which `get_type_hints` looks up."""
+    if sys.version_info >= (3, 14) or type(definition) is FunctionType:
+        annotations = lazy_annotations(definition, portable=False).get("__annotations__")
+    else:  # asking a class for them would add to it
+        annotations = vars(definition).get("__annotations__")
     texts = annotations.values() if type(annotations) is dict else ()
     for text in texts:
         words = _WORD.findall(text if type(text) is str else _forward_references(text))

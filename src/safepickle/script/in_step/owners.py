@@ -99,7 +99,7 @@ class Owner:
         for name in _MACHINERY.intersection(found):
             del found[name]
         if self.is_class:
-            fields = (*CLASS_FIELDS, VIRTUAL_SUBCLASSES)
+            fields = (*CLASS_FIELDS, VIRTUAL_SUBCLASSES, "__annotations__")
             found = {k: v for k, v in found.items() if type(v) not in _LAYOUT}
             found |= {k: value for k in fields if (value := self.read(k)) is not MISSING}
         return found
@@ -112,6 +112,8 @@ class Owner:
             now = tuple(sorted(filter(None, (ref() for ref in references)), key=id))
             self._virtual = now if now != self._virtual else self._virtual
             return self._virtual or MISSING
+        if name == "__annotations__" and self.checks_data and name not in self.table:
+            return self.table.get("__annotations_cache__") or MISSING  # since 3.14
         return self.table.get(name, MISSING)
 
     def is_bookkeeping(self, name: str, value: object) -> bool:

@@ -5,18 +5,15 @@ from __future__ import annotations
 import collections
 import gc
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable, Collection
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import NamedTuple
 
-from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 from safepickle.rebuild.definition import WRAPPED
-from safepickle.script.in_step import generators, needs
+from safepickle.script.in_step import generators
 from safepickle.script.in_step.destinations import ContextFactory
-from safepickle.script.in_step.done_flags import setups_in
 from safepickle.script.in_step.editions import EditionWriter, Issue
 from safepickle.script.in_step.looks import Look, Looker
 from safepickle.script.in_step.owners import (
@@ -31,12 +28,12 @@ from safepickle.script.in_step.owners import (
     Source,
 )
 from safepickle.script.in_step.plan import Edition, Generators, Plan, Version, address_of
+from safepickle.script.in_step.reach import Reach
 from safepickle.script.in_step.uncopyable import Uncopyable
 from safepickle.script.in_step.units import Units
-from safepickle.script.in_step.user_modules import is_namespace_package
 from safepickle.script.in_step.watch import Data, Watch, is_fixed
 from safepickle.script.in_step.worker_slots import Address
-from safepickle.script.namespace import LRU_CACHE, closure, is_definition
+from safepickle.script.namespace import LRU_CACHE, closure
 from safepickle.script.own_parts import Steps
 
 _NOTABLE_SECONDS = 1.0
@@ -79,9 +76,9 @@ class Publisher:
         self._syncs_data = syncs_data
         self._data = Data.WATCHED if syncs_data else Data.IGNORED
         self._token = object()
-        self._own_flags: dict[Slot, bool] = {}
         self._lock = threading.RLock()
         self._units = Units(self._looker.ties)
+        self._reach = Reach(self._looker, self._units, syncs_data)
         self._arrivals: dict[Owner, Edition] = {}
         self._plans: dict[tuple[Need, ...], _Kept] = {}
         self._code_at_fork = self._watch_code() if is_forked else {}
@@ -144,6 +141,7 @@ class Publisher:
         """Let go of the user's objects. Results may keep the pool for long."""
         self.owners.clear()
         self._units, self._arrivals, self._plans = Units(self._looker.ties), {}, {}
+        self._reach = Reach(self._looker, self._units, self._syncs_data)
         self._start, self._used, self._code_at_fork, self._shallow = Plan(), set(), {}, {}
         self._writer.inherited_parts.clear()
 
@@ -159,7 +157,7 @@ class Publisher:
         roots = list(wanted)
         while True:
             order = closure(roots, visit)
-            more = self._subclasses(order) if EVERY_SUBCLASS in edges else []
+            more = self._reach.subclasses(order) if EVERY_SUBCLASS in edges else []
             more = [need for need in more if need not in edges] or self._introduce(order)
             if not more:
                 break
@@ -179,76 +177,13 @@ class Publisher:
     def _needs_of(self, need: Need, answers: dict[Slot, Answer]) -> list[Need]:
         owner, name = need
         if owner is None:
-            return self._modules_of(need)
+            return self._reach.of_name(need)
         if name is None:
-            return self._all_of(owner)
+            return self._reach.of_owner(owner)
         slot = owner, name
         if self._must_ask_fork(slot):  # which works on its answer meanwhile
             answers[slot] = self.ask_fork(address_of(slot))
         return list(self._look(slot).needs)
-
-    def _modules_of(self, need: Need) -> list[Need]:
-        if need == EVERY_MODULE:
-            return [(owner, None) for owner in self.owners.with_all_modules() if owner.is_module]
-        name = str(need[1])
-        if is_namespace_package(sys.modules.get(name)):
-            return [(None, n) for n in sys.modules.copy() if n.rpartition(".")[0] == name]
-        owner = self.owners.script if name in SCRIPT_NAMES else self.owners.of_module(name)
-        return [(owner, None)] if owner else []
-
-    def _all_of(self, owner: Owner) -> list[Need]:
-        names = owner.variables() | owner.baseline.names | self._units.names_of(owner)
-        found: list[Need] = [(owner, name) for name in names if not self._is_own_flag(owner, name)]
-        if not owner.checks_data:
-            found += self._scripts_names_for(owner)
-        if type(owner.obj) is FunctionType:
-            found += needs.of_function(owner.obj, self.owners)
-        elif owner.is_class:
-            metaclass, slot = self.owners.of(type(owner.obj)), self.owners.slot_of(owner.obj)
-            found += [(metaclass, None)] if metaclass else []
-            if slot is not None:  # where a task's own pickle looks for it
-                found.append((slot[0], slot[1] if slot[0].is_script else None))
-            if owner.checks_data:
-                found += needs.of_annotations(owner.table.get("__annotations__"), self.owners)
-        return found
-
-    def _is_own_flag(self, owner: Owner, name: str) -> bool:
-        """Whether a name notes work of the parent's that does not reach the workers."""
-        if owner.checks_data or owner.read(name) is not True:
-            return False
-        is_later = not owner.baseline.holds(name, True)
-        if (owner, name) not in self._own_flags and (is_later or owner.source is Source.IMPORTED):
-            setup = setups_in(owner.variables().values()).get(name)
-            values = [owner.read(other) for other in setup.names] if setup else []
-            self._own_flags[owner, name] = setup is not None and (
-                (is_later and not setup.binds_more)
-                or "Thread" in setup.names
-                or any(self._looker.dump(v).uncopyable for v in values if v is not MISSING)
-            )
-        return self._own_flags.get((owner, name), False)
-
-    def _scripts_names_for(self, owner: Owner) -> list[Need]:
-        """The globals by which the script may change this owner's plain data in place."""
-        script = self.owners.script
-        held = {
-            id(v) for v in owner.variables().values() if not is_constant(v) and not is_definition(v)
-        }
-        names = [
-            n for n, v in script.variables().items() if id(v) in held and type(v) is not ModuleType
-        ]
-        context = self._looker.context() if names and self._syncs_data else None
-        return [
-            (script, name)
-            for name in names
-            if context and Watch.of(script.read(name), self.owners, context, Data.WATCHED)
-        ]
-
-    def _subclasses(self, order: list[Need]) -> list[Need]:
-        """The subclasses of what is reached, and the script's classes: any base may be asked."""
-        classes = [owner.obj for owner, name in order if owner and owner.is_class and name is None]
-        found = [subclass for cls in classes for subclass in type.__subclasses__(cls)]
-        found += [v for v in self.owners.script.variables().values() if issubclass(type(v), type)]
-        return [(owner, None) for owner in map(self.owners.of, found) if owner]
 
     def _is_new(self, owner: Owner) -> bool:
         return owner.source is Source.SENT and owner.is_class and owner not in self._arrivals

@@ -44,7 +44,8 @@ def mark_of(obj: Any, holds_data: bool) -> object:
 def _mark_of_part(part: object) -> object:
     if type(part) in ATOMS:
         return hash(part), type(part).__name__
-    return id(part), operator.length_hint(part) if type(part).__module__ == "builtins" else 0
+    is_iterator = type(part).__module__ == "builtins" and hasattr(part, "__next__")
+    return id(part), operator.length_hint(part) if is_iterator else 0
 
 
 def would_lose_writes(parts: Iterable[Any]) -> bool:
