@@ -15,6 +15,7 @@ from pathlib import Path
 import warm
 
 import safepickle
+from safepickle.rebuild.script import namespace
 
 DUMPED, REFUSED, LOST, PASSED = "dumped", "refused", "lost on the way", "passed"
 NOT_DUMPED = "not dumped"
@@ -39,7 +40,8 @@ def main(step, way, *options):
 
 
 def script_globals():
-    return vars(sys.modules["__main__"])
+    """Not through `sys.modules`, which would make our pool send the whole script."""
+    return namespace()
 
 
 def run_script(stage):
@@ -142,7 +144,7 @@ def through_our_pool(role, spawning):
     if role != "result":
         run_script("make")
     with spawning:
-        pool = safepickle.Pool(1)
+        pool = safepickle.Pool(1, context="forkserver")  # a fork would copy nothing
         pool.apply(run_script, ("make" if role == "result" else "setup",))
     if role == "result":
         run_script("setup")

@@ -323,3 +323,18 @@ def test_a_folder_with_no_init_file_is_a_package_too(program):
     print(Pool(1).apply(lambda: ns.config.RATE))
     """
     assert program(source, **{"ns/config": "RATE = 1"}) == "2\n"
+
+
+def test_the_scripts_name_for_a_modules_object_has_the_workers_own_part(program):
+    store = """
+    import sqlite3, types
+    DB, link = types.SimpleNamespace(link=sqlite3.connect(":memory:")), sqlite3.connect(":memory:")
+    """
+    source = """
+    from store import DB
+    from store import link
+    DB.number = 2
+    print(Pool(1).apply(lambda: (DB.link.execute("select 1").fetchone(), DB.number)))
+    print(Pool(1).apply(lambda: link.execute("select 3").fetchone()))
+    """
+    assert program(source, store=store) == "((1,), 2)\n(3,)\n"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from safepickle.errors import raised_by_signal_handler, rerooted
 from safepickle.reducers.calls import Call
+from safepickle.script import own_parts
 from safepickle.script.in_step import worker_slots
 from safepickle.script.in_step.destinations import ToSlots
 from safepickle.script.in_step.looks import Look, Looker
@@ -29,7 +30,11 @@ class EditionWriter:
         steps = [self._step(slot, look, stand_ins) for slot, look in unit.items()]
         destination = ToSlots(self._owners, stand_ins)
         payload = self._issue(steps, destination)
-        return Edition(payload, [*destination.referred, *(o for o, _ in unit)], _offer(unit))
+        parts = (
+            (slot, look, part) for slot, look in unit.items() for part in look.uncopyable.values()
+        )
+        slots = [*unit, *(place[0] for part in parts if (place := self._own_place(*part)))]
+        return Edition(payload, [*destination.referred, *(o for o, _ in slots)], _offer(unit))
 
     def introduce(self, classes: list[Owner], is_new: Callable[[Owner], bool]) -> Edition:
         """One edition for them all, since they may hold each other. It may bring yet others."""
@@ -60,7 +65,7 @@ class EditionWriter:
         return self._error(slot, look) if is_refused else None
 
     def has_own_forms(self, slot: Slot, look: Look) -> bool:
-        return all(self._own_place(slot, part) for part in look.uncopyable.values())
+        return all(self._own_place(slot, look, part) for part in look.uncopyable.values())
 
     def _error(self, slot: Slot, look: Look) -> Exception:
         path = slot[0].path_of(slot[1])
@@ -84,15 +89,16 @@ class EditionWriter:
 
     def _stand_in(self, slot: Slot, look: Look, part: Uncopyable) -> Call:
         owner, name = slot
-        if place := self._own_place(slot, part):
-            return Call(worker_slots.own_part, *address_of(place[0]), place[1])
+        if place := self._own_place(slot, look, part):
+            refusal = _unavailable(self._error(slot, look)) if owner.checks_data else None
+            return Call(worker_slots.own_part_or, *address_of(place[0]), place[1], refusal)
         # What a module's import makes, or its reload, the worker's import has made too.
         is_reloaded = owner.table.get("__spec__") is not owner.spec
         is_own = is_reloaded or owner.baseline.holds(name, look.value)
         refusal = None if is_own else _unavailable(self._error(slot, look))
         return Call(worker_slots.own_part, *address_of(slot), part.steps, refusal)
 
-    def _own_place(self, slot: Slot, part: Uncopyable) -> tuple[Slot, Steps] | None:
+    def _own_place(self, slot: Slot, look: Look, part: Uncopyable) -> tuple[Slot, Steps] | None:
         """Where each worker has its own form of an object that cannot be copied, if that serves."""
         if would_lose_writes(self._looker.survey(part.obj).parts.values()):
             return None
@@ -102,8 +108,12 @@ class EditionWriter:
             is_sure = owner.source is Source.IMPORTED or (
                 owner.source is Source.INHERITED and part.mark is None
             )
-            if is_sure and (name := owner.baseline.name_of(part.obj)):
-                return (owner, name), ()
+            for depth in range(len(part.steps), -1, -1) if is_sure else ():
+                holder = own_parts.follow(look.value, part.steps[:depth])
+                name = owner.baseline.name_of(holder)
+                # The script's name for a module's object leads to that module's own part.
+                if name and (holder is part.obj or (slot[0].is_script and not owner.checks_data)):
+                    return (owner, name), part.steps[depth:]
         return None
 
 

@@ -39,7 +39,7 @@ def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
         yield from ((None, f"{module}.{name}") for name in statement.names)
     if not _ANY_MODULE.isdisjoint(facts.names) or {"sys", "modules"} <= set(facts.names):
         yield EVERY_MODULE
-        if "__main__" in facts.quoted_names or (home.is_script and "__name__" in facts.names):
+        if home.is_script and ("__main__" in facts.quoted_names or "__name__" in facts.names):
             yield None, "__main__"
     if "__subclasses__" in facts.names:
         yield EVERY_SUBCLASS

@@ -94,9 +94,13 @@ class Subscriber:
             self._awaited.add(name)
             after_import(name, self._follow_again)
         absent = {key for key in orders.routes if not self._can_find(key)}
+        for address, serial in orders.caches.items():  # first, since a load may fill them
+            if address[0] not in absent and self._caches.get(address, 0) != serial:
+                self._clear_caches(address)
+                self._caches[address] = serial
         for address, serial in (undone | orders.bindings).items():
             if self._wants(address, serial) and address[0] not in absent:
-                value = self._edition(serial)[address] if serial else slots.original(address)
+                value = self._value(address, serial) if serial else slots.original(address)
                 self._bind(address, serial, value)
         sent = [key for key, route in orders.routes.items() if route[0] == "sent"]
         self.parents_classes = self._inherited_classes.union(map(id, map(slots.owner, sent)))
@@ -106,10 +110,6 @@ class Subscriber:
         for address, held in orders.generators.items():
             if address[0] not in absent and address not in self._own:
                 self._branch_generators(address, held)
-        for address, serial in orders.caches.items():
-            if address[0] not in absent and self._caches.get(address, 0) != serial:
-                self._clear_caches(address)
-                self._caches[address] = serial
 
     def _can_find(self, key: int) -> bool:
         """A definition that the parent made at run time is an error only for what refers to it."""
@@ -132,6 +132,13 @@ class Subscriber:
             self._slots.write(address, value)
             self._bound[address] = serial
 
+    def _value(self, address: Address, serial: int) -> object:
+        values = self._edition(serial)
+        if address not in values:  # its load has failed, under orders that lacked this slot
+            del self._editions[serial]
+            values = self._edition(serial)
+        return values[address]
+
     def _edition(self, serial: int) -> dict[Address, object]:
         """Its values last until the parent drops it, and so do a task's changes to them."""
         if serial not in self._editions:
@@ -149,12 +156,13 @@ class Subscriber:
         try:
             self._load_payload(serial)
         except Exception as error:
-            if not offer:
+            wanted = [at for at, its in self._orders.bindings.items() if its == serial]
+            if not wanted:  # it has classes
                 raise
-            # The whole of a module is sent, so this must fail only the tasks that use the value.
+            # A whole module or script may be sent, so this fails only the tasks that use the value.
             for address in values:
                 self._bound.pop(address, None)
-            return dict.fromkeys(offer, Unavailable(error)) | own
+            return dict.fromkeys(wanted, Unavailable(error)) | own
         finally:
             self._loading.pop()
         if offer and all(self._is_here(source) for source, _ in offer.values()):

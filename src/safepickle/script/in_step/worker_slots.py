@@ -128,11 +128,17 @@ def own_part(key: int, name: str, steps: Steps, refusal: Unavailable | None = No
 
     With a `refusal`, the parent has put another there, which the worker's must not pass for.
     """
+    root = current.original((key, name))
     try:
-        found = own_parts.follow(current.original((key, name)), steps)
+        found = own_parts.follow(root, steps)
     except (LookupError, TypeError):
         return MISSING
     return found if refusal is None or found is None or found is MISSING else refusal
+
+
+def own_part_or(key: int, name: str, steps: Steps, otherwise: object) -> Any:
+    found = own_part(key, name, steps)
+    return otherwise if found is MISSING else found
 
 
 def beside_own_parts(value: object, key: int, name: str, places: list[Steps]) -> object:
