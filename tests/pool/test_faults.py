@@ -306,6 +306,8 @@ def test_a_timeout_ends_a_worker_that_is_stopped():
 @pytest.mark.parametrize("context", chores.CONTEXTS[:2])
 def test_a_stall_is_logged_once_and_the_task_goes_on(caplog, context):
     with Pool(1, context=context, stall_warning=0.2) as pool:
+        pool.apply(square, (1,))  # a clean worker imports its module, which may be slow too
+        caplog.clear()
         assert pool.apply(square, (3, 0.8)) == 9
     (record,) = caplog.records
     assert record.name == "safepickle.pool"
