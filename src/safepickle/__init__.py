@@ -14,11 +14,11 @@
 from __future__ import annotations
 
 import importlib
-import os
 import pickle
 from pickle import HIGHEST_PROTOCOL, PickleBuffer, PickleError, PicklingError, UnpicklingError
 from typing import TYPE_CHECKING, Any
 
+from safepickle import released_paths
 from safepickle.errors import Culprit, LoadError, LoadWarning, UnpicklableError
 from safepickle.imports import lazy_module
 from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
@@ -56,7 +56,8 @@ if TYPE_CHECKING:
     from safepickle.pool import ProcessPoolExecutor as ProcessPoolExecutor
     from safepickle.pool import TaskTimeoutError as TaskTimeoutError
     from safepickle.pool import WorkerDiedError as WorkerDiedError
-    from safepickle.reducers.catalog import builtin_registry as builtin_registry
+    from safepickle.reducers.builtin import builtin_registry as builtin_registry
+    from safepickle.reducers.context import ReducerContext as ReducerContext
     from safepickle.registry import Registry as Registry
     from safepickle.registry import default_registry as default_registry
     from safepickle.registry import register as register
@@ -65,8 +66,7 @@ if TYPE_CHECKING:
     CloudPickler = Pickler
 
 __version__ = "0.1.0"
-# Modules that have moved since a release, such as `safepickle.pickler`, are found there.
-__path__.append(os.path.join(__path__[0], "released_paths"))
+released_paths.install()
 
 DEFAULT_PROTOCOL = HIGHEST_PROTOCOL
 HANDLE_FMODE, CONTENTS_FMODE, FILE_FMODE = range(3)  # dill's values for `fmode`
@@ -93,7 +93,8 @@ _MODULE_BY_LAZY_NAME = {
     "default_registry": "registry",
     "register": "registry",
     "unregister": "registry",
-    "builtin_registry": "reducers.catalog",
+    "builtin_registry": "reducers.builtin",
+    "ReducerContext": "reducers.context",
     "copy": "dumping.copying",
     "pickles": "dumping.copying",
     "DillPickler": "dumping.dill_pickler",
@@ -147,7 +148,7 @@ def _lazy_name(name: str) -> Any:
         return value
     if name in _FROM_CLOUDPICKLE:
         return getattr(importlib.import_module("cloudpickle"), name)
-    if name in ("dask", "pickler", "unpickler"):
+    if name == "dask":
         return importlib.import_module(f"{__name__}.{name}")
     if name in pickle.__all__:  # the opcodes
         return getattr(pickle, name)

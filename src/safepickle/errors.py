@@ -10,11 +10,14 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
 
+from safepickle.imports import public
+
 # A message lists this many culprits; `UnpicklableError.culprits` has the rest.
 CULPRITS_SHOWN = 50
 _NOT_THE_CALLER = ("safepickle.", "contextlib")
 
 
+@public
 class Culprit(NamedTuple):
     """An object that has no faithful copy: where it is, what it is, and what to do."""
 
@@ -23,6 +26,7 @@ class Culprit(NamedTuple):
     reason: str
 
 
+@public
 class UnpicklableError(pickle.PicklingError, TypeError):
     """A refusal. A reducer raises it with a reason; `dumps` raises it with the culprits."""
 
@@ -34,10 +38,12 @@ class UnpicklableError(pickle.PicklingError, TypeError):
         return type(self), (str(self), [Culprit(*culprit) for culprit in self.culprits])
 
 
+@public
 class LoadError(pickle.UnpicklingError):
     """A payload that cannot be loaded faithfully in this process."""
 
 
+@public
 class LoadWarning(UserWarning):
     """A file loads, but may not behave as it did where it was written."""
 

@@ -8,7 +8,9 @@ import pickle
 import sys
 import threading
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # A module that another thread is importing at a fork stays locked in the child for ever. So a fork
 # waits for this lock.
@@ -35,6 +37,12 @@ class _LazyModule:
 def lazy_module(name: str) -> Any:
     """A module of ours, imported at its first use. Import it under TYPE_CHECKING for its types."""
     return _LazyModule(f"safepickle.{name}")
+
+
+def public(definition: T) -> T:
+    """Mark a name of the package. Payloads then know it as `safepickle`'s, wherever it moves."""
+    definition.__module__ = "safepickle"
+    return definition
 
 
 def import_quietly(name: str) -> ModuleType:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, Literal, NamedTuple, TypeVar, overload
+
+from safepickle.imports import public
 
 Purpose = Literal["pickle", "fingerprint"]
 Target = type | str
@@ -38,12 +40,14 @@ class _Answer(NamedTuple):
     watcher: weakref.ref[type]
 
 
+@public
 class Registry:
     """Maps a type, its subclasses or a dotted name to a reducer.
 
     A reducer takes the object, and returns what `__reduce__` would, or `NotImplemented` to leave
-    the object to pickle. `Registry()` extends the default registry, and follows its changes;
-    `Registry(None)` starts from the built-in reducers alone.
+    the object to pickle. With a parameter called `context`, it gets a `ReducerContext` too.
+    `Registry()` extends the default registry, and follows its changes; `Registry(None)`
+    starts from the built-in reducers alone.
     """
 
     def __init__(self, parent: Registry | Literal["default"] | None = "default") -> None:
@@ -179,12 +183,25 @@ def _check(target: object, purpose: str) -> None:
         raise ValueError(f"pickle writes {target.__name__} itself and asks no reducer; subclass it")
 
 
+def takes_context(reducer: Any) -> bool:
+    """Whether a reducer, or the function of a method or a partial, has a parameter `context`."""
+    if "context" in getattr(reducer, "keywords", ()):
+        return False
+    function = getattr(reducer, "func", reducer)
+    code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+    if type(code) is not CodeType:
+        return False
+    return "context" in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+
+
 def _check_arguments(reducer: Reducer) -> None:
     if type(reducer) is not FunctionType:
         return
-    if reducer.__code__.co_argcount - len(reducer.__defaults__ or ()) > 1:
+    code = reducer.__code__
+    required = code.co_varnames[: code.co_argcount - len(reducer.__defaults__ or ())][1:]
+    if required not in ((), ("context",)):
         raise TypeError(
-            f"a reducer takes only the object, and returns what __reduce__ would, but "
+            f"a reducer takes only the object and perhaps a `context`, but "
             f"{reducer.__qualname__} needs more arguments. A function of a pickler and an object "
             "goes to dill.register, which safepickle follows too"
         )

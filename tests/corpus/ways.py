@@ -26,7 +26,7 @@ LOAD_FAILURES = ("ChildProcessError", "BrokenProcessPool", "TerminatedWorkerErro
 def main(step, way, *options):
     """Run one step. With the option "unpatched", a host's way shows what the host does alone."""
     try:
-        outcome = {"dump": dump, "load": load, "send": send, "verify": verify}[step](way, *options)
+        outcome = STEPS[step](way, *options)
     except safepickle.UnpicklableError as error:
         traceback.print_exc()
         outcome = REFUSED if error.culprits else "refused without a culprit"
@@ -106,6 +106,27 @@ def load(payload, *options):
     run_script("setup")
     receive(loads(Path(payload).read_bytes()))
     return check()
+
+
+def reducers_called(way):
+    """The built-in entries whose reducer a dump calls, one target on each line."""
+    from safepickle.dumping.context import DumpContext
+    from safepickle.dumping.driver import dump_chunks
+
+    called = set()
+
+    def wrap(cls, inner):
+        def reduce(obj, context):
+            called.add(safepickle.builtin_registry.lookup(cls))
+            return NotImplemented if inner is None else inner(obj, context)
+
+        return reduce
+
+    run_script("make")
+    with contextlib.suppress(safepickle.UnpicklableError):  # a refusal is a reducer's work too
+        dump_chunks(made_object(), DumpContext(wrappers=[wrap]))
+    loaded = safepickle.Registry.__iter__(safepickle.builtin_registry)  # which imports no library
+    return "\n".join(str(entry.target) for entry in loaded if entry.reducer in called)
 
 
 def verify(way):
@@ -195,3 +216,6 @@ def start_resource_trackers():
     for host in ("multiprocessing", "multiprocess", "loky.backend"):
         if host in sys.modules:
             importlib.import_module(f"{host}.resource_tracker").ensure_running()
+
+
+STEPS = {step.__name__: step for step in (dump, load, send, verify, reducers_called)}

@@ -1,7 +1,11 @@
 """A stored payload names a public object by the module that it was in at a release."""
 
+import pickle
+
 import pytest
 from support import run_python
+
+import safepickle
 
 RELEASED = """
     pickler.dumps pickler.dump pickler.Pickler unpickler.loads unpickler.load unpickler.Unpickler
@@ -11,6 +15,11 @@ RELEASED = """
     diagnose.explaining.explain diagnose.scanning.scan hashing.fingerprint hashing.fingerprint_diff
     pool.api.Pool pool.executor.ProcessPoolExecutor
     pool.errors.WorkerDiedError pool.errors.TaskTimeoutError
+    dumping.pickler.dumps dumping.pickler.Pickler dumping.dill_pickler.DillPickler
+    dumping.copying.copy dumping.copying.pickles loading.unpickler.loads loading.unpickler.Unpickler
+    files.loading.load files.saving.dump files.saving.save files.local_paths.local_path
+    files.saved_modules.dump_module files.saved_modules.load_module
+    diagnose.verifying.verify errors.LoadWarning
 """
 RESULTS = """
     diagnose.explanation.Explanation diagnose.explanation.Branch diagnose.explanation.Part
@@ -29,3 +38,10 @@ for path in sys.argv[1:]:
     assert found is getattr(sys.modules["safepickle"], name, None) or path in {RESULTS!r}, path
 """
     run_python("-c", script, *RELEASED.split(), *RESULTS.split(), cwd=tmp_path)
+
+
+def test_public_objects_are_stored_as_the_packages_own():
+    values = [getattr(safepickle, name) for name in safepickle.__all__]
+    ours = [v for v in values if callable(v) and v.__module__.startswith("safepickle")]
+    assert len(ours) > 25
+    assert [value for value in ours if b"safepickle." in pickle.dumps(value, 2)] == []

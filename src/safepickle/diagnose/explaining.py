@@ -14,6 +14,7 @@ from safepickle.dumping.culprits import culprits_of, root_name
 from safepickle.errors import type_name
 from safepickle.hashing.objects import default_reduction
 from safepickle.hashing.packages import release_of
+from safepickle.imports import public
 from safepickle.loading.opcodes import IMPORTERS
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
@@ -25,6 +26,7 @@ _NOTABLE_SHARE, _NOTABLE_BYTES = 0.005, 32
 _MANY: dict[type, int] = {list: 3, tuple: 3, set: 3, frozenset: 3, dict: 16}
 
 
+@public
 def explain(
     obj: Any,
     *,

@@ -9,6 +9,7 @@ from typing import IO, Any
 from safepickle.dumping.standalone import BOOTSTRAP
 from safepickle.errors import printable
 from safepickle.files import archive_format, archive_reader, compression, detection, streams
+from safepickle.imports import public
 from safepickle.loading import limits, opcodes
 from safepickle.loading.opcodes import Name, Survey
 from safepickle.loading.readers import BufferReader
@@ -22,7 +23,8 @@ _UNTAGGED_BYTECODE = frozenset(
 _CLOUDPICKLE_TYPE = Name("cloudpickle.cloudpickle", "_builtin_type")
 _RUNS_TEXT = frozenset({"builtins.eval", "builtins.exec", "builtins.compile"})
 _LOADS_A_PICKLE = frozenset(
-    {f"{module}.loads" for module in ("pickle", "_pickle", "dill._dill", "safepickle.unpickler")}
+    {f"{module}.loads" for module in ("pickle", "_pickle", "dill._dill", "safepickle")}
+    | {"safepickle.unpickler.loads", "safepickle.loading.unpickler.loads"}
     | {"torch.storage._load_from_bytes", "safepickle.rebuild.script.named_or_copy"}
 )
 _FINDS_A_NAME = frozenset(
@@ -87,6 +89,7 @@ class Scan:
         return f"Carries code for {printable(self.python or 'a Python that it does not name')}"
 
 
+@public
 def scan(data: Any) -> Scan:
     """Read any pickle or archive, without running or importing anything that it names.
 

@@ -38,8 +38,8 @@ from safepickle.hashing.graph import Graph
 from safepickle.hashing.nodes import Form, Node, attributes, record
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
 from safepickle.rebuild.instances import native_base
+from safepickle.reducers.builtin import builtin_registry
 from safepickle.reducers.calls import Call
-from safepickle.reducers.catalog import builtin_registry
 from safepickle.registry import Registry
 
 # The kinds of node that have no counterpart in a fingerprint.

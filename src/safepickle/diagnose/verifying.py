@@ -19,6 +19,7 @@ from safepickle.dumping.culprits import root_name
 from safepickle.dumping.pickler import dumps
 from safepickle.errors import UnpicklableError, printable, raised_by_signal_handler
 from safepickle.hashing.differences import Difference
+from safepickle.imports import public
 from safepickle.registry import Registry
 
 _SHOWN, _KEPT = 20, 1000
@@ -51,6 +52,7 @@ class Verification:
         return "\n".join(lines)
 
 
+@public
 def verify(
     obj: Any, *, ignore: Iterable[str] = (), timeout: float = 30, **options: Any
 ) -> Verification:

@@ -15,12 +15,13 @@ from safepickle.introspect import origins
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import catalog, instances
+from safepickle.reducers.builtin import builtin_registry
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
 from safepickle.reducers.class_notes import Notes, Reader
 from safepickle.reducers.context import BuiltinReducer, Globals, Variables
 from safepickle.reducers.functions import module_identity
-from safepickle.registry import Registry, default_registry
+from safepickle.registry import Registry, default_registry, takes_context
 
 T = TypeVar("T")
 ByValue = str | ModuleType | Iterable[str | ModuleType] | None
@@ -107,7 +108,7 @@ class DumpContext:
             reducer = self._defaults.reducer_for(cls, notes)
         else:
             self._own_reducers[cls] = own
-            reducer = _without_context(own)
+            reducer = _with_context(own) if takes_context(own) else _without_context(own)
         if self.protocol < 2:
             reducer = instances.for_old_protocol(cls, reducer)
         for wrapper in self._wrappers:
@@ -224,8 +225,7 @@ class _Defaults:
             self.registered[cls] = in_cloudpickle[cls]
             return _without_context(in_cloudpickle[cls])
         if cls in in_copyreg and not (
-            _package_of(in_copyreg[cls]) in _MENDED_PACKAGES
-            and catalog.builtin_registry.lookup(cls)
+            _package_of(in_copyreg[cls]) in _MENDED_PACKAGES and builtin_registry.lookup(cls)
         ):
             self.registered[cls] = in_copyreg[cls]
             return _without_context(in_copyreg[cls])
@@ -246,6 +246,10 @@ def _current_defaults() -> _Defaults:
     if tables != _defaults.tables:
         _defaults = _Defaults(tables)
     return _defaults
+
+
+def _with_context(reducer: Callable[..., Reduction]) -> BuiltinReducer:
+    return lambda obj, context: reducer(obj, context=context)
 
 
 def _without_context(reducer: UsersReducer) -> BuiltinReducer:

@@ -15,7 +15,7 @@ from safepickle.dumping.driver import DEFAULT_PROTOCOL, buffer_log, checked_prot
 from safepickle.dumping.fast import Writable, persistent_id_of, try_dump_with
 from safepickle.dumping.recovery import Recovery
 from safepickle.dumping.reductions import Reductions
-from safepickle.imports import import_quietly
+from safepickle.imports import import_quietly, public
 from safepickle.reducers.calls import Reduction
 from safepickle.registry import Registry
 
@@ -42,6 +42,7 @@ _WRITERS = {
 }
 
 
+@public
 class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
     """A `dill.Pickler` that is right or refuses. dill's own settings are accepted, and ignored."""
 

@@ -23,7 +23,7 @@ from safepickle.dumping.fast import (
     try_dump_with,
 )
 from safepickle.errors import raised_by_signal_handler
-from safepickle.imports import lazy_module
+from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
     from safepickle.dumping import context as contexts
@@ -148,6 +148,7 @@ def quick_chunks(
     return recovery.Recovery(obj, answers).finish(failure).chunks
 
 
+@public
 def dumps(
     obj: Any,
     protocol: int | None = None,
@@ -189,6 +190,7 @@ def dumps(
     return b"".join(quick_chunks(obj, protocol, ()))
 
 
+@public
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """A cloudpickle pickler with safepickle's reducers.
 

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, add_note, raised_by_signal_handler
 from safepickle.files import archive_format, compression, detection, streams
-from safepickle.imports import lazy_module
+from safepickle.imports import lazy_module, public
 from safepickle.loading.unpickler import Unpickler
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class _FileUnpickler(Unpickler):
         return super().find_class(module, name)
 
 
+@public
 def load(
     file: streams.File,
     ignore: bool | None = None,

@@ -13,10 +13,12 @@ from typing import Any
 
 from safepickle.errors import add_note
 from safepickle.files import replacing
+from safepickle.imports import public
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::.*://)")
 
 
+@public
 @contextlib.contextmanager
 def local_path(
     url: str | os.PathLike[str], mode: str = "r", **storage_options: Any

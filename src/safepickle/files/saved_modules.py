@@ -21,6 +21,7 @@ from safepickle.files.archive_reader import Archive, open_archive
 from safepickle.files.archive_writer import write_archive
 from safepickle.files.saved_modules_report import ModuleReport, VariableSize, listing, warn
 from safepickle.files.saved_modules_writer import ModuleWriter, fingerprint_if_any
+from safepickle.imports import public
 from safepickle.loading.finder import Finder
 from safepickle.loading.salvaging import SalvagingUnpickler, is_objects_fault
 from safepickle.loading.unpickler import Unpickler
@@ -39,6 +40,7 @@ _DILLS_LOAD_OPTIONS = {"encoding", "errors", "fix_imports", "ignore"}
 _CULPRITS_SHOWN = 3  # for one variable
 
 
+@public
 def dump_module(
     file: streams.File | None = None,
     module: Module = None,
@@ -101,6 +103,7 @@ def dump_module(
     return _report("saved", description, skipped)
 
 
+@public
 def load_module(
     file: streams.File | None = None,
     module: Module = None,

@@ -11,7 +11,7 @@ from safepickle.dumping import driver
 from safepickle.dumping.context import ByValue, DumpContext, Wrapper
 from safepickle.dumping.pickler import pickler_class, quick_chunks
 from safepickle.files import archive_format, compression, streams
-from safepickle.imports import lazy_module
+from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
     from safepickle.files import archive_writer, tensors
@@ -34,6 +34,7 @@ class _Options(NamedTuple):
 _NO_OPTIONS = True, None, None, False, False, "cloudpickle"
 
 
+@public
 def save(
     obj: object,
     file: streams.File,
@@ -77,6 +78,7 @@ def save(
     )
 
 
+@public
 def dump(
     obj: Any,
     file: streams.File,

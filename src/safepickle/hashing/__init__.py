@@ -12,11 +12,13 @@ from safepickle.dumping.culprits import root_name
 from safepickle.hashing.differences import Difference, compare
 from safepickle.hashing.digests import digest_of
 from safepickle.hashing.graph import Graph
+from safepickle.imports import public
 from safepickle.registry import Registry
 
 __all__ = ["Difference", "fingerprint", "fingerprint_diff"]
 
 
+@public
 def fingerprint(obj: Any, *, registry: Registry | None = None) -> str:
     """32 hex digits that stand for all the code and data that `obj` can reach.
 
@@ -27,6 +29,7 @@ def fingerprint(obj: Any, *, registry: Registry | None = None) -> str:
     return digest_of(Graph(registry).read(obj)).hex()
 
 
+@public
 def fingerprint_diff(a: Any, b: Any, *, registry: Registry | None = None) -> list[Difference]:
     """Where the fingerprints of two objects differ. The list is empty if they are equal."""
     return compare(Graph(registry).read(a), Graph(registry).read(b), root_name(a))

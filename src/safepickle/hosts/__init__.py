@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from safepickle.hosts import activation
-from safepickle.imports import lazy_module
+from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -50,6 +50,7 @@ class Patch:
         return f"<safepickle patch of {', '.join(filter(activation.is_on, _ALL)) or 'nothing'}>"
 
 
+@public
 def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> Patch:
     """Make the named libraries, or all of `HOSTS`, pickle with safepickle's reducers.
 
@@ -77,6 +78,7 @@ def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> 
     return Patch([name for name in names if activation.turn_on(name)], earlier_choices)
 
 
+@public
 def unpatch(*hosts: str) -> None:
     """Put the named libraries, or all of them, back as they were."""
     _remove(list(_checked(hosts) or _ALL))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from safepickle.imports import lazy_module
+from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
     from safepickle.loading import (
@@ -46,6 +46,7 @@ class Readable(Protocol):
     def readline(self) -> bytes: ...
 
 
+@public
 def loads(
     data: Any,
     /,
@@ -84,6 +85,7 @@ def _may_be_dills(data: bytes) -> bool:
     return data.find(b"dill") >= 0 or data.find(b"c__builtin__\n") >= 0
 
 
+@public
 class Unpickler(pickle.Unpickler):
     """pickle's unpickler, with the options of `loads`. Loading runs the payload's code."""
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, TypeVar
 
+from safepickle.imports import public
 from safepickle.pool import signals, tasks
 from safepickle.pool.engine import Engine
 from safepickle.pool.launcher import Launcher
@@ -28,6 +29,7 @@ P = TypeVar("P", bound="Pool")
 Callback = Callable[[Any], object] | None
 
 
+@public
 class Pool(_stock.Pool):  # type: ignore[misc]
     """A `multiprocess.pool.Pool` in which every task ends in a result or an exception.
 

@@ -7,6 +7,7 @@ import traceback
 from typing import TYPE_CHECKING
 
 from safepickle.errors import UnpicklableError
+from safepickle.imports import public
 from safepickle.pool.libraries import futures_process, multiprocess, multiprocessing
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ else:
     BrokenProcessPool = futures_process.BrokenProcessPool
 
 
+@public
 class WorkerDiedError(BrokenProcessPool):
     """A worker ended during this task. The pool has replaced it, and takes more work.
 
@@ -26,6 +28,7 @@ class WorkerDiedError(BrokenProcessPool):
         self.exitcode = exitcode
 
 
+@public
 class TaskTimeoutError(TimeoutError):
     """A task ran for longer than `task_timeout`. The message has its worker's stacks."""
 

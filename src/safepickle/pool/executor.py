@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from safepickle.imports import public
 from safepickle.pool import signals
 from safepickle.pool.engine import Encoder, Engine
 from safepickle.pool.errors import BrokenProcessPool
@@ -68,6 +69,7 @@ class _Mapped(NamedTuple):
     counter: Iterator[int]
 
 
+@public
 class ProcessPoolExecutor(Executor):
     """As `concurrent.futures.ProcessPoolExecutor`, but a worker's death fails only its own task.
 

@@ -1,1 +1,1 @@
-"""The built-in reducers, one file for each family. `catalog` says which serves which type."""
+"""The built-in reducers, one file for each family. `builtin` is their registry."""

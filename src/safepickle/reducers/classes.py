@@ -21,6 +21,7 @@ from safepickle.rebuild import enums, instances, names, registrations, tracking
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
 from safepickle.reducers import data_classes, mentions, places
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.functions import if_not_shadowed, lacks_module, lazy_annotations
@@ -33,6 +34,8 @@ else:
     generated = lazy_module("reducers.generated")
     statements = lazy_module("reducers.statements")
     pytrees = lazy_module("reducers.libraries.pytrees")
+
+builtin = Family(Holds.VALUE)
 
 # Takes a class and its body, and gives the namespace and keywords for its metaclass, if any.
 Statement = Callable[[Any, dict[str, Any], Context], tuple[Any, Any] | None]
@@ -56,6 +59,7 @@ _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
 _MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
 
 
+@builtin(type, over_hooks=True)
 def reduce_class(
     cls: type, context: Context, statement: Statement | None = None, **changes: Any
 ) -> Reduction:
@@ -323,6 +327,7 @@ def _member_arguments(member: Any) -> tuple[Any, ...]:
     return native.__reduce__(member)[1]  # type: ignore[no-any-return]
 
 
+@builtin("enum.Enum")
 def reduce_member(member: enum.Enum, context: Context) -> Reduction:
     """By name where its value might not find it again."""
     cls = type(member)
@@ -333,6 +338,7 @@ def reduce_member(member: enum.Enum, context: Context) -> Reduction:
     return cls, (member._value_,)  # a combination of flags
 
 
+@builtin(property)
 def reduce_property(prop: Any, context: Context) -> Reduction:
     cls = type(prop)
     parts = [vars(property)[name].__get__(prop) for name in ("fget", "fset", "fdel")]
@@ -343,12 +349,14 @@ def reduce_property(prop: Any, context: Context) -> Reduction:
     )
 
 
+@builtin("functools.cached_property")
 def reduce_cached_property(prop: Any, context: Context) -> Reduction:
     """Before 3.12 it needs a lock and after it has none, so the loader's constructor makes it."""
     state = {name: value for name, value in vars(prop).items() if name != "lock"}
     return instances.derived, (type(prop), functools.cached_property, (prop.func,)), state
 
 
+@builtin(GetSetDescriptorType, MemberDescriptorType)
 def reduce_descriptor(descriptor: Any, context: Context) -> Reduction:
     """Some, such as `__dict__` and those of `type`, give a value when they are read by getattr."""
     owner, name = descriptor.__objclass__, descriptor.__name__

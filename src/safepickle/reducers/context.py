@@ -1,4 +1,4 @@
-"""What a built-in reducer may ask of the dump that it serves."""
+"""What a reducer may ask of the dump that it serves."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from safepickle.imports import public
 from safepickle.reducers.calls import Call, Reduction
 
 T = TypeVar("T")
@@ -20,10 +21,22 @@ class Globals(NamedTuple):
     steps: Sequence[object] = ()  # are loaded before that, such as the submodules that it uses
 
 
-class Context(Protocol):
-    """The part of `DumpContext` that reducers use. Its methods are described there."""
+@public
+class ReducerContext(Protocol):
+    """What a reducer gets if it has a parameter called `context`."""
 
     protocol: int
+
+    def shared(self, key: object, owner: object, make: Callable[[], T]) -> T:
+        """One value for each key, so that it is pickled once. `owner` is kept alive meanwhile."""
+
+    def mark_optional(self, part: object) -> bool:
+        """Mark `part` as one that the reducer can do without. False once it has failed to dump."""
+
+
+class Context(ReducerContext, Protocol):
+    """The part of `DumpContext` that built-in reducers use. Its methods are described there."""
+
     portable: bool
     shares_module_globals: bool
     sends_modules: bool
@@ -42,11 +55,7 @@ class Context(Protocol):
 
     def blank_module(self, variables: Variables, cls: type) -> Call: ...
 
-    def shared(self, key: object, owner: object, make: Callable[[], T]) -> T: ...
-
     def fact(self, work_out: Callable[[Any], T], subject: Any) -> T: ...
-
-    def mark_optional(self, part: object) -> bool: ...
 
 
 BuiltinReducer = Callable[[Any, Context], Reduction]

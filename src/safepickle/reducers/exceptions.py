@@ -10,9 +10,12 @@ from typing import Any
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers import inherited
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, needs_constructor
+
+builtin = Family(Holds.VALUE)
 
 _GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 _NO_LINKS = (None, None, False, None, None)
@@ -21,6 +24,7 @@ _NOT_FIELDS = ("__suppress_context__", "obj", "message", "exceptions", "__weakre
 _ARGS = vars(BaseException)["args"]
 
 
+@builtin(BaseException, over_hooks=True)
 def reduce_exception(error: BaseException, context: Context) -> Reduction:
     return with_links(error, _links(error, context), context)
 
@@ -119,6 +123,7 @@ class _StandIn:
         return filled(rebuild.stand_in, arguments, rebuild.link_exception, state)
 
 
+@builtin(TracebackType)
 def reduce_traceback(tb: TracebackType, context: Context) -> Reduction:
     frames = [
         (frame.f_code.co_filename, frame.f_code.co_name, line or 0, frame.f_globals.get("__name__"))

@@ -6,13 +6,17 @@ import functools
 from typing import Any
 
 from safepickle.reducers import services
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 from safepickle.reducers.refusals import refuse_worker
 from safepickle.reducers.threads import made_for_copy
 
+builtin = Family(Holds.RESOURCE)
 
+
+@builtin("concurrent.futures.thread.ThreadPoolExecutor")
 def reduce_thread_executor(executor: Any, context: Context) -> Reduction:
     """A module's own goes by name, as it does once it has started."""
     expect(executor, "_threads", "_work_queue")
@@ -24,6 +28,7 @@ def reduce_thread_executor(executor: Any, context: Context) -> Reduction:
     )
 
 
+@builtin("concurrent.futures.process.ProcessPoolExecutor")
 def reduce_process_executor(executor: Any, context: Context) -> Reduction:
     """Its queues are pipes, so its constructor makes new ones."""
     expect(executor, "_processes", "_shutdown_thread", "_mp_context", "_initializer", "_initargs")

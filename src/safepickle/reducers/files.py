@@ -15,16 +15,20 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import files as rebuild
 from safepickle.rebuild.instances import fill_raw
 from safepickle.reducers import inherited, mentions
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import from_state, raw_attributes, with_attributes, with_changes
 from safepickle.reducers.referents import layout_check
+
+builtin = Family(Holds.RESOURCE)
 
 LARGEST_CONTENT = 64 * 2**20
 _BLOCK = 2**20
 _STREAM = "a pipe, socket or terminal cannot move; send what was read from it, or its address"
 
 
+@builtin("_io._IOBase")
 def reduce_stream(file: Any, context: Context) -> Reduction:
     cls = type(file)
     if cls in (io.StringIO, io.BytesIO):
@@ -62,6 +66,7 @@ def _file_reducer(reduce_open: Callable[[Any], Reduction]) -> Callable[[Any, Con
             raise UnpicklableError(_STREAM)
         return reduce_open(file)
 
+    reduce.__name__ = reduce.__qualname__ = reduce_open.__name__  # by which it is pickled
     return reduce
 
 
@@ -74,6 +79,7 @@ def _reduce_closed(file: Any) -> Reduction:
     return rebuild.closed, (name, mode, layer, getattr(file, "encoding", None))
 
 
+@builtin(io.TextIOWrapper, "fsspec.core.PickleableTextIOWrapper")
 @_file_reducer
 def reduce_text(file: Any) -> Reduction:
     _check_text_layout()
@@ -152,6 +158,7 @@ def _check_decodes(file: Any) -> None:
         buffer.seek(position)
 
 
+@builtin(io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 @_file_reducer
 def reduce_buffered(file: Any) -> Reduction:
     if file.writable():
@@ -161,6 +168,7 @@ def reduce_buffered(file: Any) -> Reduction:
     return _with_state(file, make, (type(file), file.raw, position))
 
 
+@builtin(io.FileIO)
 @_file_reducer
 def reduce_raw(file: Any) -> Reduction:
     if type(file) not in (io.FileIO, rebuild.Appender):
@@ -197,11 +205,13 @@ def path_of(name: str | bytes | int, descriptor: int) -> str | None:
     return None
 
 
+@builtin("safepickle.rebuild.files.Content")
 @_file_reducer
 def reduce_content(file: rebuild.Content) -> Reduction:
     return rebuild.content, (file.getvalue(), file.name, file.mode, file.tell())
 
 
+@builtin("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile")
 def reduce_compressed(file: Any, context: Context) -> Reduction:
     if file.closed:
         return rebuild.closed, (vars(file).get("name"), "rb", "buffered", None)
@@ -219,6 +229,7 @@ def reduce_compressed(file: Any, context: Context) -> Reduction:
     return filled(rebuild.subclass_file, arguments, fill_raw, (added, slots))
 
 
+@builtin("tempfile._TemporaryFileWrapper")
 def reduce_temporary(wrapper: Any, context: Context) -> Reduction:
     """The original alone deletes the file."""
     closer = wrapper._closer

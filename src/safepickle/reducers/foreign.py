@@ -12,10 +12,13 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import foreign as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers import classes
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import with_changes
 from safepickle.reducers.referents import parts_of
+
+builtin = Family(Holds.VIEW)
 
 _ADDRESS = "it holds an address, which means nothing in another process; send what it points to"
 _POINTER_CODES = ("P", "z", "Z", "O", "X")  # void, char, wchar_t, PyObject and BSTR
@@ -23,6 +26,7 @@ _FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _USE_ERRNO, _USE_LAST_ERROR = ctypes._FUNCFLAG_USE_ERRNO, ctypes._FUNCFLAG_USE_LASTERROR  # type: ignore[attr-defined]
 
 
+@builtin("ctypes.CDLL")
 def reduce_library(library: Any, context: Context) -> Reduction:
     """The functions that it has looked up travel with it, since they have their prototypes."""
     name = library._name and os.fspath(library._name)
@@ -43,6 +47,7 @@ def _handle_of(name: str | None) -> int | None:
         return None
 
 
+@builtin("_ctypes.CFuncPtr", "_ctypes.PyCFuncPtr")
 def reduce_function(function: Any, context: Context) -> Reduction:
     """A library's function, or a callback made from a Python function."""
     kept = function._objects
@@ -76,6 +81,7 @@ def _is_c_type(obj: object) -> bool:
     return isinstance(obj, type) and hasattr(obj, "from_address")
 
 
+@builtin("_ctypes._CData")
 def reduce_data(data: Any, context: Context) -> Reduction:
     """ctypes refuses most pointers itself, but not those that a subclass inherits."""
     cls = type(data)
@@ -95,6 +101,7 @@ def _has_pointer(cls: Any) -> bool:
     return any(_has_pointer(field[1]) for field in fields)
 
 
+@builtin("_ctypes.PyCArrayType", "_ctypes.PyCPointerType")
 def reduce_derived_type(cls: Any, context: Context) -> Reduction:
     """`c_int * 3` and `POINTER(c_int)` are cached, and a prototype accepts only the cached one."""
     item = vars(cls).get("_type_")
@@ -107,6 +114,7 @@ def reduce_derived_type(cls: Any, context: Context) -> Reduction:
     return classes.reduce_class(cls, context)
 
 
+@builtin("_ctypes.PyCFuncPtrType")
 def reduce_prototype(cls: Any, context: Context) -> Reduction:
     return _from_cache(cls) or classes.reduce_class(cls, context)
 

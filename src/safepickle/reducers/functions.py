@@ -20,6 +20,7 @@ from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, mars
 from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers import submodules
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context, Variables
 from safepickle.reducers.namespaces import imported
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from safepickle.reducers import source
 else:
     source = lazy_module("reducers.source")
+
+builtin = Family(Holds.VALUE)
 
 _BUILTINS = vars(builtins)
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
@@ -40,6 +43,7 @@ _IDENTITY = ("__name__", "__package__", "__path__", "__file__")
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__")
 
 
+@builtin(FunctionType)
 def reduce_function(func: FunctionType, context: Context) -> Reduction:
     if func.__globals__.get("__package__") == "safepickle.rebuild":
         return NotImplemented
@@ -276,6 +280,7 @@ def _exists(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
+@builtin(CodeType)
 def reduce_code(code: CodeType, context: Context) -> Reduction:
     if context.portable:
         raise UnpicklableError("bare code cannot move to another Python; send a function")
@@ -285,6 +290,7 @@ def reduce_code(code: CodeType, context: Context) -> Reduction:
     return rebuild.code, (rebuild.PYTHON, marshal_code(code.replace(co_consts=())), code.co_consts)
 
 
+@builtin(CellType)
 def reduce_cell(cell: CellType, context: Context) -> Reduction:
     try:
         value = cell.cell_contents
@@ -295,6 +301,7 @@ def reduce_cell(cell: CellType, context: Context) -> Reduction:
     return rebuild.cell, (), (None, {"cell_contents": value})  # the value may lead back here
 
 
+@builtin(MethodType)
 def reduce_method(method: MethodType, context: Context) -> Reduction:
     """By attribute only where that finds the same function: `super().f` and `self.__f` do not."""
     func, instance = method.__func__, method.__self__
@@ -315,6 +322,7 @@ def reduce_method(method: MethodType, context: Context) -> Reduction:
     return rebuild.method, (func, instance)
 
 
+@builtin(ModuleType)
 def reduce_module(module: ModuleType, context: Context) -> Reduction:
     name = module.__name__
     if has_no_name(module, context):
@@ -347,6 +355,7 @@ def _is_copy(module: ModuleType) -> bool:
     return module.__spec__ is None or vars(module).get("__file__") != vars(other).get("__file__")
 
 
+@builtin("functools._lru_cache_wrapper")
 def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     """An `lru_cache` keeps its settings and drops its contents."""
     named = hasattr(wrapper, "__qualname__") and context.by_name(wrapper)
@@ -362,6 +371,7 @@ def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     return rebuild.cached, arguments, state
 
 
+@builtin("contextlib._GeneratorContextManagerBase")
 def reduce_context_manager(manager: Any, context: Context) -> Reduction:
     """One from `@contextmanager` keeps its call until it is entered, which a decorator is not."""
     if "args" not in vars(manager):
@@ -377,6 +387,7 @@ def _reduce_single_dispatch(func: Any) -> Reduction:
     return filled(rebuild.single_dispatch, (func.__wrapped__,), rebuild.fill_single_dispatch, state)
 
 
+@builtin(classmethod, staticmethod)
 def reduce_wrapper(wrapper: Any, context: Context) -> Reduction:
     """A `classmethod` or `staticmethod`, with the attributes that were set on it."""
     cls = type(wrapper)

@@ -10,8 +10,11 @@ from typing import Any
 from safepickle.introspect import origins
 from safepickle.rebuild import hints as rebuild
 from safepickle.rebuild import tracking
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
+
+builtin = Family(Holds.VALUE)
 
 
 def _importable(obj: Any, context: Context) -> Reduction:
@@ -21,6 +24,7 @@ def _importable(obj: Any, context: Context) -> Reduction:
     return name if origins.resolve(str(module), name) is obj else None
 
 
+@builtin("typing.TypeVar", "typing.ParamSpec", "typing.TypeVarTuple")
 def reduce_variable(variable: Any, context: Context) -> Reduction:
     if name := _importable(variable, context):
         return name
@@ -46,6 +50,7 @@ def reduce_variable(variable: Any, context: Context) -> Reduction:
     )
 
 
+@builtin("typing.NewType")
 def reduce_new_type(new_type: Any, context: Context) -> Reduction:
     arguments = new_type.__qualname__, new_type.__supertype__
     return _importable(new_type, context) or (
@@ -54,6 +59,7 @@ def reduce_new_type(new_type: Any, context: Context) -> Reduction:
     )
 
 
+@builtin("typing.TypeAliasType")
 def reduce_alias(alias: Any, context: Context) -> Reduction:
     if name := _importable(alias, context):
         return name
@@ -69,6 +75,7 @@ def _lazy(arguments: tuple[Any, ...], parts: tuple[Any, ...]) -> Reduction:
     return filled(rebuild.lazy, (*arguments, values), rebuild.fill_lazy, (values, parts))
 
 
+@builtin("typing.ForwardRef", "annotationlib.ForwardRef")
 def reduce_forward_reference(reference: Any, context: Context) -> Reduction:
     """Its text is enough; the code and the cached value belong to this process."""
     options = {"module": reference.__forward_module__, "is_class": reference.__forward_is_class__}

@@ -14,9 +14,12 @@ from safepickle.errors import UnpicklableError
 from safepickle.introspect.hooks import answers_when_empty
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers import own_new
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.places import reduce_stateless
+
+builtin = Family(Holds.DATA)
 
 _OBJECT_GETSTATE = getattr(object, "__getstate__", None)
 _ITEM_HOOKS = ("__setitem__", "append", "extend", "__iter__", "items")
@@ -297,6 +300,15 @@ def _has_compiled_layer(cls: type, base: type) -> bool:
     return rebuild.native_base(cls) is not rebuild.native_base(base)
 
 
+@builtin(
+    "builtins.dict",
+    "builtins.list",
+    "builtins.set",
+    "collections.OrderedDict",
+    "collections.defaultdict",
+    "collections.Counter",
+    "collections.deque",
+)
 def reduce_container(obj: Any, context: Context) -> Reduction:
     """A subclass of a mutable container. pickle would feed its items through its hooks again."""
     cls = type(obj)
@@ -338,6 +350,19 @@ def _pickles_arguments(obj: Any, base: Any) -> tuple[Any, ...]:
     return (list(obj) if base is set else dict(obj),)
 
 
+@builtin(
+    "builtins.frozenset",
+    "builtins.bytearray",
+    "decimal.Decimal",
+    "datetime.date",
+    "datetime.datetime",
+    "datetime.time",
+    "datetime.timedelta",
+    "array.array",
+    "fractions.Fraction",
+    "pathlib.PurePath",
+    "pathlib._local.PurePath",
+)
 def reduce_value(obj: Any, context: Context) -> Reduction:
     """A subclass of a value, such as a date, whose inherited reducer knows only the base."""
     cls = type(obj)

@@ -8,9 +8,12 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import standard as rebuild
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.referents import layout_check, parts_of
+
+builtin = Family(Holds.VALUE)
 
 
 def _parts(iterator: Any) -> list[Any]:
@@ -36,6 +39,7 @@ def _check_layout() -> bool:
     return all(parts_of(sample) == parts for sample, parts in samples)
 
 
+@builtin("itertools.count", subclasses=False)
 def reduce_count(count: Any, context: Context) -> Reduction:
     parts = _parts(count)
     if len(parts) == 1:  # a small int with the step 1 is kept in C, and only repr shows it
@@ -43,11 +47,13 @@ def reduce_count(count: Any, context: Context) -> Reduction:
     return itertools.count, tuple(parts)
 
 
+@builtin("itertools.repeat", subclasses=False)
 def reduce_repeat(repeat: Any, context: Context) -> Reduction:
     times = operator.length_hint(repeat, -1)
     return itertools.repeat, (*_parts(repeat), *([times] if times >= 0 else []))
 
 
+@builtin("itertools.cycle", subclasses=False)
 def reduce_cycle(cycle: Any, context: Context) -> Reduction:
     *source, saved = _parts(cycle)
     if source and _is_in_first_round(*source):
@@ -71,6 +77,7 @@ def _is_in_first_round(source: Any) -> bool:
     return left > 0
 
 
+@builtin("itertools.chain", subclasses=False)
 def reduce_chain(chain: Any, context: Context) -> Reduction:
     parts = _parts(chain)
     if not parts:
@@ -79,6 +86,7 @@ def reduce_chain(chain: Any, context: Context) -> Reduction:
     return itertools.chain.from_iterable, (Call(itertools.chain, current, sources),)
 
 
+@builtin("itertools.starmap", "itertools.filterfalse", "itertools.compress")
 def reduce_stateless(iterator: Any, context: Context) -> Reduction:
     """Those whose only state is in the iterators that they were given."""
     parts = _parts(iterator)

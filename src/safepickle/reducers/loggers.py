@@ -8,15 +8,19 @@ from typing import Any
 from safepickle.rebuild import instances
 from safepickle.rebuild import loggers as rebuild
 from safepickle.reducers import places
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
+
+builtin = Family(Holds.RESOURCE)
 
 
 def is_registered(logger: Any) -> bool:
     return logger is logging.root or logging.root.manager.loggerDict.get(logger.name) is logger
 
 
+@builtin("logging.Logger", "logging.RootLogger")
 def reduce_logger(logger: Any, context: Context) -> Reduction:
     if is_registered(logger):
         return logging.getLogger, () if logger is logging.root else (logger.name,)
@@ -26,18 +30,21 @@ def reduce_logger(logger: Any, context: Context) -> Reduction:
     return from_state(logger, with_changes(logger, ("manager",), _cache={}))
 
 
+@builtin("logging.Handler")
 def reduce_handler(handler: Any, context: Context) -> Reduction:
     if handler is vars(logging).get("_defaultLastResort") and context.root is not None:
         return places.by_place(handler, places.Place("logging", "_defaultLastResort"))
     return _reduce(handler)
 
 
+@builtin("logging.FileHandler")
 def reduce_file_handler(handler: Any, context: Context) -> Reduction:
     """The copy opens its file at its first record, and appends."""
     mode = handler.mode.replace("w", "a").replace("x", "a")
     return _reduce(handler, stream=None, mode=mode)
 
 
+@builtin("logging.handlers.SocketHandler", "logging.handlers.SysLogHandler")
 def reduce_socket_handler(handler: Any, context: Context) -> Reduction:
     """It connects at its next record, as it does after any lost connection."""
     return _reduce(handler, sock=None, socket=None)

@@ -17,9 +17,12 @@ from typing import Any
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import class_notes, instances, nested, places, weak
+from safepickle.reducers.builtin import Family, Holds, marked
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.namespaces import imported
+
+builtin = Family(Holds.SETTINGS)
 
 _MARKS_OF_DATA = (
     "__reduce__",
@@ -80,9 +83,22 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
                 return places.by_place(obj, place)
         return NotImplemented if inner is None else inner(obj, context)
 
-    return reduce
+    return marked(Holds.SETTINGS, reduce)
 
 
+@builtin(
+    "celery.utils.dispatch.signal.Signal",
+    "django.utils.connection.ConnectionProxy",
+    "networkx.utils.configs.BackendPriorities",
+    "networkx.utils.configs.NetworkXConfig",
+    "opentelemetry.metrics.Instrument",
+    "opentelemetry.metrics.Meter",
+    "opentelemetry.metrics._internal.Meter",
+    "opentelemetry.metrics._internal.instrument.Instrument",
+    "opentelemetry.trace.Tracer",
+    "prometheus_client.registry.CollectorRegistry",
+    "werkzeug.local.LocalProxy",
+)
 def reduce_service(obj: object, context: Context) -> Reduction:
     """For types that exist to be shared, such as signals, whichever module makes the instance."""
     if reduction := by_name(obj, context):

@@ -16,10 +16,13 @@ from safepickle.introspect import origins
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers import places
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, raw_attributes, with_changes
 from safepickle.reducers.referents import layout_check, parts_of
+
+builtin = Family(Holds.SETTINGS)
 
 # Most of these are behind their module's functions, such as `multiprocessing.set_start_method`.
 _SERVICES = {
@@ -33,6 +36,7 @@ _SERVICES = {
 }
 
 
+@builtin("_struct.Struct")
 def reduce_struct(packer: struct.Struct, context: Context) -> Reduction:
     if type(packer) is struct.Struct:
         return struct.Struct, (packer.format,)
@@ -40,6 +44,7 @@ def reduce_struct(packer: struct.Struct, context: Context) -> Reduction:
     return filled(instances.derived, arguments, instances.fill, attributes_of(packer))
 
 
+@builtin("re.Match")
 def reduce_match(match: re.Match[Any], context: Context) -> Reduction:
     """A match cannot be built, only found again. The matches of one scan share that work."""
     pattern, subject = match.re, (match.string, match.pos, match.endpos)
@@ -60,6 +65,7 @@ def reduce_match(match: re.Match[Any], context: Context) -> Reduction:
     return operator.getitem, (scan, indexes[match.regs])
 
 
+@builtin("random.Random", over_hooks=True)
 def reduce_random(generator: Any, context: Context) -> Reduction:
     """`random.random` and its siblings are methods of one generator, which `random.seed` sets."""
     if generator is random._inst:  # type: ignore[attr-defined,unused-ignore]
@@ -75,6 +81,16 @@ def reduce_random(generator: Any, context: Context) -> Reduction:
     return filled(instances.blank, (cls,), rebuild.fill_random, state)
 
 
+@builtin(
+    "calendar.TextCalendar",
+    "reprlib.Repr",
+    "decimal.Context",
+    "logging.Manager",
+    "unittest.loader.TestLoader",
+    "multiprocessing.context.DefaultContext",
+    "multiprocess.context.DefaultContext",
+    subclasses=False,
+)
 def reduce_service(obj: Any, context: Context) -> Reduction:
     """Settings that the standard library keeps for the whole process. Other instances are data."""
     for module, path in _SERVICES.items():
@@ -83,6 +99,7 @@ def reduce_service(obj: Any, context: Context) -> Reduction:
     return NotImplemented
 
 
+@builtin("os._Environ")
 def reduce_environment(environment: Any, context: Context) -> Reduction:
     """A copy would carry every secret, and hide the loader's own variables."""
     if environment is os.environ or environment is getattr(os, "environb", None):
@@ -90,6 +107,7 @@ def reduce_environment(environment: Any, context: Context) -> Reduction:
     return NotImplemented
 
 
+@builtin("functools.KeyWrapper")
 def reduce_key(wrapper: Any, context: Context) -> Reduction:
     """What `functools.cmp_to_key` returns: it holds the function, and perhaps an object."""
     _check_key_layout()
@@ -101,10 +119,12 @@ def _check_key_layout() -> bool:
     return parts_of(functools.cmp_to_key(operator.sub)(1)) == [operator.sub, 1]
 
 
+@builtin(super)
 def reduce_super(proxy: Any, context: Context) -> Reduction:
     return super, (proxy.__thisclass__, proxy.__self__)
 
 
+@builtin("argparse.Action", "argparse._ActionsContainer")
 def reduce_argument(obj: Any, context: Context) -> Reduction:
     """argparse tells its SUPPRESS from other strings by identity."""
     module = sys.modules["argparse"]

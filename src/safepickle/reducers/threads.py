@@ -12,34 +12,42 @@ from typing import Any, TypeVar
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import threads as rebuild
 from safepickle.rebuild.instances import slots_of
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
 from safepickle.reducers.places import reduce_placed
 from safepickle.reducers.referents import layout_check
 
+builtin = Family(Holds.RESOURCE)
+
 T = TypeVar("T")
 _ABSENT = object()
 
 
+@builtin("_thread.lock")
 def reduce_lock(lock: Any, context: Context) -> Reduction:
     return rebuild.lock, ()
 
 
+@builtin("_thread.RLock", "threading._RLock")
 def reduce_reentrant_lock(lock: Any, context: Context) -> Reduction:
     if hasattr(lock, "_block"):  # the one written in Python
         return from_state(lock, with_changes(lock, _owner=None, _count=0))
     return type(lock), (), attributes_of(lock)
 
 
+@builtin("threading.Condition")
 def reduce_condition(condition: Any, context: Context) -> Reduction:
     return from_state(condition, with_changes(condition, _waiters=collections.deque()))
 
 
+@builtin("threading.BoundedSemaphore")
 def reduce_bounded_semaphore(semaphore: Any, context: Context) -> Reduction:
     return from_state(semaphore, with_changes(semaphore, _value=semaphore._initial_value))
 
 
+@builtin("threading.Barrier")
 def reduce_barrier(barrier: Any, context: Context) -> Reduction:
     state = barrier._state if barrier.broken else 0
     return from_state(barrier, with_changes(barrier, _count=0, _state=state))
@@ -56,6 +64,7 @@ def is_made_for_copy(part: object, context: Context) -> bool:
     return id(part) in context.shared("made for copies", None, dict)
 
 
+@builtin("_queue.SimpleQueue")
 def reduce_simple_queue(queue: Any, context: Context) -> Reduction:
     """It has no way to look without taking, but the garbage collector sees its items."""
     cls = type(queue)
@@ -80,6 +89,7 @@ def _check_queue_layout() -> bool:
     return _items_of(sample) == [6, 7, 8, 9, 10]
 
 
+@builtin("_thread._local")
 def reduce_local(local: Any, context: Context) -> Reduction:
     """The dumping thread's values go to the loading thread, but for those that cannot be copied."""
     cls = type(local)
@@ -117,6 +127,7 @@ def _has_names(part: Any) -> bool:
     return type(part) is dict and all(type(key) is str for key in part)
 
 
+@builtin("_contextvars.ContextVar")
 def reduce_context_variable(variable: contextvars.ContextVar[Any], context: Context) -> Reduction:
     placed = reduce_placed(variable, context)
     if placed is not NotImplemented:
@@ -131,16 +142,19 @@ def reduce_context_variable(variable: contextvars.ContextVar[Any], context: Cont
     return filled(rebuild.variable, arguments, rebuild.set_variable, (value,) if carried else None)
 
 
+@builtin("_contextvars.Context")
 def reduce_context(variables: contextvars.Context, context: Context) -> Reduction:
     return filled(rebuild.context, (), rebuild.fill_context, list(variables.items()))
 
 
+@builtin("concurrent.futures._base.Future")
 def reduce_future(future: Any, context: Context) -> Reduction:
     if not future.done():
         raise UnpicklableError("only its executor can finish it; wait, and send its result")
     return from_state(future, with_changes(future, _waiters=[], _done_callbacks=[]))
 
 
+@builtin("asyncio.mixins._LoopBoundMixin")
 def reduce_loop_bound(primitive: Any, context: Context) -> Reduction:
     """An asyncio lock, event or queue binds itself to the first loop that waits on it."""
     waiting = {name: collections.deque[Any]() for name in ("_waiters", "_getters", "_putters")}

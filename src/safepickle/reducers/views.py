@@ -10,15 +10,20 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import standard as rebuild
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VALUE)
 
+
+@builtin(MappingProxyType)
 def reduce_mapping_proxy(proxy: MappingProxyType[Any, Any], context: Context) -> Reduction:
     (mapping,) = gc.get_referents(proxy)
     return MappingProxyType, (mapping,)
 
 
+@builtin("builtins.dict_keys", "builtins.dict_values", "builtins.dict_items")
 def reduce_dict_view(view: Any, context: Context) -> Reduction:
     (mapping,) = gc.get_referents(view)
     kind, _, part = type(view).__name__.partition("_")
@@ -29,6 +34,7 @@ def reduce_dict_view(view: Any, context: Context) -> Reduction:
     return rebuild.dict_view, (mapping, part, kind == "odict")
 
 
+@builtin(memoryview)
 def reduce_memoryview(view: memoryview, context: Context) -> Reduction:
     source: Any = view.obj
     layout = view.format, view.shape, view.readonly

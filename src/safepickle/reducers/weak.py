@@ -12,18 +12,23 @@ from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.reducers import places
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of
 from safepickle.reducers.reachable import OPAQUE, reachable
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("weakref.ReferenceType", "builtins.weakref")
 def reduce_reference(ref: weakref.ref[Any], context: Context) -> Reduction:
     target = weakref.ref.__call__(ref)
     arguments = () if target is None else (weak_target(target, context), ref.__callback__)
     return filled(rebuild.reference, (type(ref), *arguments), instances.fill, attributes_of(ref))
 
 
+@builtin("weakref.WeakMethod")
 def reduce_weak_method(ref: weakref.WeakMethod[Any], context: Context) -> Reduction:
     method: Any = ref()
     if (
@@ -45,6 +50,12 @@ def weak_target(target: Any, context: Context) -> Any:
     return Call(make, *arguments)
 
 
+@builtin(
+    "weakref.ProxyType",
+    "weakref.CallableProxyType",
+    "builtins.weakproxy",
+    "builtins.weakcallableproxy",
+)
 def reduce_proxy(proxy: Any, context: Context) -> Reduction:
     try:  # a proxy shows its target only through what is bound to it
         target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
@@ -89,6 +100,7 @@ def _held(context: Context) -> Iterator[object]:
     return reachable(context.root or (), inside)
 
 
+@builtin("weakref.WeakValueDictionary", "weakref.WeakKeyDictionary", "_weakrefset.WeakSet")
 def reduce_container(container: Any, context: Context) -> Reduction:
     bases = weakref.WeakSet, weakref.WeakValueDictionary, weakref.WeakKeyDictionary
     base: Any = next(base for base in bases if isinstance(container, base))

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("botocore.loaders.Loader")
 def reduce_loader(loader: Any, context: Context) -> Reduction:
     """Its cache holds megabytes of files that the loader's botocore has too, in its own folder."""
     expect(loader, "_cache", "_search_paths", "BUILTIN_DATA_PATH", "CUSTOMER_DATA_PATH")

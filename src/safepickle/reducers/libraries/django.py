@@ -8,15 +8,20 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import names
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("django.core.cache.backends.base.BaseCache")
 def reduce_cache(cache: Any, context: Context) -> Reduction:
     return _by_alias(cache, sys.modules["django.core.cache"].caches)
 
 
+@builtin("django.db.backends.base.base.BaseDatabaseWrapper")
 def reduce_database(database: Any, context: Context) -> Reduction:
     expect(database, "in_atomic_block")
     if database.in_atomic_block:

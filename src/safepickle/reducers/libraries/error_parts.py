@@ -5,26 +5,33 @@ from __future__ import annotations
 from typing import Any
 
 from safepickle.rebuild import exceptions as rebuild
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("lxml.etree._ListErrorLog")
 def reduce_error_log(log: Any, context: Context) -> Reduction:
     """lxml can make neither a log nor its entries from Python, so the copy is a plain record."""
     return rebuild.ErrorLog, (list(log),)
 
 
+@builtin("lxml.etree._LogEntry")
 def reduce_log_entry(entry: Any, context: Context) -> Reduction:
     fields = {name: getattr(entry, name) for name in dir(entry) if not name.startswith("_")}
     return rebuild.LogEntry, (repr(entry), fields)
 
 
+@builtin("multidict._multidict.MultiDictProxy", "multidict._multidict.CIMultiDictProxy")
 def reduce_headers(proxy: Any, context: Context) -> Reduction:
     """A read-only view of a multidict. Nothing else refers to the one that a response has."""
     return type(proxy), (proxy.copy(),)
 
 
+@builtin("aiohttp.client_reqrep.ClientResponse")
 def reduce_finished_response(response: Any, context: Context) -> Reduction:
     """An error's `history` has the redirects before it. They keep all but their session."""
     expect(response, "_session", "_loop", "_cache")

@@ -7,10 +7,14 @@ import inspect
 import os
 from typing import Any
 
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("filelock._api.BaseFileLock", "filelock._core._lock.BaseFileLock")
 def reduce_lock(lock: Any, context: Context) -> Reduction:
     """It arrives free, as any lock does. A held copy would close some other file when it ends."""
     cls: Any = type(lock)

@@ -5,11 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("fsspec.implementations.local.LocalFileOpener")
 def reduce_local_file(file: Any, context: Context) -> Reduction:
     """fsspec reopens a reader by its path, but loses the handle of a writer or a closed file."""
     expect(file, "f", "autocommit")

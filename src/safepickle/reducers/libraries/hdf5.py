@@ -13,11 +13,13 @@ from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild.files import unchanged_path
 from safepickle.rebuild.instances import fill_raw
 from safepickle.rebuild.names import provided
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.files import path_of
 from safepickle.reducers.instances import raw_attributes
-from safepickle.reducers.refusals import refusing
+
+builtin = Family(Holds.VIEW)
 
 _WRITING = "a file that is open for writing cannot be shared; close it, and send its path"
 _CLOSED = "its file is closed; send the path, or the values"
@@ -25,11 +27,13 @@ _NOT_ON_DISK = "its file cannot be found on disk; send the values"
 _VARIABLE_SETTINGS = ("mask", "scale", "always_mask", "chartostring")
 
 
+@builtin("h5py._hl.files.File")
 def reduce_h5py_file(file: Any, context: Context) -> Reduction:
     arguments = type(file), _h5py_handle(file, context)
     return filled(rebuild.h5py_file, arguments, fill_raw, _added(file, file.file))
 
 
+@builtin("h5py._hl.group.Group", "h5py._hl.dataset.Dataset", "h5py._hl.datatype.Datatype")
 def reduce_h5py_member(member: Any, context: Context) -> Reduction:
     """A group, a dataset or a named type."""
     handle = _h5py_handle(member, context)
@@ -43,6 +47,7 @@ def reduce_h5py_member(member: Any, context: Context) -> Reduction:
     return filled(rebuild.h5py_file, arguments, fill_raw, state)
 
 
+@builtin("h5py._objects.ObjectID", over_hooks=True)
 def reduce_h5py_id(identifier: Any, context: Context) -> Reduction:
     """The handle inside attributes, dimensions and the like. Its own hook writes just a number."""
     import h5py
@@ -61,6 +66,7 @@ def reduce_h5py_id(identifier: Any, context: Context) -> Reduction:
     raise UnpicklableError("a handle of the HDF5 library stays here; send what it is made from")
 
 
+@builtin("h5py.h5.H5PYConfig")
 def reduce_h5py_config(config: Any, context: Context) -> Reduction:
     import h5py
 
@@ -68,7 +74,9 @@ def reduce_h5py_config(config: Any, context: Context) -> Reduction:
     return (provided, (h5py.get_config,)) if is_shared else NotImplemented
 
 
-refuse_h5py_reference = refusing("it does not know its file; send what it refers to, file[it]")
+@builtin("h5py.h5r.Reference", over_hooks=True)
+def refuse_h5py_reference(reference: Any, context: Context) -> Reduction:
+    raise UnpicklableError("it does not know its file; send what it refers to, file[it]")
 
 
 def _h5py_handle(member: Any, context: Context) -> Call:
@@ -108,6 +116,7 @@ def _unchanged(path: str) -> Call:
     return Call(unchanged_path, path, status.st_size, status.st_mtime_ns)
 
 
+@builtin("netCDF4._netCDF4.Dataset", subclasses=False)
 def reduce_netcdf_dataset(dataset: Any, context: Context) -> Reduction:
     if not dataset.isopen():
         raise UnpicklableError(_CLOSED)
@@ -141,13 +150,16 @@ def _variable_settings(group: Any) -> Iterator[tuple[str, tuple[bool, ...]]]:
         yield from _variable_settings(inner)
 
 
+@builtin("netCDF4._netCDF4.Group")
 def reduce_netcdf_group(group: Any, context: Context) -> Reduction:
     return operator.getitem, (Call(getattr, group.parent, "groups"), group.name)
 
 
+@builtin("netCDF4._netCDF4.Variable")
 def reduce_netcdf_variable(variable: Any, context: Context) -> Reduction:
     return operator.getitem, (Call(getattr, variable.group(), "variables"), variable._name)
 
 
+@builtin("netCDF4._netCDF4.Dimension")
 def reduce_netcdf_dimension(dimension: Any, context: Context) -> Reduction:
     return operator.getitem, (Call(getattr, dimension.group(), "dimensions"), dimension._name)

@@ -6,11 +6,15 @@ from typing import Any
 
 import loguru
 
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.places import Place, by_place
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("loguru._logger.Core")
 def reduce_core(core: Any, context: Context) -> Reduction:
     """Every bound logger shares one core. As with logging, the loader's configuration wins."""
     if core is loguru.logger._core:

@@ -13,14 +13,18 @@ from lxml import etree
 
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild.libraries import lxml_built, lxml_nodes, lxml_with_empty_texts
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.referents import parts_of
+
+builtin = Family(Holds.VIEW)
 
 _NOT_FAITHFUL = "its document cannot be made again as it is; send etree.tostring() of it"
 _TEXTS = ("text", "tail")
 
 
+@builtin("lxml.etree._Element")
 def reduce_element(element: Any, context: Context) -> Reduction:
     if type(element) in copyreg.dispatch_table:  # objectify's own
         return copyreg.dispatch_table[type(element)](element)
@@ -39,6 +43,7 @@ def reduce_element(element: Any, context: Context) -> Reduction:
     return operator.getitem, (nodes, indexes[element])
 
 
+@builtin("lxml.etree._ElementTree", subclasses=False)
 def reduce_tree(tree: Any, context: Context) -> Reduction:
     """Importing `objectify` registers a reducer that gives every tree its own kind of elements."""
     objectify = sys.modules.get("lxml.objectify")
@@ -47,12 +52,14 @@ def reduce_tree(tree: Any, context: Context) -> Reduction:
     return etree.ElementTree, (tree.getroot(),)
 
 
+@builtin("lxml.etree._Attrib")
 def reduce_attributes(attributes: Any, context: Context) -> Reduction:
     """An element's `.attrib` is a view, which holds nothing but the element."""
     (element,) = parts_of(attributes)
     return getattr, (element, "attrib")
 
 
+@builtin("lxml.etree.QName", subclasses=False)
 def reduce_name(name: Any, context: Context) -> Reduction:
     return etree.QName, (name.text,)
 

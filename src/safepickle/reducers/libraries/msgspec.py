@@ -9,11 +9,15 @@ from typing import Any
 import msgspec
 
 from safepickle.reducers import statements
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.classes import reduce_class
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("msgspec._core.StructMeta", over_hooks=True)
 def reduce_struct_class(cls: Any, context: Context) -> Reduction:
     return reduce_class(cls, context, statement=_statement)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import pickle
+import sys
 from types import FunctionType
 from typing import Any
 
@@ -14,9 +15,12 @@ from safepickle.rebuild import instances
 from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.rebuild.functions import same
 from safepickle.reducers import places
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_attributes, with_changes
+
+builtin = Family(Holds.VALUE)
 
 _from_buffer = np.zeros(1).__reduce_ex__(5)[0]
 # Integer types that share a size with another. numpy writes the size alone, so `longlong` would
@@ -25,15 +29,18 @@ _TWINS = "".join(char for char in "iIqQ" if np.dtype(np.dtype(char).str).char !=
 _NUMBERS = frozenset("?bBhHiIlLqQefdFD") - set(_TWINS)
 
 
+@builtin("numpy.float64", "numpy.float32", subclasses=False)
 def reduce_float(value: Any, context: Context) -> Reduction:
     # A Python float holds every other value exactly, and is quicker than bytes both ways.
     return (type(value), (float(value),)) if value == value else reduce_scalar(value, context)
 
 
+@builtin("numpy.int64", "numpy.int32", subclasses=False)
 def reduce_integer(value: Any, context: Context) -> Reduction:
     return type(value), (int(value),)
 
 
+@builtin("numpy.generic")
 def reduce_scalar(value: Any, context: Context) -> Reduction:
     cls = type(value)
     make: Any
@@ -54,12 +61,15 @@ def reduce_scalar(value: Any, context: Context) -> Reduction:
     return filled(make, arguments, instances.fill, state)
 
 
+@builtin("numpy.dtypes.LongLongDType", "numpy.dtypes.ULongLongDType")
+@builtin(*(["numpy.dtypes.IntDType", "numpy.dtypes.UIntDType"] if sys.platform == "win32" else []))
 def reduce_dtype(dtype: Any, context: Context) -> Reduction:
     if dtype.char not in _TWINS or dtype.metadata or dtype.fields:
         return NotImplemented
     return np.dtype, (dtype.byteorder + dtype.char,)
 
 
+@builtin("numpy.ndarray", "numpy.ma.MaskedArray", "numpy.ma.core.MaskedArray")
 def reduce_array(array: Any, context: Context) -> Reduction:
     cls, flags = type(array), array.flags
     dtype = array.dtype if cls is np.ndarray else np.ndarray.dtype.__get__(array)
@@ -82,6 +92,7 @@ def reduce_array(array: Any, context: Context) -> Reduction:
     return filled(rebuild.array, arguments, rebuild.fill_array, (None, flags.writeable, attributes))
 
 
+@builtin("numpy.memmap")
 def reduce_memmap(array: Any, context: Context) -> Reduction:
     """Its values travel, tied to no file."""
     reduction = reduce_array(array, context)
@@ -89,6 +100,7 @@ def reduce_memmap(array: Any, context: Context) -> Reduction:
     return *reduction[:2], (*reduction[2][:2], attributes), *reduction[3:]
 
 
+@builtin("numpy.ufunc")
 def reduce_ufunc(ufunc: Any, context: Context) -> Reduction:
     """One from `frompyfunc` has no importable name, and only the collector sees its function."""
     parts = gc.get_referents(ufunc)
@@ -118,6 +130,7 @@ def _reduce_subclass(obj: Any, base: type, source: Any, *native: Any) -> Reducti
     return filled(same, (after(steps, made),), instances.fill, attributes_of(obj))
 
 
+@builtin("numpy.random.bit_generator.BitGenerator")
 def reduce_bit_generator(bits: Any, context: Context) -> Reduction:
     base = next(cls for cls in type(bits).__mro__ if _is_numpys(cls))
     if base is not type(bits) and base is not np.random.BitGenerator:
@@ -126,6 +139,7 @@ def reduce_bit_generator(bits: Any, context: Context) -> Reduction:
     return (type(bits), (bits._seed_seq,), bits.state) if _loses_seeds(bits) else NotImplemented
 
 
+@builtin("numpy.random._generator.Generator")
 def reduce_generator(generator: Any, context: Context) -> Reduction:
     bits = generator.bit_generator
     if type(generator) is not np.random.Generator:
@@ -133,6 +147,7 @@ def reduce_generator(generator: Any, context: Context) -> Reduction:
     return (type(generator), (bits,)) if _loses_seeds(bits) else NotImplemented
 
 
+@builtin("numpy.random.mtrand.RandomState")
 def reduce_random_state(state: Any, context: Context) -> Reduction:
     """`np.random.normal` and its siblings are methods of one state, which `np.random.seed` sets."""
     if state is np.random.mtrand._rand:

@@ -8,11 +8,15 @@ import prometheus_client
 
 from safepickle.rebuild import names
 from safepickle.reducers import services
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("prometheus_client.metrics.MetricWrapperBase")
 def reduce_metric(metric: Any, context: Context) -> Reduction:
     """What `labels()` returned is asked for again, if its parent goes by name."""
     expect(metric, "_labelvalues", "_name")

@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from safepickle.rebuild import messages as rebuild
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("google._upb._message.MessageMeta")
 def reduce_message_class(cls: Any, context: Context) -> Reduction:
     """protoc names a class's module after its .proto file, wherever the module is then put."""
     if context.by_name(cls):

@@ -5,11 +5,15 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.classes import reduce_class
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VALUE)
 
+
+@builtin("pydantic._internal._model_construction.ModelMetaclass")
 def reduce_model_class(model: Any, context: Context) -> Reduction:
     """A model keeps every local of the function that defined it, and needs none once complete."""
     generic = vars(model).get("__pydantic_generic_metadata__", {})

@@ -6,12 +6,16 @@ import os
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 from safepickle.reducers.threads import made_for_copy
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("redis.connection.ConnectionPool", "redis.asyncio.connection.ConnectionPool")
 def reduce_pool(pool: Any, context: Context) -> Reduction:
     """The library says what an empty pool looks like, by resetting a blank one."""
     expect(pool, "reset", "max_connections")
@@ -26,6 +30,7 @@ def reduce_pool(pool: Any, context: Context) -> Reduction:
     return from_state(pool, with_changes(pool, **empty))
 
 
+@builtin("redis.connection.AbstractConnection", "redis.asyncio.connection.AbstractConnection")
 def reduce_connection(connection: Any, context: Context) -> Reduction:
     """A client holds one itself only while the server keeps state for it."""
     if getattr(connection, "_sock", None) or getattr(connection, "_writer", None):

@@ -11,13 +11,17 @@ from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.instances import blank
 from safepickle.reducers import services
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
+builtin = Family(Holds.VIEW)
+
 _BY_ADDRESS = "it knows a sender only by its address; define the signal in an importable module"
 
 
+@builtin("blinker.base.Signal")
 def reduce_blinker_signal(signal: Any, context: Context) -> Reduction:
     if reduction := services.by_name(signal, context):
         return reduction
@@ -42,6 +46,7 @@ def _sender(signal: Any, key: object) -> object:
     return key
 
 
+@builtin("django.dispatch.dispatcher.Signal")
 def reduce_django_signal(signal: Any, context: Context) -> Reduction:
     if reduction := services.by_name(signal, context):
         return reduction

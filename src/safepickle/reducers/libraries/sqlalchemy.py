@@ -9,9 +9,12 @@ import sqlalchemy
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild.bytecode import closure_variables
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
+
+builtin = Family(Holds.VIEW)
 
 _FACTORY = "sqlalchemy.engine.create"
 _POOL_OPTIONS = {
@@ -24,6 +27,7 @@ _POOL_OPTIONS = {
 }
 
 
+@builtin("sqlalchemy.engine.base.Engine")
 def reduce_engine(engine: Any, context: Context) -> Reduction:
     if "_proxied" in vars(engine):  # from execution_options()
         return rebuild.engine_with_options, (engine._proxied, dict(engine.get_execution_options()))
@@ -94,10 +98,12 @@ def _is_built_in(listener: Any) -> bool:
     return getattr(listener, "__module__", None) in (_FACTORY, "sqlalchemy.engine.default")
 
 
+@builtin("sqlalchemy.orm.session.Session")
 def reduce_session(orm_session: Any, context: Context) -> Reduction:
     raise UnpicklableError("a session's work cannot move; send the engine, or the rows")
 
 
+@builtin("sqlalchemy.orm.mapper.Mapper")
 def reduce_mapper(mapper: Any, context: Context) -> Reduction:
     if not context.by_name(mapper.class_):
         raise UnpicklableError(

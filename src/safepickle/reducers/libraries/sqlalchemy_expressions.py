@@ -19,12 +19,16 @@ from sqlalchemy.sql.annotation import Annotated
 
 from safepickle.rebuild import libraries as rebuild
 from safepickle.reducers import by_owner, inherited, instances
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
+
+builtin = Family(Holds.VIEW)
 
 _BUILT_IN = frozenset({type(None), bool, int, str, tuple, list, set, frozenset, dict})
 
 
+@builtin("sqlalchemy.sql.elements.ClauseElement", over_hooks=True)
 def reduce_expression(expression: Any, context: Context) -> Reduction:
     mappers = [
         entity.mapper

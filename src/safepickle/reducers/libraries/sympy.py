@@ -5,21 +5,27 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("sympy.polys.polytools.Poly", "sympy.polys.polytools.PurePoly", subclasses=False)
 def reduce_polynomial(polynomial: Any, context: Context) -> Reduction:
     """Made from its expression alone, it would guess its domain, and so forget a modulus."""
     cls: Any = type(polynomial)
     return functools.partial(cls, domain=polynomial.domain), polynomial.args
 
 
+@builtin("sympy.polys.domains.realfield.RealField", "sympy.polys.domains.complexfield.ComplexField")
 def reduce_floats(domain: Any, context: Context) -> Reduction:
     """It holds a context of mpmath's, which does not load."""
     return type(domain), (domain.precision,)
 
 
+@builtin("sympy.polys.rings.PolyRing", subclasses=False)
 def reduce_ring(ring: Any, context: Context) -> Reduction:
     """Its constructor makes all that it holds. Its `__getstate__` raises."""
     return type(ring), ring.__getnewargs__()

@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from safepickle.rebuild.libraries import fill_then_set
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 
+builtin = Family(Holds.VALUE)
 
+
+@builtin("tokenizers.Tokenizer")
 def reduce_tokenizer(tokenizer: Any, context: Context) -> Reduction:
     """Its JSON form omits this switch."""
     if not tokenizer.encode_special_tokens:

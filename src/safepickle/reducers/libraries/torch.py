@@ -10,14 +10,18 @@ import torch
 from safepickle.rebuild import functions, wrappers
 from safepickle.rebuild.instances import blank
 from safepickle.rebuild.libraries import fill_then_set
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, expect
 from safepickle.reducers.places import Place, by_place
 
+builtin = Family(Holds.DATA)
+
 _Parameter = torch.nn.Parameter
 
 
+@builtin("torch.storage.TypedStorage", subclasses=False)
 def reduce_storage(storage: Any, context: Context) -> Reduction:
     """Each tensor wraps its memory anew, so pickle would give every view a copy of its own."""
     expect(storage, "_untyped_storage")
@@ -30,6 +34,7 @@ def reduce_storage(storage: Any, context: Context) -> Reduction:
     return wrap, ()
 
 
+@builtin("torch.storage.UntypedStorage", subclasses=False)
 def reduce_untyped(memory: Any, context: Context) -> Reduction:
     """The storage of a newer dtype, such as float8. torch cannot load its own pickle of it.
 
@@ -39,6 +44,7 @@ def reduce_untyped(memory: Any, context: Context) -> Reduction:
     return functions.same, (cls(wrap_storage=memory, dtype=torch.uint8, _internal=True),)
 
 
+@builtin("torch.Tensor", "torch.nn.parameter.Parameter")
 def reduce_tensor(tensor: Any, context: Context) -> Reduction:
     """torch's own pickle drops the gradient, which an optimizer's next step needs."""
     if _inherits_parameters_hook(type(tensor)):
@@ -68,6 +74,7 @@ def reduce_parametrized(module: Any, context: Context) -> Reduction:
     return filled(blank, cls.__bases__, wrappers.fill_parametrized, state)
 
 
+@builtin("torch._C.Generator")
 def reduce_generator(generator: Any, context: Context) -> Reduction:
     """`torch.manual_seed` sets the default one."""
     if generator is torch.default_generator:
@@ -75,6 +82,7 @@ def reduce_generator(generator: Any, context: Context) -> Reduction:
     return NotImplemented
 
 
+@builtin("torch._ops.OpOverload", "torch._ops.OpOverloadPacket")
 def reduce_operator(operator: Any, context: Context) -> Reduction:
     """One such as `torch.ops.aten.add.Tensor`, which prints as its own path."""
     return by_place(operator, Place("torch", f"ops.{operator}"))

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 from safepickle.reducers.threads import made_for_copy
 from safepickle.reducers.tls import client_context
 
+builtin = Family(Holds.VIEW)
 
+
+@builtin("urllib3.poolmanager.PoolManager")
 def reduce_manager(manager: Any, context: Context) -> Reduction:
     expect(manager, "pools", "connection_pool_kw")
     pools = type(manager.pools)(manager.pools._maxsize, manager.pools.dispose_func)
@@ -18,6 +22,7 @@ def reduce_manager(manager: Any, context: Context) -> Reduction:
     return from_state(manager, with_changes(manager, pools=pools, connection_pool_kw=options))
 
 
+@builtin("urllib3.connectionpool.HTTPConnectionPool")
 def reduce_pool(pool: Any, context: Context) -> Reduction:
     expect(pool, "pool", "conn_kw", "QueueCls")
     slots = pool.pool  # None once closed

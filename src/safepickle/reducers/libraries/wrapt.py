@@ -8,13 +8,17 @@ import wrapt
 
 from safepickle.introspect import origins
 from safepickle.rebuild import wrappers as rebuild
+from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
+builtin = Family(Holds.VIEW)
+
 _BaseProxy = getattr(wrapt, "BaseObjectProxy", wrapt.ObjectProxy)
 
 
+@builtin("_wrappers.ObjectProxy", "wrapt.wrappers.ObjectProxy")
 def reduce_proxy(proxy: Any, context: Context) -> Reduction:
     if isinstance(proxy, wrapt.BoundFunctionWrapper):
         expect(proxy, "_self_parent", "_self_owner")

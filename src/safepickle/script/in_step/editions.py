@@ -124,12 +124,18 @@ def _unavailable(error: Exception) -> Call:
 def _offer(unit: dict[Slot, Look]) -> Offer | None:
     """A copy is second best to what the worker's own import has made, if that is the same."""
     imported = {
-        id(look.value): ((owner.key, name), look.digest)
+        (owner.key, name): (look.value, look.digest)
         for (owner, name), look in unit.items()
         if owner.source is Source.IMPORTED
         and owner.baseline.holds(name, look.value)
         and look.digest
     }
-    if not all(id(look.value) in imported for look in unit.values()):
-        return None
-    return {address_of(slot): imported[id(look.value)] for slot, look in unit.items()}
+    by_value = {id(value): at for at, (value, _) in imported.items()}
+    offer = {}
+    for slot, look in unit.items():
+        at = address_of(slot)
+        source = at if at in imported else by_value.get(id(look.value))
+        if source is None:
+            return None
+        offer[at] = source, imported[source][1]
+    return offer

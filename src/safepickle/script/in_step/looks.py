@@ -282,7 +282,7 @@ def _may_lead_to_parts(kind: type) -> bool:
     module = str(kind.__module__)
     numpy: Any = sys.modules.get("numpy")
     by_name = (logging.Logger, weakref.ref, enum.Enum, *([numpy.dtype] if numpy else []))
-    is_ours = module.startswith("safepickle.")  # a pool leads to all that it has ever sent
+    is_ours = module.partition(".")[0] == "safepickle"  # a pool leads to all that it has ever sent
     return not (is_ours or module in _VALUE_MODULES or issubclass(kind, by_name))
 
 

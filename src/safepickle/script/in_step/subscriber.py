@@ -178,7 +178,7 @@ class Subscriber:
     def _on_value(self, address: Address, value: object) -> None:
         serial, values = self._loading[-1]
         values[address] = value
-        if self._orders.bindings.get(address) == serial:
+        if self._orders.bindings.get(address) == serial and self._is_here(address):
             self._bind(address, serial, value)
 
     def _own_values(self, offer: Offer) -> dict[Address, object]:

@@ -1,5 +1,0 @@
-"""The path by which released programs and payloads know `safepickle.copy`."""
-
-from safepickle.dumping.copying import copy, pickles
-
-__all__ = ["copy", "pickles"]
