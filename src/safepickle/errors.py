@@ -6,11 +6,13 @@ import _signal  # type: ignore[import-not-found]  # `signal` is slow to import
 import pickle
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from safepickle.imports import public
+
+T = TypeVar("T")
 
 # A message lists this many culprits; `UnpicklableError.culprits` has the rest.
 CULPRITS_SHOWN = 50
@@ -106,6 +108,16 @@ def type_name(cls: type) -> str:
     module = getattr(cls, "__module__", None)
     plain = module in ("builtins", "__main__") or not isinstance(module, str)
     return cls.__qualname__ if plain else f"{module}.{cls.__qualname__}"
+
+
+def attempt(call: Callable[..., T], *arguments: Any) -> tuple[T, None] | tuple[None, Exception]:
+    """A call's value, or its error. A signal's error says nothing of the call, and is raised."""
+    try:
+        return call(*arguments), None
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
+        return None, error
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:

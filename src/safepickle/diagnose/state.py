@@ -32,7 +32,7 @@ from typing import Any
 from safepickle.diagnose import library_state
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import children
-from safepickle.errors import raised_by_signal_handler, type_name
+from safepickle.errors import attempt, type_name
 from safepickle.hashing import catalog, objects
 from safepickle.hashing.graph import Graph
 from safepickle.hashing.nodes import Form, Node, attributes, record
@@ -96,12 +96,8 @@ class StateGraph(Graph):
         describe = self._describer(cls)
 
         def describe_or_give_up(obj: object, graph: object) -> Node:
-            try:
-                return describe(obj)
-            except Exception as error:  # such as a socket, which a hook may well open again
-                if raised_by_signal_handler(error):
-                    raise
-                return Node(UNREADABLE + type_name(cls), [])
+            node, _ = attempt(describe, obj)  # it fails on a socket, which a hook may open again
+            return Node(UNREADABLE + type_name(cls), []) if node is None else node
 
         return describe_or_give_up
 

@@ -17,7 +17,7 @@ from safepickle.diagnose.state import StateGraph
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import root_name
 from safepickle.dumping.pickler import dumps
-from safepickle.errors import UnpicklableError, printable, raised_by_signal_handler
+from safepickle.errors import UnpicklableError, attempt, printable
 from safepickle.hashing.differences import Difference
 from safepickle.imports import public
 from safepickle.registry import Registry
@@ -88,12 +88,8 @@ def verify(
 
 
 def _dumped(obj: object, options: dict[str, Any]) -> bytes | Exception:
-    try:
-        return dumps(obj, **options)
-    except Exception as error:
-        if raised_by_signal_handler(error):
-            raise
-        return error
+    outcome = attempt(lambda: dumps(obj, **options))
+    return outcome[0] if outcome[1] is None else outcome[1]
 
 
 def _refusals(error: Exception, root: str) -> list[Difference]:

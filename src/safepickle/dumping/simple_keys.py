@@ -9,7 +9,7 @@ from typing import Any
 
 from safepickle.dumping.fast import Declined
 from safepickle.dumping.reductions import Reductions
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import is_constant
@@ -49,15 +49,11 @@ class SimpleKeys:
 
     def _check(self, obj: object, constants: dict[str, object]) -> None:
         """Try the hash on an instance that has only the constants."""
-        try:
-            value = _hash_with(type(obj), constants)
-            is_same = value == _hash_with(type(obj), vars(obj))
-        except Exception as error:  # the very fault that the load would meet
-            if raised_by_signal_handler(error):
-                raise
-            raise Declined from None
+        value, _ = attempt(_hash_with, type(obj), constants)  # the load would raise its error too
+        if value is None or value != attempt(_hash_with, type(obj), vars(obj))[0]:
+            raise Declined
         # Equal hashes would make the loader call `__eq__`, which may read anything.
-        if not is_same or (value in self._hashes and type(obj).__eq__ is not object.__eq__):
+        if value in self._hashes and type(obj).__eq__ is not object.__eq__:
             raise Declined
         self._hashes.add(value)
 

@@ -6,7 +6,7 @@ import io
 import pickle
 from typing import IO, TYPE_CHECKING, Any
 
-from safepickle.errors import LoadError, add_note, raised_by_signal_handler
+from safepickle.errors import LoadError, add_note, attempt
 from safepickle.files import archive_format, compression, detection, streams
 from safepickle.imports import lazy_module, public
 from safepickle.loading.unpickler import Unpickler
@@ -58,12 +58,8 @@ def load(
     # A loop over many small records would spend most of its time on the general way.
     is_simple = type(file) is io.BufferedReader and key is mmap_mode is None and not options
     if is_simple and (frame := detection.buffered_plain_pickle(file)):
-        try:
-            loaded = pickle.loads(frame)
-        except Exception as error:  # it has more frames, or damage that the general way explains
-            if raised_by_signal_handler(error):
-                raise
-        else:
+        loaded, error = attempt(pickle.loads, frame)
+        if error is None:  # or it has more frames, or damage that the general way explains
             file.read(len(frame))  # type: ignore[union-attr]
             return loaded
     if mmap_mode is not None:

@@ -20,10 +20,10 @@ import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from safepickle.dumping.context import ByValue
-from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.errors import UnpicklableError, attempt
 from safepickle.hosts import activation, cluster_archive, cluster_start
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import CloudpickleHost
@@ -125,12 +125,12 @@ class Cluster:
         self._registered = entries
 
     def _dump_entry(self, entry: Entry) -> bytes:
-        try:
-            return self.dumps(entry)
-        except Exception as error:
-            if raised_by_signal_handler(error):
-                raise
-            return self.dumps(_refusing(_outline(entry), error))
+        payload, error = attempt(self.dumps, entry)
+        return (
+            self.dumps(_refusing(_outline(entry), error))
+            if error is not None
+            else cast(bytes, payload)
+        )
 
 
 @contextlib.contextmanager
@@ -195,13 +195,8 @@ def _outline(entry: Entry) -> tuple[str, bool, Purpose, bool]:
 
 
 def _load_entry(outline: tuple[str, bool, Purpose, bool], payload: bytes) -> Entry:
-    try:
-        entry: Entry = pickle.loads(payload)
-    except Exception as error:
-        if raised_by_signal_handler(error):
-            raise
-        return _refusing(outline, error)
-    return entry
+    entry, error = attempt(pickle.loads, payload)
+    return cast(Entry, entry) if error is None else _refusing(outline, error)
 
 
 def _refusing(outline: tuple[str, bool, Purpose, bool], error: Exception) -> Entry:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import MethodType, ModuleType
 from typing import Any
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.hosts.changes import Changes
 from safepickle.imports import lazy_module
 from safepickle.rebuild.constants import SCRIPT_NAMES
@@ -41,17 +41,14 @@ def _key(
         arguments = {name: _unmapped(value) for name, value in arguments.items()}
     if type(func) is MethodType:  # its instance is among the arguments, unless that is ignored
         func = func.__func__, type(func.__self__)
-    try:
-        key: str = lazy_module("hashing").fingerprint({"function": func, "arguments": arguments})
-        return key
-    except Exception as refusal:
-        if raised_by_signal_handler(refusal):
-            raise
-        try:
-            stock_key = stock(cached, *args, **kwargs)
-        except Exception:  # joblib would have failed too, and our error has the path
-            raise refusal from None
-        warnings.warn(f"this call is computed again each time: {refusal}", RuntimeWarning, 2)
+    work = {"function": func, "arguments": arguments}
+    fingerprint, refusal = attempt(lazy_module("hashing").fingerprint, work)
+    if refusal is None:
+        return str(fingerprint)
+    stock_key, _ = attempt(lambda: stock(cached, *args, **kwargs))
+    if stock_key is None:  # joblib would have failed too, and our error has the path
+        raise refusal
+    warnings.warn(f"this call is computed again each time: {refusal}", RuntimeWarning, 2)
     key = hashlib.blake2b(stock_key.encode(), digest_size=16).hexdigest()
     folder = getattr(cached, "func_id", None) or memory._build_func_identifier(cached.func)
     cached.store_backend.clear_item([folder, key])

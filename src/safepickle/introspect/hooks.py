@@ -14,7 +14,7 @@ from types import (
 )
 from typing import Any
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
@@ -67,12 +67,9 @@ def answers_when_empty(cls: type) -> bool:
 
     sys.setprofile(count)
     try:
-        return not hasattr(native.__new__(cls), "__setstate__")
+        # An error here is one that the load would raise too.
+        return attempt(lambda: hasattr(native.__new__(cls), "__setstate__"))[0] is False
     except _Endless:
-        return False
-    except Exception as error:  # the very fault that the load would meet
-        if raised_by_signal_handler(error):
-            raise
         return False
     finally:
         sys.setprofile(None)

@@ -24,7 +24,7 @@ from types import (
 )
 from typing import Any
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 
@@ -183,11 +183,7 @@ class _Digest:
             buffer_callback=lambda buffer: digest.update(buffer.raw()),
         )
         pickler.digest = self
-        try:
-            pickler.dump(value)
-        except Exception as error:  # the real dump reports what is a fault
-            if raised_by_signal_handler(error):
-                raise
+        if attempt(pickler.dump, value)[1] is not None:  # the real dump reports what is a fault
             self.met_code = self._is_unknown = True
         return digest.digest()
 

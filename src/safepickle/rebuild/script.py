@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.rebuild import tracking
 
 __all__ = [
@@ -199,12 +199,7 @@ def cause(payload: bytes, module: str, qualname: str, message: str) -> BaseExcep
     """An error's cause, or what prints like it if it cannot be loaded here."""
     from safepickle.rebuild.exceptions import stand_in
 
-    try:
-        loaded = pickle.loads(payload)
-    except Exception as error:
-        if raised_by_signal_handler(error):
-            raise
-        loaded = None
+    loaded, _ = attempt(pickle.loads, payload)
     if isinstance(loaded, BaseException):
         return loaded
     return stand_in(module, qualname, message)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.errors import UnpicklableError, attempt
 from safepickle.imports import importing, lazy_module
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
@@ -256,12 +256,7 @@ def _import_if_possible(
     name: str, items: tuple[str, ...], context: Context
 ) -> dict[str, ModuleType]:
     """The statement may never run, so what it cannot have is left for it to fail on."""
-    try:
-        found = _import(name, items)
-    except Exception as error:
-        if raised_by_signal_handler(error):
-            raise
-        return {}
+    found = attempt(_import, name, items)[0] or {}
     return found if all(map(context.mark_optional, found.values())) else {}
 
 

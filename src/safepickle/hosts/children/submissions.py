@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.children import family, needs
 from safepickle.hosts.children.family import Route
@@ -46,12 +46,10 @@ def _takes_globals(host: PipeHost, route: Route, func: Any) -> bool:
 
 def _packed(host: PipeHost, route: Route, obj: object) -> Packed:
     packed = Packed()
-    try:
-        packed.payload, packed.is_ours = host.dump_task(obj, route)
-    except Exception as error:  # it is the task's outcome, as it is when the pool's thread meets it
-        if raised_by_signal_handler(error):
-            raise
-        packed.error = error
+    # An error is the task's outcome, as it is when the pool's thread meets it.
+    dumped, packed.error = attempt(host.dump_task, obj, route)
+    if dumped is not None:
+        packed.payload, packed.is_ours = dumped
     packed.loads = host.loads
     return packed
 

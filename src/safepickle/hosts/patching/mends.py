@@ -11,7 +11,7 @@ import os
 import traceback
 from typing import Any, Protocol
 
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.hosts.patching import destinations, unshared
 from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.state import Dump
@@ -135,11 +135,7 @@ def _link(owner: BaseException, link: Any, context: Context, saving: Saving) -> 
 
 
 def _isolated(link: BaseException, saving: Saving) -> Call:
-    try:
-        payload = saving.nested_payload(link)
-    except Exception as trouble:  # the host would not have sent it at all
-        if raised_by_signal_handler(trouble):
-            raise
-        payload = b""  # it then arrives as a stand-in that prints like it
+    # The host would not have sent it at all. Without a payload, it arrives as a stand-in.
+    payload = attempt(saving.nested_payload, link)[0] or b""
     message = "".join(traceback.format_exception_only(link)).partition(": ")[2].strip()
     return Call(script.cause, payload, type(link).__module__, type(link).__qualname__, message)

@@ -19,7 +19,7 @@ from typing import Any
 
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.pickler import Pickler
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import attempt
 from safepickle.rebuild import names
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.calls import Call
@@ -184,13 +184,10 @@ class Looker:
 
     def refusal(self, value: object) -> Exception:
         """The error that a value with uncopyable parts gives."""
-        try:
-            _dump_into(id, value, self.context())
-        except Exception as error:
-            if raised_by_signal_handler(error):
-                raise
-            return error
-        return pickle.PicklingError("it could not be pickled a moment ago")
+        _, error = attempt(_dump_into, id, value, self.context())
+        return (
+            pickle.PicklingError("it could not be pickled a moment ago") if error is None else error
+        )
 
     def ties(self, obj: Any) -> bool:
         """Whether the holders of an object must be sent together: it does not go by a name."""
@@ -300,10 +297,4 @@ def _is_at(obj: object, root: object, steps: Steps) -> bool:
 
 
 def _succeeds(step: Callable[..., object], *arguments: Any) -> bool:
-    try:
-        step(*arguments)
-    except Exception as error:
-        if raised_by_signal_handler(error):
-            raise
-        return False
-    return True
+    return attempt(step, *arguments)[1] is None
