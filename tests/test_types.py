@@ -19,16 +19,21 @@ with safepickle.Pool(2) as pool:
     reveal_type(pool.starmap_async(size, [("a",)]).get())  # list[int]
     reveal_type(list(pool.imap(size, ["a"])))  # list[int]
     pool.map(size, [1])  # arg-type
+    pool.imap_unorderd(size, ["a"])  # attr-defined
 with safepickle.ProcessPoolExecutor() as executor:
     reveal_type(executor.submit(size, "a").result())  # int
     executor.submit(size, 1)  # arg-type
 with gzip.open("file", "rb") as file:
     safepickle.dump(safepickle.load(file), file)
     safepickle.Pickler(file).dump(safepickle.Unpickler(file).load())
+    safepickle.Pickler(file).dumb(1)  # attr-defined
 reveal_type(safepickle.copy({"a": 1}))  # dict[str, int]
 safepickle.dupms(1)  # attr-defined
 safepickle.dump(1, "file", portible=True)  # call-arg
 safepickle.dump(1, "file", portable=True)
+safepickle.load("file", alow=[])  # call-arg
+safepickle.loads(b"", clases="saved")  # call-arg
+safepickle.load("file", allow=[], rename={}, classes="saved", encoding="bytes")
 """
 
 

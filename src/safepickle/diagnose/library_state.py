@@ -142,7 +142,7 @@ def _autograd(tensor: Any) -> dict[str, Any]:
 
 
 def _describe_sql(expression: Any, graph: Reader) -> Node:
-    """Its tree gathers memos as it is used, so it is read as the database would read it."""
+    """An expression is read as the database would read it, since its tree gathers memos."""
     compiled = expression.compile()
     return record("SQL expression", {".<sql>": str(compiled), ".<params>": compiled.params})
 

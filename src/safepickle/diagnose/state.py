@@ -182,7 +182,7 @@ class StateGraph(Graph):
         return part if part is None or self._can_dump(part) else Node(ANYTHING, [])
 
     def _proxy(self, proxy: Any) -> Node:
-        """It counts as its target, which is what arrives if nothing else would keep that alive."""
+        """A proxy counts as its target, which is what arrives if nothing else keeps that alive."""
         target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
         node = self._describer(type(target))(target)
         node.has_identity = False
@@ -244,7 +244,7 @@ def _is_rebuilt(cls: type) -> bool:
 
 
 def _error_fields(error: BaseException) -> Parts:
-    """Those that C keeps, such as `errno`."""
+    """The fields of an error that C keeps, such as `errno`."""
     return {
         f".{name}": field.__get__(error)
         for base in type(error).__mro__
@@ -269,7 +269,7 @@ def _view(view: memoryview) -> Node:
 
 
 def _file(file: Any) -> Node:
-    """It is opened again or its content is sent, so neither its layers nor its buffers count."""
+    """A file is opened again or its content is sent, so its layers and buffers do not count."""
     position: object = Node(ANYTHING, [])
     with contextlib.suppress(OSError, ValueError):  # a pipe, or text in the middle of a loop
         position = position if file.writable() or file is sys.stdin else file.tell()

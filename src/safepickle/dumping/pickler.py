@@ -26,6 +26,8 @@ from safepickle.errors import raised_by_signal_handler
 from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
+    from pickle import Pickler as _CloudPickler  # cloudpickle's has no types
+
     from safepickle.dumping import context as contexts
     from safepickle.dumping import destination as destinations
     from safepickle.dumping import dill_pickler, recovery, reductions
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from safepickle.reducers.calls import Reduction
     from safepickle.registry import Registry
 else:
+    _CloudPickler = cloudpickle.Pickler
     contexts = lazy_module("dumping.context")
     dill_pickler = lazy_module("dumping.dill_pickler")
     destinations = lazy_module("dumping.destination")
@@ -191,7 +194,7 @@ def dumps(
 
 
 @public
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(_CloudPickler):
     """A cloudpickle pickler with safepickle's reducers.
 
     A subclass's `dispatch_table`, `reducer_override` and `persistent_id` come before them.

@@ -9,9 +9,11 @@ from typing import IO, TYPE_CHECKING, Any
 from safepickle.errors import LoadError, add_note, attempt
 from safepickle.files import archive_format, compression, detection, streams
 from safepickle.imports import lazy_module, public
-from safepickle.loading.unpickler import Unpickler
+from safepickle.loading.unpickler import LoadOptions, Unpickler
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from safepickle.files import archive_reader, versions
 else:
     archive_reader, versions = lazy_module("files.archive_reader"), lazy_module("files.versions")
@@ -45,7 +47,7 @@ def load(
     mmap_mode: str | None = None,
     progress: bool = False,
     storage_options: streams.StorageOptions = None,
-    **options: Any,
+    **options: Unpack[LoadOptions],
 ) -> Any:
     """Return the next object in a file, or the first at a path or URL.
 
@@ -64,7 +66,7 @@ def load(
             return loaded
     if mmap_mode is not None:
         archive_reader.check_mmap_mode(mmap_mode)
-    loader = _Loader(key, mmap_mode, progress, options)
+    loader = _Loader(key, mmap_mode, progress, {**options})
     if not streams.is_path(file, "read"):
         if not (hasattr(file, "read") and hasattr(file, "readline")):
             raise TypeError("file must have 'read' and 'readline' attributes")

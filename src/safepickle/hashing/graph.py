@@ -141,7 +141,7 @@ class Graph:
         return describe
 
     def _failures(self, root: Node) -> list[Failure]:
-        """Those that the root still leads to, each by its shortest path."""
+        """The failures that the root still leads to, each by its shortest path."""
         routes = {root: Route(None, None, None, 0)}
         queue = collections.deque([root])
         while queue:

@@ -136,7 +136,7 @@ class Lookups:
         return {name for word in words for name in self._sources.named_by(word)}
 
     def _namespaces(self) -> list[Variables]:
-        """Those of all the user's functions and classes in the graph."""
+        """The globals of all the user's functions and classes in the graph."""
         found = [func.__globals__ for func in self._graph.own_functions]
         found += map(variables_of, self._own_classes())
         own = {id(v): v for v in found if v and not self._graph.packages.is_packaged(v)}

@@ -22,7 +22,7 @@ class Form(enum.Enum):
 
 
 class Node:
-    """Its parts start as any objects. The graph replaces all but the atoms with their nodes."""
+    """A node's parts start as any objects. The graph replaces all but atoms with their nodes."""
 
     __slots__ = ("content", "form", "has_identity", "kind", "labels", "obj", "parts")
 

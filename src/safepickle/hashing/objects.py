@@ -195,5 +195,5 @@ def _home_of(obj: Any, name: str) -> str | None:
 
 
 def describe_traceback(traceback: Any, graph: Reader) -> Node:
-    """It has nothing but files and line numbers."""
+    """A traceback has nothing to count but files and line numbers."""
     return Node("traceback", [])

@@ -71,7 +71,7 @@ _files: dict[str, int] = {}
 
 
 def _listen(path: str) -> int:
-    """It is never stopped: the signal of a nanny that had not noticed would end the worker."""
+    """Write stacks on a signal, for good: a late signal from the nanny would end the worker."""
     if path not in _files:
         _files[path] = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
     stacks.listen(_files[path])

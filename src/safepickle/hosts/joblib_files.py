@@ -130,7 +130,7 @@ def _write_array(stock: Callable[..., None], wrapper: object, array: Any, pickle
 
 
 class _Arrays:
-    """Those arrays of a dump that joblib can map, each with its index in the list of them."""
+    """The arrays of a dump that joblib can map, each with its index in the list of them."""
 
     def __init__(self) -> None:
         self.placeholder: list[object] = []

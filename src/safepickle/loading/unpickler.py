@@ -5,11 +5,13 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from safepickle.loading import (
         allowing,
         checked,
@@ -46,6 +48,23 @@ class Readable(Protocol):
     def readline(self) -> bytes: ...
 
 
+class LoadsOptions(TypedDict, total=False):
+    """The keywords of `loads`, beside those that it names."""
+
+    fix_imports: bool
+    encoding: str
+    errors: str
+    buffers: Iterable[Any] | None
+    classes: str
+
+
+class LoadOptions(LoadsOptions, total=False):
+    """The keywords that `load` passes on to `loads`."""
+
+    allow: Iterable[Any] | None
+    rename: Mapping[str, Any] | None
+
+
 @public
 def loads(
     data: Any,
@@ -53,7 +72,7 @@ def loads(
     ignore: bool | None = None,
     allow: Iterable[Any] | None = None,  # as keyword-only, these cost a small payload 7%
     rename: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[LoadsOptions],
 ) -> Any:
     """Return the object in a payload that safepickle, pickle, cloudpickle or dill wrote.
 
@@ -73,7 +92,7 @@ def loads(
         and ((10 not in data and 0x93 not in data) or not _may_be_dills(data))
     ):
         try:
-            return _stock_loads(data, **options) if options else _stock_loads(data)
+            return _stock_loads(data, **options) if options else _stock_loads(data)  # type: ignore[misc]
         except Exception as error:
             error_messages.clarify(error, readers.BufferReader(data))
             raise

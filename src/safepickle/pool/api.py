@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from safepickle.imports import public
 from safepickle.pool import signals, tasks
@@ -22,6 +22,11 @@ from safepickle.pool.results import (
     progress_bar,
 )
 
+if TYPE_CHECKING:  # multiprocess has no types, and a base without them would allow any misspelling
+    from multiprocessing.pool import Pool as _StockPool
+else:
+    _StockPool = multiprocess.pool.Pool
+
 _stock: Any = multiprocess.pool
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -30,7 +35,7 @@ Callback = Callable[[Any], object] | None
 
 
 @public
-class Pool(_stock.Pool):  # type: ignore[misc]
+class Pool(_StockPool):
     """A `multiprocess.pool.Pool` in which every task ends in a result or an exception.
 
     `context` is a context of multiprocess or multiprocessing, or a start method's name. Without
@@ -161,7 +166,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         mode = tasks.STARMAP
         return self._map(mode, func, iterable, chunksize, callback, error_callback, progress)
 
-    def imap(
+    def imap(  # type: ignore[override]
         self,
         func: Callable[[Item], T],
         iterable: Iterable[Item],
@@ -171,7 +176,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
     ) -> IMapIterator[T]:
         return self._imap(IMapIterator, func, iterable, chunksize, progress)
 
-    def imap_unordered(
+    def imap_unordered(  # type: ignore[override]
         self,
         func: Callable[[Item], T],
         iterable: Iterable[Item],
@@ -211,7 +216,7 @@ class Pool(_stock.Pool):  # type: ignore[misc]
         self._engine.join()
 
     def _check_running(self) -> None:
-        super()._check_running()
+        _stock.Pool._check_running(self)
         self._engine.check_process()
 
     def _repopulate_pool(self) -> None:

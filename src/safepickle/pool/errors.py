@@ -53,7 +53,7 @@ class WaitTimeoutError(multiprocess.TimeoutError, multiprocessing.TimeoutError):
 
 
 def summary(error: BaseException) -> str:
-    """Its type and message, even if its `__str__` raises."""
+    """An error's type and message, even if its `__str__` raises."""
     return "".join(traceback.format_exception_only(error)).strip()
 
 

@@ -178,7 +178,7 @@ class ProcessPoolExecutor(Executor):
         self.shutdown()
 
     def _cancel_futures(self) -> None:
-        """Those first in line count as started, though their workers may not be ready yet."""
+        """Cancel the futures that wait. The first in line count as started, ready or not."""
         for job in list(self._engine.jobs.values())[self._max_workers :]:
             if isinstance(job, _FutureJob) and job.future.cancel():
                 job.begin()

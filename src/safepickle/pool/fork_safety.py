@@ -73,7 +73,7 @@ def remaining_native_threads() -> str | None:
 
 
 def _native_threads() -> dict[str, str]:
-    """Their names, by their ids."""
+    """The names of the threads that Python does not know, by their ids."""
     known = {str(thread.native_id) for thread in threading.enumerate()}
     names = {tid: _read(_TASKS / tid / "comm") for tid in set(os.listdir(_TASKS)) - known}
     return {tid: name for tid, name in names.items() if name != _RESTARTED_AFTER_FORK}

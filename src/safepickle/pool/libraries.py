@@ -21,7 +21,7 @@ LIBRARIES = (multiprocess, multiprocessing)
 
 
 def _futures_process() -> Any:
-    """Its import registers an exit hook, which is an error once the main thread has ended."""
+    """Import the executor's module, whose exit hook is an error once the main thread has ended."""
     variables = vars(threading)
     is_late = variables["_SHUTTING_DOWN"]
     variables["_SHUTTING_DOWN"] = False

@@ -36,7 +36,7 @@ def is_private(obj: Any, reducer: object) -> bool:
 
 
 def reduce_mapped(array: Any, owner: Any) -> Reduction:
-    """The same view of the same file, or None if no name leads to it."""
+    """Reduce an array to the same view of its file. None if no name leads to that."""
     numpy = sys.modules["numpy"]
     path = getattr(owner, "filename", None)
     if path is None or not os.path.exists(path) or type(array) not in (numpy.ndarray, numpy.memmap):

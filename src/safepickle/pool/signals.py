@@ -54,7 +54,7 @@ def _restore() -> None:
 
 
 def _in_forked_child() -> None:
-    """It never reaches the block's end, and the signals so far were the parent's."""
+    """Give a child its handlers back, since it never reaches the block's end."""
     _arrived.clear()
     _restore()
 

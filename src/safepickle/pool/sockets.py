@@ -88,7 +88,7 @@ class WorkerSockets:
         return serials
 
     def withdraw_all(self) -> set[int]:
-        """The same for a worker that has ended. It waits for the tickets on their way."""
+        """Withdraw the tickets of a worker that has ended, waiting for those on their way."""
         self._issue()
         _end(self._ticket_writer)
         tickets = b""

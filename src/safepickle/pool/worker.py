@@ -53,7 +53,7 @@ class ParentState(Protocol):
 
 
 class Settings(NamedTuple):
-    """The same for every worker of a pool."""
+    """What every worker of a pool is told at its start."""
 
     policy: Policy
     starter: str  # the library whose Process this is

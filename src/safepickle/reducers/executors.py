@@ -30,7 +30,7 @@ def reduce_thread_executor(executor: Any, context: Context) -> Reduction:
 
 @builtin("concurrent.futures.process.ProcessPoolExecutor")
 def reduce_process_executor(executor: Any, context: Context) -> Reduction:
-    """Its queues are pipes, so its constructor makes new ones."""
+    """A process executor's queues are pipes, so its constructor makes new ones."""
     expect(executor, "_processes", "_shutdown_thread", "_mp_context", "_initializer", "_initargs")
     if executor._processes or executor._shutdown_thread:
         refuse_worker(executor, context)

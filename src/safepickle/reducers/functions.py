@@ -141,7 +141,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
 
 
 def _attributes(func: Any, code: CodeType, facts: Facts, portable: bool) -> dict[str, Any]:
-    """Those that a new function made from the code would lack."""
+    """The attributes that a new function made from the code would lack."""
     attributes: dict[str, Any] = {}
     if portable or func.__name__ != code.co_name:
         attributes["__name__"] = func.__name__
@@ -212,7 +212,7 @@ def _names_in_variables(func: FunctionType, facts: Facts) -> list[str]:
 
 
 def module_identity(variables: Variables) -> Variables:
-    """Those of a module's globals that say which module it is."""
+    """The globals that say which module this is."""
     return {name: variables[name] for name in _IDENTITY if name in variables}
 
 

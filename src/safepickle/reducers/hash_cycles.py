@@ -196,7 +196,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _functions(cls: type, name: str) -> Iterator[FunctionType]:
-    """Those of a method or property in every base, since `super()` may call any."""
+    """The functions of a method or property in every base, since `super()` may call any."""
     for base in cls.__mro__:
         member = vars(base).get(name)
         for part in (member, *(gc.get_referents(member) if type(member) is property else ())):

@@ -77,7 +77,7 @@ def _lazy(arguments: tuple[Any, ...], parts: tuple[Any, ...]) -> Reduction:
 
 @builtin("typing.ForwardRef", "annotationlib.ForwardRef")
 def reduce_forward_reference(reference: Any, context: Context) -> Reduction:
-    """Its text is enough; the code and the cached value belong to this process."""
+    """A forward reference goes as its text. Its code and cached value belong to this process."""
     options = {"module": reference.__forward_module__, "is_class": reference.__forward_is_class__}
     make = functools.partial(typing.ForwardRef, **options)
     return make, (reference.__forward_arg__,)

@@ -279,7 +279,7 @@ def _set_better_by_constructor(obj: Any, make: Any, added: dict[str, Any]) -> li
 
 
 def _goes_by_name(value: object) -> bool:
-    """Its copy is the loader's own in any case, so the original's choice among several holds."""
+    """Whether a value loads as the loader's own, so that the original's choice of it holds."""
     return issubclass(type(value), (*OPAQUE, enum.Enum))
 
 

@@ -140,7 +140,7 @@ def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
 
 
 class _Ordinary:
-    """Its instances have a dict and weak references, and nothing else."""
+    """A class whose instances have a dict and weak references, and nothing else."""
 
 
 def _reducer_for_default(cls: type) -> BuiltinReducer:
@@ -188,7 +188,7 @@ def _is_namespace_with_state_hooks(cls: Any) -> bool:
 
 
 def _reduce_plain(obj: Any, context: Context) -> Reduction:
-    """The same, where the class may hold more than its dict, which pickle must judge."""
+    """Does what `reduce_ordinary` does, but `dumps` takes no short cut for its classes."""
     return reduce_ordinary(obj, context)
 
 

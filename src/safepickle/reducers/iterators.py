@@ -88,7 +88,7 @@ def reduce_chain(chain: Any, context: Context) -> Reduction:
 
 @builtin("itertools.starmap", "itertools.filterfalse", "itertools.compress")
 def reduce_stateless(iterator: Any, context: Context) -> Reduction:
-    """Those whose only state is in the iterators that they were given."""
+    """Reduce an iterator whose only state is in the iterators that it was given."""
     parts = _parts(iterator)
     takes_function = type(iterator) is not itertools.compress
     return type(iterator), tuple(reversed(parts) if takes_function else parts)

@@ -46,7 +46,7 @@ def reduce_file_handler(handler: Any, context: Context) -> Reduction:
 
 @builtin("logging.handlers.SocketHandler", "logging.handlers.SysLogHandler")
 def reduce_socket_handler(handler: Any, context: Context) -> Reduction:
-    """It connects at its next record, as it does after any lost connection."""
+    """A socket handler's copy connects at its next record, as after any lost connection."""
     return _reduce(handler, sock=None, socket=None)
 
 

@@ -257,7 +257,7 @@ def imported() -> Imported:
 
 
 def addresses(modules: Iterable[Module]) -> set[int]:
-    """Those of the modules' globals, and of the attributes of their classes."""
+    """The ids of every global in these modules, and of every attribute of their classes."""
     values: list[object] = []
     for module in modules:
         for namespace in module.namespaces().values():

@@ -66,7 +66,7 @@ def is_made_for_copy(part: object, context: Context) -> bool:
 
 @builtin("_queue.SimpleQueue")
 def reduce_simple_queue(queue: Any, context: Context) -> Reduction:
-    """It has no way to look without taking, but the garbage collector sees its items."""
+    """A SimpleQueue has no way to look without taking, but the collector sees its items."""
     cls = type(queue)
     if cls.__base__ is not object:
         raise UnpicklableError("a subclass of SimpleQueue hides its items; use queue.Queue")

@@ -77,7 +77,7 @@ def _probed_here(code: CodeType) -> frozenset[str]:
 
 
 def closure(names: Iterable[T], visit: Callable[[T], Iterable[T]]) -> list[T]:
-    """These globals and those that `visit` says they need, each after all that it needs."""
+    """The given names and those that `visit` says they need, each after all that it needs."""
     seen: set[T] = set()
     order: list[T] = []
     trail: list[tuple[Any, Iterator[T]]] = [(None, iter(list(names)))]

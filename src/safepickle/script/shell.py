@@ -39,7 +39,7 @@ def users_variables(variables: Variables) -> Variables:
 
 
 def saved_users_variables(variables: Variables) -> Variables:
-    """The same for globals that dill saved, in a shell that is no longer there to ask."""
+    """The user's own among globals that dill saved, in a shell that is no longer there to ask."""
     own = users_variables(variables)
     if "_ih" not in variables:
         return own

@@ -66,7 +66,7 @@ def _memory(address: int, size: int) -> Node:
 
 
 def describe_storage(storage: Any, graph: Reader) -> Node:
-    """Its own pickle has its address in it."""
+    """A storage counts by its bytes, since its own pickle has its address in it."""
     memory = getattr(storage, "_untyped_storage", storage).cpu()
     parts = {
         ".dtype": str(getattr(storage, "dtype", None)),

@@ -12,7 +12,7 @@ _COUNTERS = slice(7, 11)  # trims, leaves, splits and calls, which each query ch
 
 
 def describe_scipy_tree(tree: Any, graph: Reader) -> Node:
-    """Its buffer of nodes has addresses in it. The points and their order say the same."""
+    """A tree counts by its points and their order, since its buffer of nodes holds addresses."""
     names = ("__class__", "data", "indices", "leafsize", "boxsize", "size")
     parts = {f".{name}": getattr(tree, name) for name in names}
     return record("k-d tree", {**parts, **own_attributes(tree)}, has_identity=True)

@@ -37,7 +37,7 @@ class Watch:
         return {place for place, mark in self._look().items() if self._before.get(place) != mark}
 
     def _look(self) -> dict[Place, object]:
-        """It keeps no value alive: one that is replaced is freed at once, as a pipe must be."""
+        """A mark for each global. No value is kept alive, since a replaced pipe must close."""
         marks: dict[Place, object] = {
             (self._library, name): (id(value), name in self._names and _mark(value))
             for name, value in needs.script_globals(self._library).copy().items()

@@ -22,7 +22,7 @@ else:
 
 
 class PipeHost(Host):
-    """Its messages go between the processes of one program, which all have safepickle."""
+    """A host whose messages go between the processes of one program, which all have safepickle."""
 
     is_standalone = False
     library = "multiprocessing"

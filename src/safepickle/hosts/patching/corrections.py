@@ -103,7 +103,7 @@ def _is_method_sent_by_name(cls: type, dump: Dump) -> bool:
 
 
 def _has_another_name(method: MethodType, dump: Dump) -> bool:
-    """Its name finds nothing, as for `self.__f`, or another function, as for `super().f`."""
+    """Whether a method's name finds nothing (`self.__f`) or another function (`super().f`)."""
     found = getattr(method.__self__, getattr(method, "__name__", ""), None)
     return getattr(found, "__func__", None) is not method.__func__
 

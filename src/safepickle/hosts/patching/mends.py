@@ -111,7 +111,7 @@ def subclass(obj: object, inner: Inner, context: Context, saving: Saving) -> Red
 
 
 def error(obj: BaseException, inner: Inner, context: Context, saving: Saving) -> Reduction:
-    """Its traceback stays behind, as does a context that `from None` has hidden."""
+    """An error, without its traceback or a context that `from None` has hidden."""
     is_hidden = obj.__suppress_context__ and obj.__context__ is not obj.__cause__
     shown = None if is_hidden else obj.__context__
     cause, earlier = (_link(obj, link, context, saving) for link in (obj.__cause__, shown))

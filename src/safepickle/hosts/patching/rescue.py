@@ -85,7 +85,7 @@ class Rescue:
         return True
 
     def _write_with_host(self, obj: object) -> Exception | None:
-        """It starts again if a late failure would have changed how an earlier object went."""
+        """Dump with the host, and again if a late failure changes how an earlier object goes."""
         while True:
             self._restart()
             context = self._context()
@@ -122,7 +122,7 @@ class Rescue:
         ours = Pickler(file, self.dump.protocol, buffer_callback)
         ours.dump_context = self._context(*wrappers)
         if hook := persistent_id_of(self.dump.pickler):
-            ours.persistent_id = hook
+            ours.persistent_id = hook  # type: ignore[method-assign]
         return ours
 
     def nested_payload(self, obj: object) -> bytes:

@@ -14,7 +14,7 @@ builtin = Family(Holds.VIEW)
 
 @builtin("botocore.loaders.Loader")
 def reduce_loader(loader: Any, context: Context) -> Reduction:
-    """Its cache holds megabytes of files that the loader's botocore has too, in its own folder."""
+    """A loader goes without its cache: megabytes of files that any botocore has for itself."""
     expect(loader, "_cache", "_search_paths", "BUILTIN_DATA_PATH", "CUSTOMER_DATA_PATH")
     cls = type(loader)
     own = {getattr(cls, name): name for name in ("BUILTIN_DATA_PATH", "CUSTOMER_DATA_PATH")}

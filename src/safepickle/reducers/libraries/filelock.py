@@ -16,7 +16,7 @@ builtin = Family(Holds.VIEW)
 
 @builtin("filelock._api.BaseFileLock", "filelock._core._lock.BaseFileLock")
 def reduce_lock(lock: Any, context: Context) -> Reduction:
-    """It arrives free, as any lock does. A held copy would close some other file when it ends."""
+    """A file lock arrives free. A held copy would close some other file when it ends."""
     cls: Any = type(lock)
     parameters = inspect.signature(cls.__init__).parameters
     options = {name: getattr(lock, name) for name in parameters if hasattr(lock, name)}

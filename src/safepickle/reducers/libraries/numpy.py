@@ -94,7 +94,7 @@ def reduce_array(array: Any, context: Context) -> Reduction:
 
 @builtin("numpy.memmap")
 def reduce_memmap(array: Any, context: Context) -> Reduction:
-    """Its values travel, tied to no file."""
+    """A memmap's values travel, tied to no file."""
     reduction = reduce_array(array, context)
     attributes = with_changes(array, _mmap=None, filename=None, offset=None, mode=None)
     return *reduction[:2], (*reduction[2][:2], attributes), *reduction[3:]

@@ -21,11 +21,11 @@ def reduce_polynomial(polynomial: Any, context: Context) -> Reduction:
 
 @builtin("sympy.polys.domains.realfield.RealField", "sympy.polys.domains.complexfield.ComplexField")
 def reduce_floats(domain: Any, context: Context) -> Reduction:
-    """It holds a context of mpmath's, which does not load."""
+    """A field of floats is made again, since it holds a context of mpmath's that does not load."""
     return type(domain), (domain.precision,)
 
 
 @builtin("sympy.polys.rings.PolyRing", subclasses=False)
 def reduce_ring(ring: Any, context: Context) -> Reduction:
-    """Its constructor makes all that it holds. Its `__getstate__` raises."""
+    """A ring's constructor makes all that it holds, and its `__getstate__` raises."""
     return type(ring), ring.__getnewargs__()

@@ -14,7 +14,7 @@ builtin = Family(Holds.VALUE)
 
 @builtin("tokenizers.Tokenizer")
 def reduce_tokenizer(tokenizer: Any, context: Context) -> Reduction:
-    """Its JSON form omits this switch."""
+    """A tokenizer goes as its JSON form, with the one switch that this omits."""
     if not tokenizer.encode_special_tokens:
         return NotImplemented
     make, arguments, state = tokenizer.__reduce_ex__(max(context.protocol, 2))[:3]

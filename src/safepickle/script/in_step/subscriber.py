@@ -140,7 +140,7 @@ class Subscriber:
         return values[address]
 
     def _edition(self, serial: int) -> dict[Address, object]:
-        """Its values last until the parent drops it, and so do a task's changes to them."""
+        """An edition's values. They last until the parent drops it, with a task's changes."""
         if serial not in self._editions:
             offer = self._orders.offers.get(serial)
             own = self._own_values(offer or {})
