@@ -42,4 +42,5 @@ def test_some_case_exercises_each_reducer():
         targets[entry.reducer].add(str(entry.target))
     if sys.version_info < (3, 12):
         met.add("typing.TypeAliasType")  # there is no such type yet
-    assert [sorted(own) for own in targets.values() if met.isdisjoint(own)] == []
+    unmet = [min(own) for own in targets.values() if met.isdisjoint(own)]
+    assert not unmet, f"no case has any of: {unmet}"
