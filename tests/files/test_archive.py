@@ -9,13 +9,13 @@ import threading
 import warnings
 import weakref
 import zipfile
-import zlib
 
 import pytest
 from files.archives import RAN, Noted, rewritten
 
 import safepickle
 from safepickle import LoadWarning, UnpicklingError, load, save
+from safepickle.files.members import PIECE
 
 np = pytest.importorskip("numpy")
 CODECS = [False, True, 9, "gzip", "bz2", "xz", ("lzma", 3), "zstd", ("zstd", 19)]
@@ -275,11 +275,16 @@ def test_a_later_version_says_so(path):
         load(rewritten(path, version=2, safepickle="9.1", buffers=None))
 
 
-def test_the_sum_of_joined_pieces_is_zlibs():
-    from safepickle.files import members
-
-    first, second = b"abc", os.urandom(members.PIECE)
-    assert members._joined(zlib.crc32(first), zlib.crc32(second)) == zlib.crc32(first + second)
+@pytest.mark.parametrize("piece", range(3))
+def test_the_sum_covers_every_piece_of_a_large_buffer(path, piece):
+    array = np.zeros(2 * PIECE + 5000, "u1")
+    save(array, path)
+    assert np.array_equal(load(path), array)
+    with open(path, "r+b") as file:
+        file.seek(piece * PIECE + 4000)
+        file.write(b"\x07")
+    with pytest.raises(UnpicklingError, match="checksum of buffers/0"):
+        load(path)
 
 
 @pytest.mark.filterwarnings("error")
