@@ -129,9 +129,9 @@ def _making_tuple(opcode: bytes) -> _Handler:
     return handler
 
 
-def _adding_items(opcode: bytes, count: int | None) -> _Handler:
-    """The opcode takes `count` values, or with None, all since the last mark."""
-    add = _stock(opcode)
+def _adding_items(opcode: bytes) -> _Handler:
+    """A handler that first checks that the payload may add items to the container."""
+    add, count = _stock(opcode), opcodes.values_taken(opcode)
 
     def handler(self: _Unpickler) -> None:
         target = self.stack[-1 - count] if count else self.metastack[-1][-1]
@@ -218,16 +218,8 @@ class _Unpickler(_PythonUnpickler):  # type: ignore[misc]
     dispatch: ClassVar[dict[int, _Handler]] = {
         **_PythonUnpickler.dispatch,
         **{opcode[0]: _making_container(opcode) for opcode in _CONTAINER_OPCODES},
-        **{
-            opcode[0]: _making_tuple(opcode)
-            for opcode in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
-        },
-        **{
-            opcode[0]: _adding_items(opcode, None)
-            for opcode in (pickle.APPENDS, pickle.SETITEMS, pickle.ADDITEMS)
-        },
-        pickle.APPEND[0]: _adding_items(pickle.APPEND, 1),
-        pickle.SETITEM[0]: _adding_items(pickle.SETITEM, 2),
+        **{opcode[0]: _making_tuple(opcode) for opcode in opcodes.TUPLE_MAKERS},
+        **{opcode[0]: _adding_items(opcode) for opcode in opcodes.ITEM_ADDERS},
         pickle.REDUCE[0]: load_reduce,
         pickle.NEWOBJ[0]: load_newobj,
         pickle.NEWOBJ_EX[0]: load_newobj_ex,

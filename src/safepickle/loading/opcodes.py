@@ -42,6 +42,11 @@ _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer",
 }
 
+# Opcodes that make a tuple, that add items to a container, and that change an object in any way.
+TUPLE_MAKERS = (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
+ITEM_ADDERS = (pickle.APPEND, pickle.APPENDS, pickle.SETITEM, pickle.SETITEMS, pickle.ADDITEMS)
+FILLERS = (*ITEM_ADDERS, pickle.BUILD)
+
 # Functions that import what their first arguments say: a module, then perhaps a place in it.
 IMPORTERS = {
     "safepickle.rebuild.names.module": 1,
@@ -122,6 +127,17 @@ def extension_name(code: int) -> tuple[str, str] | None:
     return copyreg._inverted_registry.get(code)  # type: ignore[attr-defined,no-any-return]
 
 
+def values_taken(opcode: bytes) -> int | None:
+    """How many values an opcode takes from the stack. None means all since the last mark.
+
+    The object that one of `FILLERS` changes is not counted, since it stays there.
+    """
+    layout = _LAYOUTS[opcode]
+    if layout.takes_mark:
+        return None
+    return layout.pops - 1 if opcode in FILLERS else layout.pops
+
+
 class _Key(NamedTuple):
     """Stands for a value whose hash or comparison takes many steps: a tuple, or a long value."""
 
@@ -130,7 +146,8 @@ class _Key(NamedTuple):
     weight: int  # its items, and theirs, each counted as often as it is reached
 
 
-class _Layout(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Layout:
     """How to read one opcode, and what it does to the stack."""
 
     runs_code: bool
@@ -195,46 +212,6 @@ class _Machine:
         else:
             self._apply(layout, argument)
 
-    def _run_frame(self, frame: bytes) -> None:
-        """The opcodes that make up most payloads are done in line, at a fifth of `_step`'s cost."""
-        start, at, end = self.at, 0, len(frame)
-        stack, marked, memo, plain_sizes = self.stack, self.marked, self.memo, _PLAIN_SIZES
-        try:
-            while at < end:
-                code = frame[at]
-                if code == 0x94:  # MEMOIZE
-                    memo[len(memo)] = stack[-1]
-                    at += 1
-                elif size := plain_sizes[code]:
-                    stack.append(None)
-                    at += size
-                elif code == 0x68 and at + 1 < end:  # BINGET
-                    stack.append(memo[frame[at + 1]])
-                    at += 2
-                elif code == 0x8C and at + 1 < end and at + 1 + frame[at + 1] < end:
-                    text, at = at + 2, at + 2 + frame[at + 1]  # SHORT_BINUNICODE
-                    stack.append(frame[text:at].decode("utf-8", "surrogatepass"))
-                elif code == 0x28:  # MARK
-                    marked.append(stack)
-                    stack = []
-                    at += 1
-                elif code in b"eu" and self.found.is_plain and self.heaviest <= _LIGHT_KEY:
-                    stack = marked.pop()  # APPENDS or SETITEMS, with no name or large key to note
-                    if not stack:
-                        raise IndexError
-                    at += 1
-                else:
-                    self.stack, self.at = stack, start + at
-                    self.file.seek(at + 1)
-                    self._step(frame[at : at + 1])
-                    stack, at = self.stack, end if self.has_stopped else self.at - start
-            if at > end:
-                raise EOFError
-        except EOFError:  # unpicklers disagree on what this means
-            raise ValueError("an opcode runs past the end of its frame") from None
-        finally:
-            self.stack, self.at = stack, start + at
-
     def _argument(self, layout: _Layout) -> bytes | _Key:
         width = layout.width
         if width > 0:
@@ -274,11 +251,11 @@ class _Machine:
         return line
 
     def _apply(self, layout: _Layout, argument: object) -> None:
-        runs_code, _, _, takes_mark, pops, pushes, action = layout
-        if runs_code:
+        pops, action = layout.pops, layout.action
+        if layout.runs_code:
             self.found.is_plain = False
         taken: list[Any] = []
-        if takes_mark:
+        if layout.takes_mark:
             taken, self.stack = self.stack, self.marked.pop()
         stack = self.stack
         if pops:
@@ -289,7 +266,7 @@ class _Machine:
         if action is None and taken:
             self._pass_on(taken)
         result = action(self, argument, taken) if action else None
-        if pushes:
+        if layout.pushes:
             stack.append(result)
 
     def _pass_on(self, values: list[Any]) -> None:
@@ -386,9 +363,15 @@ class _Machine:
         if self.is_in_frame:
             raise ValueError("a frame starts inside another")
         frame = b"".join(self._chunks(int.from_bytes(argument, "little")))
+        end = self.at
         self.at -= len(frame)
         file, self.file, self.is_in_frame = self.file, io.BytesIO(frame), True
-        self._run_frame(frame)
+        try:
+            while self.at < end and not self.has_stopped:
+                self._step(self.file.read(1))
+        except EOFError:  # unpicklers disagree on what this means
+            raise ValueError("an opcode runs past the end of its frame") from None
+        self.at = end  # an unpickler takes the whole frame, even what follows a STOP
         self.file, self.is_in_frame = file, False
 
     def on_stop(self, argument: None, taken: list[Any]) -> None:
@@ -408,9 +391,8 @@ class _Machine:
     def on_dup(self, argument: None, taken: list[Any]) -> Any:
         return self.stack[-1]
 
-    def on_memoize(self, argument: None, taken: list[Any]) -> Any:
-        self.memo[len(self.memo)] = taken[0]
-        return taken[0]
+    def on_memoize(self, argument: None, taken: list[Any]) -> None:
+        self.memo[len(self.memo)] = self.stack[-1]
 
     def on_binary_put(self, argument: bytes, taken: list[Any]) -> None:
         self._store(int.from_bytes(argument, "little"))
@@ -566,7 +548,7 @@ _ACTIONS: dict[str, Any] = {
     for opcode in opcodes.split()
 }
 # These actions work on the stack themselves. Each has the number of results to push.
-_PUSHES_WITHOUT_POPS = {"MARK": 0, "POP": 0, "DUP": 1}
+_PUSHES_WITHOUT_POPS = {"MARK": 0, "POP": 0, "MEMOIZE": 0, "DUP": 1}
 # These import, call, or bring in an object from outside the payload.
 _RUN_CODE = frozenset(
     {"GLOBAL", "STACK_GLOBAL", "EXT1", "EXT2", "EXT4", "PERSID", "BINPERSID", "NEXT_BUFFER"}
@@ -589,8 +571,3 @@ def _layout(opcode: pickletools.OpcodeInfo) -> _Layout:
 
 
 _LAYOUTS = {opcode.code.encode("latin-1"): _layout(opcode) for opcode in pickletools.opcodes}
-# By opcode, the bytes that a plain value of a fixed size takes. 0 for any other opcode.
-_PLAIN_SIZES = [
-    1 + layout.width if layout and layout.is_plain_value and layout.width >= 0 else 0
-    for layout in (_LAYOUTS.get(bytes([code])) for code in range(256))
-]

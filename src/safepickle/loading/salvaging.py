@@ -11,23 +11,15 @@ from types import ModuleType
 from typing import IO, Any, NamedTuple
 
 from safepickle.errors import raised_by_signal_handler
+from safepickle.loading import opcodes
 from safepickle.loading.unpickler import Unpickler
 from safepickle.rebuild.constants import ATOMS
 
 Rename = Mapping[str, Any] | None
 
 _Stock: Any = pickle._Unpickler
-_TO_MARK = 0
-# How many objects each opcode takes from the stack, to make a new one or to fill the one below.
-_MAKERS = {
-    **dict.fromkeys((pickle.TUPLE, pickle.LIST, pickle.DICT, pickle.FROZENSET), _TO_MARK),
-    **{pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3},
-    **{pickle.REDUCE: 2, pickle.NEWOBJ: 2, pickle.NEWOBJ_EX: 3},
-}
-_FILLERS = {
-    **dict.fromkeys((pickle.APPENDS, pickle.SETITEMS, pickle.ADDITEMS), _TO_MARK),
-    **{pickle.APPEND: 1, pickle.SETITEM: 2, pickle.BUILD: 1},
-}
+# Opcodes that build a container of values on the stack, and those that call the payload's code.
+_CONTAINER_MAKERS = (*opcodes.TUPLE_MAKERS, pickle.LIST, pickle.DICT, pickle.FROZENSET)
 _CALLS = (pickle.REDUCE, pickle.NEWOBJ, pickle.NEWOBJ_EX, pickle.BUILD)
 
 
@@ -86,10 +78,13 @@ class SalvagingUnpickler(_Stock):  # type: ignore[misc]
         self._errors[id(missing)] = missing, error
         return missing
 
-    def _run(self, opcode: bytes, count: int, fills: bool) -> None:
-        below = self.metastack[-1] if count == _TO_MARK else self.stack
-        size = len(below) - count
-        parts = self.stack[-count:]
+    def _run(self, opcode: bytes, count: int | None, fills: bool) -> None:
+        if count is None:  # the opcode takes all since the last mark
+            below, parts = self.metastack[-1], self.stack[:]
+            size = len(below)
+        else:
+            below, parts = self.stack, self.stack[-count:]
+            size = len(below) - count
         if size < fills:
             raise pickle.UnpicklingError("the pickle is damaged: an opcode lacks its arguments")
         filled = below[size - 1] if fills else None
@@ -148,11 +143,11 @@ def _finder(rename: Rename, protocol: int) -> Unpickler:
     return unpickler
 
 
-def _handler(opcode: bytes, count: int) -> Callable[[SalvagingUnpickler], None]:
-    fills = opcode in _FILLERS
+def _handler(opcode: bytes) -> Callable[[SalvagingUnpickler], None]:
+    count, fills = opcodes.values_taken(opcode), opcode in opcodes.FILLERS
     return lambda unpickler: unpickler._run(opcode, count, fills)
 
 
 SalvagingUnpickler.dispatch.update(
-    {opcode[0]: _handler(opcode, count) for opcode, count in (_MAKERS | _FILLERS).items()}
+    {opcode[0]: _handler(opcode) for opcode in (*_CONTAINER_MAKERS, *_CALLS, *opcodes.FILLERS)}
 )
