@@ -24,14 +24,32 @@ class Culprit(NamedTuple):
 
 
 class UnpicklableError(pickle.PicklingError, TypeError):
-    """A refusal. A reducer raises it with a reason; `dumps` raises it with the culprits."""
+    """A refusal. A reducer raises it with a reason; `dumps` raises it with the culprits.
 
-    def __init__(self, message: str = "", culprits: Sequence[Culprit] = ()) -> None:
+    `root` is the message's name for the dumped object, from which the culprits' paths lead.
+    """
+
+    def __init__(self, message: str = "", culprits: Sequence[Culprit] = (), root: str = "") -> None:
         super().__init__(message)
         self.culprits = list(culprits)
+        self.root = root
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), [Culprit(*culprit) for culprit in self.culprits])
+        return type(self), (str(self), [Culprit(*culprit) for culprit in self.culprits], self.root)
+
+
+class CulpritsNote(str):
+    """The note that a failed dump adds to the error of an object's own hook.
+
+    That error is the user's, so the culprits are kept here rather than among its attributes.
+    """
+
+    culprits: list[Culprit]
+    root: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As plain text, so that the user's error loads without safepickle.
+        return str, (str(self),)
 
 
 class LoadError(pickle.UnpicklingError):
@@ -75,16 +93,31 @@ def add_note(error: BaseException, note: str) -> None:
             error.args = (f"{error.args[0]}\n{note}",)
 
 
+def add_culprits_note(error: BaseException, refusal: UnpicklableError) -> None:
+    """Add a refusal's message and culprits to the error of an object's own hook."""
+    note = CulpritsNote(refusal)
+    note.culprits, note.root = refusal.culprits, refusal.root
+    add_note(error, note)
+
+
+def noted_refusal(error: BaseException) -> UnpicklableError | None:
+    """The refusal that `add_culprits_note` last added to an error, if any."""
+    for note in reversed(getattr(error, "__notes__", ())):
+        if isinstance(note, CulpritsNote):
+            return UnpicklableError(str(note), note.culprits, note.root)
+    return None
+
+
 def rerooted(
     error: Exception, root: str, note: str = "", steps: Mapping[str, str] = {}
 ) -> Exception:
     """A refusal whose paths start at `root`, or at the name that `steps` gives their first step."""
     if type(error) is UnpicklableError and error.culprits:
-        old_root = str(error).partition(":\n")[0].removeprefix("cannot pickle ")
         error.culprits = [
-            Culprit(_renamed(path.removeprefix(old_root), root, steps), kind, reason)
+            Culprit(_renamed(path.removeprefix(error.root), root, steps), kind, reason)
             for path, kind, reason in error.culprits
         ]
+        error.root = root
         error.args = (f"cannot pickle {root}:\n{tabulate(error.culprits)}",)
     if note:
         add_note(error, note)

@@ -8,6 +8,7 @@ import types
 import pytest
 
 import safepickle
+from safepickle.errors import noted_refusal, rerooted
 
 
 @pytest.fixture
@@ -132,3 +133,37 @@ def test_a_client_certificate_is_not_dropped_silently(tmp_path):
     context.load_cert_chain(tmp_path / "me.pem")
     with pytest.raises(TypeError, match="private key"):
         safepickle.dumps(httpx.Client(verify=context, trust_env=False))
+
+
+def test_a_refusal_gets_a_new_root_whatever_its_message_says(link):
+    with pytest.raises(safepickle.UnpicklableError) as caught:
+        safepickle.dumps([link])
+    error = pickle.loads(pickle.dumps(caught.value))
+    error.args = ("reworded",)
+    for root in "result", "task":
+        rerooted(error, root)
+        assert (error.root, error.culprits[0].path) == (root, f"{root}[0]")
+
+
+def test_a_refusal_that_was_stored_without_a_root_loads():
+    error = pickle.loads(
+        b"csafepickle.errors\nUnpicklableError\n(Vcannot pickle obj\n"
+        b"(csafepickle.errors\nCulprit\n(Vobj[0]\nVsocket\nVit is open\ntRltR."
+    )
+    assert (str(error), error.root) == ("cannot pickle obj", "")
+    assert error.culprits == [("obj[0]", "socket", "it is open")]
+
+
+class Faulty:
+    def __getstate__(self):
+        raise KeyError("bug")
+
+
+@pytest.mark.parametrize("dumps", [pickle.dumps, safepickle.dumps])
+def test_a_hooks_error_has_every_culprit_and_is_pickled_with_a_plain_note(dumps):
+    with pytest.raises(KeyError) as caught:
+        safepickle.dumps([Faulty() for _ in range(60)])
+    assert noted_refusal(caught.value).culprits[-1].path == "obj[59]"
+    assert list(vars(caught.value)) == ["__notes__"]
+    (note,) = pickle.loads(dumps(caught.value)).__notes__
+    assert type(note) is str and note.startswith("cannot pickle obj:")

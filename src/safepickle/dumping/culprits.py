@@ -23,7 +23,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate, type_name
+from safepickle.errors import Culprit, UnpicklableError, add_culprits_note, tabulate, type_name
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.instances import raw_attributes
@@ -199,13 +199,12 @@ def culprits_of(failures: Sequence[Failure], root: str) -> list[Culprit]:
 def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") -> Exception:
     """Our refusal, or the error of an object's own hook with the paths added to it."""
     culprits = culprits_of(failures, root)
-    message = f"cannot {action} {root}:\n{tabulate(culprits)}"
+    refusal = UnpicklableError(f"cannot {action} {root}:\n{tabulate(culprits)}", culprits, root)
     for _, error in failures:
         if not is_refusal(error):
             _drop_pickles_notes(error)
-            add_note(error, message)
+            add_culprits_note(error, refusal)
             return error
-    refusal = UnpicklableError(message, culprits)
     first = failures[0].error
     if type(first) is not UnpicklableError and type(first) is not RecursionError:
         refusal.__cause__ = first

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import gc
 import pickle
-import re
 from collections.abc import Iterable
 from types import FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
@@ -17,7 +16,7 @@ from safepickle import hashing
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
-from safepickle.errors import Culprit, UnpicklableError
+from safepickle.errors import Culprit, UnpicklableError, noted_refusal
 from safepickle.files import streams
 from safepickle.files.archive_writer import Contents
 from safepickle.files.saved_modules_imports import imported_names, imported_submodules, is_watched
@@ -31,7 +30,6 @@ from safepickle.script import namespace
 from safepickle.script.saved_module import SavedModule
 
 _PROTOCOL = 5
-_CULPRITS_ROW = re.compile(r"^ {4}(\S.*?) {3,}(\S+) {3,}(.*)$", re.MULTILINE)
 _MANY = 10_000
 _NOT_ENTERED = (type, ModuleType, FunctionType, GeneratorType, FrameType)
 _HOOKS = ("__setstate__", "__hash__", "__reduce__", "__reduce_ex__", "__new__")
@@ -125,13 +123,12 @@ class ModuleWriter:
 
 
 def _culprits(error: Exception) -> list[Culprit]:
-    """Those of a failed dump of one `_Binding`. Any other error is raised."""
+    """The culprits of a failed dump of one `_Binding`. An error that has none is raised again."""
     if isinstance(error, UnpicklableError) and error.culprits:
         found = error.culprits
-    else:  # the error of an object's own hook has the table of culprits as a note
-        note = "".join(getattr(error, "__notes__", ())[-1:])
-        found = [Culprit(*row) for row in _CULPRITS_ROW.findall(note)]
-    if not found:
+    elif refusal := noted_refusal(error):
+        found = refusal.culprits
+    else:
         raise error
     return [culprit._replace(path=culprit.path.partition(".")[2]) for culprit in found]
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.errors import UnpicklableError, type_name
+from safepickle.errors import UnpicklableError, noted_refusal, type_name
 from safepickle.hosts.changes import Changes
 from safepickle.imports import lazy_module
 
@@ -48,8 +48,7 @@ def _with_paths(vague: TypeError, cause: BaseException) -> TypeError:
     """In place of "Could not serialize object", and still the TypeError that callers catch."""
     if isinstance(cause, UnpicklableError):
         return cause
-    notes = [note for note in getattr(cause, "__notes__", ()) if note.startswith("cannot pickle")]
-    return UnpicklableError(notes[-1] if notes else f"{vague.args[0]}: {_describe(cause)}")
+    return noted_refusal(cause) or UnpicklableError(f"{vague.args[0]}: {_describe(cause)}")
 
 
 def _describe(error: BaseException) -> str:

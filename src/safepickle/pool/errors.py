@@ -36,13 +36,14 @@ class UnpicklableResultError(UnpicklableError, multiprocess.pool.MaybeEncodingEr
     def __init__(self, refusal: UnpicklableError) -> None:
         self.args = refusal.args
         self.culprits = refusal.culprits
+        self.root = refusal.root
         self.exc, self.value = repr(refusal), "the result"
 
     def __str__(self) -> str:
         return str(self.args[0])
 
     def __reduce__(self) -> tuple[type, tuple[UnpicklableError]]:
-        return type(self), (UnpicklableError(str(self), self.culprits),)
+        return type(self), (UnpicklableError(str(self), self.culprits, self.root),)
 
 
 class WaitTimeoutError(multiprocess.TimeoutError, multiprocessing.TimeoutError):  # type: ignore[misc]

@@ -42,7 +42,8 @@ def also(kind: type[Exception], refusal: UnpicklableError) -> UnpicklableError:
     """The refusal, as one that `except kind` catches too, since programs expect the host's type."""
     if isinstance(refusal, kind) or kind not in _ALSO:
         return refusal
-    return _refusal(kind, str(refusal), refusal.culprits).with_traceback(refusal.__traceback__)
+    both = _refusal(kind, str(refusal), refusal.culprits, refusal.root)
+    return both.with_traceback(refusal.__traceback__)
 
 
 def _refusal(kind: Any, *arguments: Any) -> UnpicklableError:
@@ -52,7 +53,7 @@ def _refusal(kind: Any, *arguments: Any) -> UnpicklableError:
 @functools.cache
 def _refusal_class(kind: type[Exception]) -> type[UnpicklableError]:
     def reduce(error: UnpicklableError) -> Reduction:
-        return _refusal, (kind, str(error), error.culprits)
+        return _refusal, (kind, str(error), error.culprits, error.root)
 
     body = {"__module__": UnpicklableError.__module__, "__reduce__": reduce}
     return type(UnpicklableError.__name__, (UnpicklableError, kind), body)
