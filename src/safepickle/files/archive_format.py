@@ -27,7 +27,10 @@ def buffer_name(index: int) -> str:
 
 
 def starts_like_zip(head: bytes) -> bool:
-    """The first member's name counts too, so that damage to the first bytes is reported as such."""
+    """Whether a file's first bytes are those of a zip.
+
+    Our first member's name counts too, so that damage before it is reported as damage.
+    """
     return head.startswith(ZIP_MAGIC) or head.startswith(_FIRST_NAME, HEADER_SIZE - 4)
 
 

@@ -146,7 +146,7 @@ class _Reader:
     def _mapped(
         self, entries: list[zipfile.ZipInfo], source: members.Members, mode: str
     ) -> dict[int, memoryview]:
-        """Those buffers that can be mapped, by index. The others are read, with their sums."""
+        """Map the buffers that can be mapped, by index. The caller reads and checks the rest."""
         found = {}
         if isinstance(getattr(self._outer, "raw", self._outer), io.FileIO):
             maps: dict[int, memoryview] = {}
@@ -173,7 +173,10 @@ def warn_not_mapped() -> None:
 
 
 def _is_mappable(entry: zipfile.ZipInfo, whole: memoryview, offset: int) -> bool:
-    """No sum is computed, so the record that follows the data must show that `offset` is right."""
+    """Whether a member is uncompressed, aligned, and really at `offset`.
+
+    A mapped member is not summed, so the record that follows its data must confirm the offset.
+    """
     record = _DESCRIPTOR_MAGIC + struct.pack("<L", entry.CRC)
     return (
         entry.compress_type == zipfile.ZIP_STORED

@@ -44,7 +44,7 @@ class Contents:
     """The pieces of one pickle, or of several in a row."""
     buffers: list[pickle.PickleBuffer] = dataclasses.field(default_factory=list)
     modules: set[str] = dataclasses.field(default_factory=set)
-    """Those that the pickle names, whose versions the manifest records."""
+    """The modules that the pickle names, whose versions the manifest records."""
 
     @property
     def buffer_callback(self) -> KeptBuffers:
@@ -81,7 +81,10 @@ class Contents:
 
 
 def _reduce_array(inner: BuiltinReducer | None, array: Any, context: Context) -> Reduction:
-    """numpy keeps dates, and arrays with gaps, inside the pickle, where they cannot be mapped."""
+    """Reduce a large array of dates, or one with gaps, to a buffer of its own.
+
+    numpy would keep it inside the pickle, where it cannot be mapped.
+    """
     reduction = NotImplemented if inner is None else inner(array, context)
     dtype, flags = array.dtype, array.flags
     if reduction is not NotImplemented or context.protocol < 5 or array.nbytes < LARGE_BUFFER:
@@ -108,7 +111,7 @@ def write_archive(
     storage_options: streams.StorageOptions = None,
     extra: layout.Manifest | None = None,
 ) -> None:
-    """`extra` has more fields for the manifest, in JSON's types."""
+    """Write `contents` as an archive. `extra` has more manifest fields, in JSON's types."""
     codec, level = compression.chosen(compress)
     members = {layout.PICKLE: list(map(streams.bytes_of, contents.chunks))}
     members |= {layout.buffer_name(i): [b.raw()] for i, b in enumerate(contents.buffers)}
@@ -150,7 +153,7 @@ def write_archive(
 
 
 def _syncing(file: IO[bytes]) -> contextlib.AbstractContextManager[None]:
-    """For a file that we opened, and so sync at the end, unless it is a pipe or a device."""
+    """Sync a file that we opened while it is written, unless it is a pipe or a device."""
     if type(file.name) is str and os.path.isfile(file.name):
         return replacing.syncing_meanwhile(file.fileno())
     return contextlib.nullcontext()
@@ -170,7 +173,10 @@ def _aligned(name: str, offset: int, is_huge: bool) -> zipfile.ZipInfo:
 
 
 def _in_pieces(views: Sequence[memoryview]) -> Iterable[bytes]:
-    """Copies, so that the sum is that of what is written while another thread changes an array."""
+    """Copy the views piece by piece.
+
+    The sum of a copy matches what is written, even if another thread changes the array.
+    """
     return (bytes(view[at : at + _PIECE]) for view in views for at in range(0, len(view), _PIECE))
 
 
@@ -197,7 +203,7 @@ class _Sink:
         return self._size
 
     def flush(self) -> None:
-        """The file's owner flushes it."""
+        """Do nothing: the file's owner flushes it."""
 
     def hold_back(self) -> bytearray:
         self._held = bytearray()

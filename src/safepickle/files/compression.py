@@ -102,7 +102,7 @@ class Expanding(io.RawIOBase):
         self._can_seek = can_seek(file) and file.tell() == 0  # the codecs rewind to the start
 
     def seekable(self) -> bool:
-        """So that a failed load can read the pickle again, to say what is wrong with it."""
+        """Whether a failed load can read the pickle again, to say what is wrong with it."""
         return self._can_seek
 
     def seek(self, offset: int, whence: int = 0, /) -> int:

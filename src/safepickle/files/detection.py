@@ -44,12 +44,12 @@ def head_of(file: Any) -> tuple[bytes, IO[bytes]]:
 
 
 def _truncated(error: EOFError) -> LoadError:
-    """In place of a decompressor's error, which would end the caller's loop quietly."""
+    """The error to raise for a decompressor's EOFError, which would end a loop quietly."""
     return LoadError(f"the pickle is truncated: {error}")
 
 
 def expanded_head_of(file: IO[bytes], codec: compression.Codec) -> tuple[bytes, IO[bytes]]:
-    """As `head_of`, for what a compressed file holds."""
+    """The first bytes of a compressed file's content, and a file that reads all of it."""
     head, inner = head_of(io.BufferedReader(compression.Expanding(file, codec), 1 << 16))
     if starts_like_zip(head):  # each seek would expand it again, so it is to be copied out
         return head, cast("IO[bytes]", streams.Rejoined(b"", inner))

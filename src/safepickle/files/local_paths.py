@@ -99,7 +99,7 @@ def _staged(scratch: str, local: str, destination: str) -> Iterator[Callable[[],
     keep = False
 
     def finished() -> list[str]:
-        """The names that the block wrote. Its own comes last, since it may refer to the others."""
+        """The names that the block wrote. `local` is last, since it may refer to the rest."""
         nonlocal keep, local
         name = os.path.basename(local)
         beside = sorted(set(os.listdir(scratch)) - {name})
@@ -125,7 +125,7 @@ def _staged(scratch: str, local: str, destination: str) -> Iterator[Callable[[],
 
 
 def _say_where(error: BaseException, note: str) -> None:
-    """In the message where that can be done, since a task's error may be shown without notes."""
+    """Add `note` to an error's message if possible, since some hosts do not show notes."""
     if isinstance(error, OSError) and error.strerror:
         error.strerror = f"{error.strerror} ({note})"
     elif len(error.args) == 1 and isinstance(error.args[0], str):
@@ -200,7 +200,7 @@ def _has_query(system: Any, path: str) -> bool:
 
 
 def _base_name(system: Any, path: str) -> str:
-    """Writers choose a format by the suffix, so the local copy keeps the name."""
+    """The file name for a local copy. It keeps the suffix, by which writers choose a format."""
     name = (path.partition("?")[0] if _has_query(system, path) else path).rpartition("/")[2]
     if os.name == "nt":
         name = re.sub(r'[\\:*?"<>|]', "_", name)

@@ -46,7 +46,7 @@ def move_all(scratch: str, places: dict[str, str]) -> None:
 
 
 def _repoint(link: str, scratch: str, places: dict[str, str]) -> None:
-    """A link to a full path in the scratch folder would dangle after the move."""
+    """Point a link into the scratch folder at its target's final place, or it would dangle."""
     target = os.readlink(link)
     name, separator, rest = target.removeprefix(scratch + os.sep).partition(os.sep)
     if target.startswith(scratch + os.sep) and name in places:

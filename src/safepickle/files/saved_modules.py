@@ -165,7 +165,7 @@ class _Loader:
     def _load_payload(
         self, archive: Archive, opener: _Opener, target: ModuleType
     ) -> dict[str, Exception]:
-        """The fast unpickler first. Only if that fails, the one that can go on past a failure."""
+        """Load with the fast unpickler, or if that fails, with one that skips what is broken."""
         try:
             with _undone_on_error(vars(target)):
                 Unpickler(archive.pickle, buffers=archive.buffers, rename=self._rename).load()
@@ -235,7 +235,10 @@ def _undone_on_error(variables: Variables) -> Iterator[None]:
 def _changed_imports(
     manifest: archive_format.Manifest, variables: Variables, skipped: Mapping[str, str]
 ) -> list[str]:
-    """Fingerprints can be compared only within one release and one version of Python."""
+    """The names of the imported data whose fingerprints differ from the saved ones.
+
+    Fingerprints can be compared only within one release and one version of Python.
+    """
     here = sys.modules["safepickle"].__version__, platform.python_version().split(".")[:2]
     if (manifest["safepickle"], manifest["python"].split(".")[:2]) != here:
         return []
@@ -272,7 +275,7 @@ def _without(
     file: streams.File,
     key: archive_format.Key | None,
 ) -> Variables:
-    """Less what is excluded, the file that is being written, and the key that signs it."""
+    """The variables, less those excluded, the file being written, and the key that signs it."""
     rules = [exclude] if isinstance(exclude, (str, type, re.Pattern)) else list(exclude)
     for rule in rules:
         if not isinstance(rule, (str, type, re.Pattern)):

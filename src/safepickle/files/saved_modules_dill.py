@@ -74,7 +74,7 @@ class DillModuleReader(SalvagingUnpickler):
                 vars(module).update(saved_users_variables(state))
 
     def _with_imports(self, state: Variables) -> Variables:
-        """With `refimported=True`, dill lists the imported names in place of their values."""
+        """The variables, with the imports that dill lists by name under `refimported=True`."""
         for module, name in state.pop("__dill_imported", ()):
             state[name] = self.find_class(module, name)
         for module, name, alias in state.pop("__dill_imported_as", ()):

@@ -58,7 +58,10 @@ def imported_names(module: ModuleType, variables: Variables, context: Context) -
 
 
 def _has_code_from(variables: Variables, value: object) -> bool:
-    """Such an object got into another module by a patch, as by `requests.get = get`."""
+    """Whether the module with these variables defined `value`, or its class.
+
+    Another module can hold such a value only through a patch, such as `requests.get = get`.
+    """
     if type(value) is FunctionType:
         return value.__globals__ is variables
     home = inspect.getattr_static(value, "__module__", None)
@@ -66,7 +69,10 @@ def _has_code_from(variables: Variables, value: object) -> bool:
 
 
 def _is_alias(name: str, value: Any, context: Context) -> bool:
-    """Two modules may each say `dtype = float`, and an edit to one must not change the other's."""
+    """Whether `name` is a second name for an importable function or class.
+
+    Two modules may each say `dtype = float`, and an edit to one must not change the other's.
+    """
     is_code = issubclass(type(value), (FunctionType, type))
     return is_code and value.__name__ != name and context.by_name(value)
 
@@ -80,7 +86,7 @@ def is_watched(source: str, value: object) -> bool:
 
 
 def imported_submodules(values: Iterable[object]) -> list[str]:
-    """Those that code reaches through these packages, as after `import xml.dom.minidom`."""
+    """The loaded submodules of the packages among `values`, such as `xml.dom` for `xml`."""
     modules = (value for value in values if issubclass(type(value), ModuleType))
     reached = {_variables_of(module).get("__name__") for module in modules}
     loaded = sys.modules.copy()

@@ -116,7 +116,7 @@ class ModuleWriter:
         self._chunks[-1] = bytes(self._chunks[-1][:-1]) + pickle.POP
 
     def fingerprints(self, variables: Variables) -> dict[str, str]:
-        """Of the imported data, which may have been changed since its import."""
+        """The fingerprints of the imported data, which may have changed since its import."""
         data = (n for n, source in self.imported.items() if is_watched(source, variables[n]))
         found = {name: fingerprint_if_any(variables[name]) for name in data}
         return {name: digest for name, digest in found.items() if digest}
@@ -143,7 +143,7 @@ def fingerprint_if_any(value: object) -> str | None:
 
 
 def _in_load_order(variables: Variables) -> list[str]:
-    """Code first, and the data that a class's pickling hooks may use before the other data."""
+    """The variables' names: code first, then data that pickling hooks may use, then the rest."""
 
     def is_early(value: object) -> bool:
         return is_constant(value) or issubclass(type(value), ModuleType)
@@ -171,7 +171,7 @@ def _in_load_order(variables: Variables) -> list[str]:
 
 
 def _has_many_parts(value: object) -> bool:
-    """A quick estimate, which runs none of the object's code."""
+    """Whether `value` leads to many objects. This estimate runs none of their code."""
     seen, level = {id(value)}, [value]
     while level:
         parts = gc.get_referents(*(obj for obj in level if not issubclass(type(obj), _NOT_ENTERED)))

@@ -21,7 +21,7 @@ else:
 
 
 class _Options(NamedTuple):
-    """Those options of `dumps` that have an effect."""
+    """The options of `dumps` that have an effect on a file."""
 
     fix_imports: bool
     registry: Registry | None
@@ -161,7 +161,7 @@ def _chunks(
 
 
 def _reusable(by_value: ByValue) -> ByValue:
-    """An iterator would serve only the first context that is made."""
+    """`by_value`, with an iterator made into a list, so that several contexts can read it."""
     return list(by_value) if isinstance(by_value, Iterator) else by_value
 
 

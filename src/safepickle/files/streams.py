@@ -25,7 +25,7 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def is_path(file: object, method: str) -> bool:
-    """An open file may be path-like too, as fsspec's are."""
+    """Whether this is a path or URL. An open file is not, even if path-like, as fsspec's are."""
     return not hasattr(file, method) and isinstance(file, (str, os.PathLike))
 
 

@@ -20,7 +20,7 @@ LARGE = 1 << 16
 def for_large_storages(
     cls: type, inner: BuiltinReducer | None, reducer: BuiltinReducer
 ) -> BuiltinReducer | None:
-    """A wrapper's answer: `reducer` takes the large storages that would be left to torch."""
+    """Wrap `inner`, so that `reducer` takes the large storages that it would leave to torch."""
     if cls is not getattr(sys.modules.get("torch"), "TypedStorage", None):
         return inner
 
@@ -38,7 +38,10 @@ def for_large_storages(
 
 
 def reduce_to_buffer(storage: Any, context: Context) -> Reduction:
-    """For an archive. `Tensor.numpy` would leave the user's tensor unable to resize."""
+    """Reduce a storage to a buffer on its own memory, for an archive.
+
+    `Tensor.numpy` would leave the user's tensor unable to resize.
+    """
     memory = storage._untyped_storage
     exporter: Any = (ctypes.c_ubyte * memory.nbytes()).from_address(memory.data_ptr())
     exporter.tensor_memory = memory

@@ -66,7 +66,10 @@ def _package(module: str) -> str:
 
 @functools.cache
 def _distributions(package: str) -> list[str]:
-    """`packages_distributions` would parse every list of files, which takes about a second."""
+    """The names of the installed distributions that provide a package.
+
+    `packages_distributions` would parse every list of files, which takes about a second.
+    """
     if same_name := [found.name for found in metadata.distributions(name=package)]:
         return same_name[:1]
     path = package.replace(".", "/")

@@ -153,7 +153,10 @@ class GuardedFinder(Finder):
 
 
 def _is_users(cls: type) -> bool:
-    """Libraries' classes have methods that write files, as Path, ndarray and DataFrame do."""
+    """Whether a class is from the script or one of the user's modules.
+
+    Libraries' classes have methods that write files, as Path, ndarray and DataFrame do.
+    """
     module = str(cls.__module__)
     return module in ("__main__", "__mp_main__") or (module in sys.modules and is_local(module))
 

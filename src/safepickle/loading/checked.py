@@ -38,7 +38,7 @@ class CheckedLoader:
         self._memo: Any = {}
 
     def load_from(self, source: BufferReader | WatchedFile, owner: Any) -> Any:
-        """`owner` supplies `find_class` and `persistent_load`."""
+        """Load the next payload. `owner` supplies `find_class` and `persistent_load`."""
         is_first = not self._scan_memo
         payload, survey = self._scanned(source)
         self._finder.start(survey)
@@ -53,7 +53,7 @@ class CheckedLoader:
             raise
 
     def _scanned(self, source: BufferReader | WatchedFile) -> tuple[IO[bytes], opcodes.Survey]:
-        """What is loaded is the very bytes that were scanned, whatever happens to the file."""
+        """Scan a payload, and keep the scanned bytes to load, in case the file changes."""
         file: Any = source.as_file() if isinstance(source, BufferReader) else _Recorder(source)
         try:
             survey = opcodes.survey(file, self._options["fix_imports"], self._scan_memo)
@@ -66,7 +66,7 @@ class CheckedLoader:
         return payload, survey
 
     def _load_plain(self, payload: IO[bytes]) -> Any:
-        """With no import and no call, there is nothing shared to reach, so C can do the work."""
+        """Load in C a payload that has no import and no call, and so reaches nothing shared."""
         unpickler = _PlainUnpickler(payload, **self._options)
         self._memo = unpickler.memo  # a proxy, which is copied only if another payload follows
         return unpickler.load()
@@ -99,7 +99,7 @@ class _Recorder:
 
 
 class _PlainUnpickler(_NativeUnpickler):  # type: ignore[misc]
-    """For a payload in which the scan found no name."""
+    """The C unpickler, for a payload in which the scan found no name. It refuses any name."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise LoadError(f"this pickle hides the name {printable(f'{module}.{name}')}")
@@ -145,7 +145,10 @@ def _adding_items(opcode: bytes) -> _Handler:
 
 
 class _Unpickler(_PythonUnpickler):  # type: ignore[misc]
-    """The one in C has no hook for BUILD, and takes extension codes from a cache unasked."""
+    """The pure-Python unpickler, with a check on each name, call and change to an object.
+
+    The one in C has no hook for BUILD, and takes extension codes from a cache unasked.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         if self.proto < 3 and self.fix_imports:
@@ -169,7 +172,10 @@ class _Unpickler(_PythonUnpickler):  # type: ignore[misc]
         return found
 
     def _call(self, maker: Any, function: Any, arguments: Any, keywords: dict[str, Any]) -> None:
-        """`maker` is the function, or the class whose `__new__` it is."""
+        """Call `function` and push its result.
+
+        `maker` is the function itself, or the class whose `__new__` it is.
+        """
         if not callable(function) or not isinstance(arguments, tuple):
             kinds = (printable(type_name(type(part))) for part in (function, arguments))
             raise LoadError("the pickle is damaged: it calls a {} with a {}".format(*kinds))
@@ -228,7 +234,7 @@ class _Unpickler(_PythonUnpickler):  # type: ignore[misc]
 
 
 def _run(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Every call out of the unpickler has this frame in its traceback, even a call into C."""
+    """Call out of the unpickler. This frame marks such a call in a traceback, even one into C."""
     return function(*arguments, **keywords)
 
 

@@ -76,7 +76,7 @@ class ClassChooser:
             self._methods.setdefault(id(func), (func, cls, name))
 
     def _bind(self, func: Any, instance: Any) -> object:
-        """A bound method of a replaced class is the new class's, as pickle would find it."""
+        """Bind a method. That of a replaced class is taken from the new class, as by pickle."""
         if id(func) not in self._methods:
             return functions.method(func, instance)
         _, cls, name = self._methods[id(func)]
@@ -97,7 +97,7 @@ class ClassChooser:
         return None if new == name else _own_class(new, may_import=True, finder=self._finder)
 
     def warn(self) -> None:
-        """After a load, when its classes are whole."""
+        """Warn of saved classes that differ from those here. Call it once they are whole."""
         pairs, self._namesakes = self._namesakes, []
         lines = [
             f"  {saved.__qualname__}: {how}"
@@ -119,14 +119,17 @@ class ClassChooser:
 
 
 def _attributes_in(state: object) -> dict[str, Any]:
-    """A filler's state has the attributes first, perhaps within the state of another filler."""
+    """The class attributes in a filler's state. They come first, perhaps in a nested state."""
     while isinstance(state, tuple):
         state = next((part for part in state if not callable(part)), None)
     return state if isinstance(state, dict) else {}
 
 
 def _extends_namesake(name: Name, bases: tuple[type, ...]) -> bool:
-    """A subclass under its base's name, as `sessionmaker` makes, is no older form of that base."""
+    """Whether a saved class derives from the class that has its name here.
+
+    `sessionmaker` makes such subclasses. They are not older forms of their base.
+    """
     own = _own_class(name, may_import=False)
     return any(base is own for base in bases)
 

@@ -18,11 +18,14 @@ _NO_SUCH_NAME = ("Can't get attribute", "Can't resolve path", "module '")
 
 
 class _CutShortError(LoadError, EOFError):
-    """From `loads`, for callers who expect pickle's EOFError. From a file it would end a loop."""
+    """A truncated payload in `loads`, for callers who expect pickle's EOFError.
+
+    A load from a file never raises it, since it would end the caller's loop quietly.
+    """
 
 
 class _UnreadableError(LoadError, ValueError):
-    """For callers who expect pickle's ValueError."""
+    """A damaged payload, for callers who expect pickle's ValueError."""
 
 
 def clarify(error: Exception, source: BufferReader | WatchedFile) -> None:

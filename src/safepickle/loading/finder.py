@@ -105,7 +105,7 @@ def _checked(name: Any) -> str:
 
 
 def _owner(path: str) -> Any:
-    """A module, or a class in one: a class may have moved into another."""
+    """The module or class at a dotted path. A class may have moved into another class."""
     parent, _, last = path.rpartition(".")
     try:
         return (

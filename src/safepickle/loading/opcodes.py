@@ -286,7 +286,7 @@ class _Machine:
             self.found.hashing += sum(weight for weight in weights if weight > _LIGHT_KEY)
 
     def _error(self, fault: str | None) -> LoadError:
-        """No `fault` means that the data ran out."""
+        """The error for a malformed payload. No `fault` means that the data ran out."""
         if not self.first:
             return LoadError("this is not a pickle: it is empty")
         if self.first[:1] == pickle.PROTO:
@@ -318,7 +318,10 @@ class _Machine:
         return name
 
     def _kept(self, name: Name) -> Name:
-        """A few bytes can join two long strings into a new name, so the total is limited."""
+        """The one copy of a name that the scan keeps.
+
+        A few bytes can join two long strings into a new name, so the total length is limited.
+        """
         if name not in self.names:
             self.names_length += len(name.module) + len(name.qualname)
             if self.names_length > limits.allowance(self.at):
@@ -419,7 +422,7 @@ class _Machine:
         return text if len(text) <= _LONGEST_NAME else self._key(None, 0, len(text) // 64)
 
     def on_old_text(self, argument: bytes | None, taken: list[Any]) -> str | None:
-        """Beyond ASCII, what a string from Python 2 says depends on the loader's `encoding`."""
+        """A string from Python 2, if it is ASCII. Any other depends on the loader's `encoding`."""
         return argument.decode() if argument is not None and argument.isascii() else None
 
     def on_quoted_text(self, argument: bytes, taken: list[Any]) -> str | None:
@@ -438,7 +441,7 @@ class _Machine:
         float(argument)
 
     def on_tuple(self, argument: None, taken: list[Any]) -> _Key:
-        """Only the first two items can name something. They are kept flat, to hash quickly."""
+        """A tuple's stand-in. It keeps the first two items, since only they can be names."""
         depth, weight = 0, len(taken)
         for item in taken:
             if type(item) is _Key:

@@ -96,7 +96,7 @@ class Ownership:
             raise _refusal(target)
 
     def _check_not_adopted(self, state: object, levels: int = 3) -> None:
-        """A hook takes a state for its own: it pops from it, or makes it the object's __dict__."""
+        """Refuse a shared mapping as a state: a hook may pop from it, or use it as __dict__."""
         if type(state) is tuple and levels:
             for part in state:
                 self._check_not_adopted(part, levels - 1)
@@ -169,7 +169,7 @@ _ALONE = _count_when_alone()
 
 
 def _is_always_new(cls: Any) -> bool:
-    """Such an instance is new even if its `__init__` hands it to a registry."""
+    """Whether calling a class always makes a new instance, even one that it then registers."""
     native = getattr(cls.__new__, "__self__", None)
     return type(cls).__call__ is type.__call__ and (
         native is object

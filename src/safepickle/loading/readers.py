@@ -49,7 +49,7 @@ class BufferReader:
         return part if len(part) == size else b""
 
     def readline(self) -> bytes:
-        """Asked only when the rest of the buffer has no newline."""
+        """Return nothing: pickle asks only when the rest of the buffer has no newline."""
         return b""
 
 

@@ -112,7 +112,10 @@ class Guarded:
 
 
 def _unguarded_way(way: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`remade` tells `made_by` by its identity, so that call is checked beforehand."""
+    """Check a guarded call of `made_by` now, and put the real function in its place.
+
+    `remade` recognises `made_by` by its identity, so it cannot be given the guard.
+    """
     make, *arguments = way
     if type(make) is not Guarded or make._function is not instances.made_by:
         return way

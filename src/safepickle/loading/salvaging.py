@@ -125,7 +125,7 @@ class SalvagingUnpickler(_Stock):  # type: ignore[misc]
                 waiting += self._holders.get(id(obj), [])[::2]
 
     def _pop(self) -> None:
-        """A call whose result is dropped has filled its first argument, as a state setter does."""
+        """Run POP. A call whose result is dropped is taken to have filled its first argument."""
         call, self._last_call = self._last_call, None
         if call and self.stack and self.stack[-1] is call[0] and call[1]:
             result, (filled, *state) = call
