@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import gc
 import pickle
-import re
 from collections.abc import Iterable
 from types import FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
@@ -17,7 +16,7 @@ from safepickle import hashing
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
-from safepickle.errors import Culprit, UnpicklableError
+from safepickle.errors import Culprit, UnpicklableError, noted_refusal
 from safepickle.files import streams
 from safepickle.files.archive_writer import Contents
 from safepickle.files.saved_modules_imports import imported_names, imported_submodules, is_watched
@@ -31,7 +30,6 @@ from safepickle.script import namespace
 from safepickle.script.saved_module import SavedModule
 
 _PROTOCOL = 5
-_CULPRITS_ROW = re.compile(r"^ {4}(\S.*?) {3,}(\S+) {3,}(.*)$", re.MULTILINE)
 _MANY = 10_000
 _NOT_ENTERED = (type, ModuleType, FunctionType, GeneratorType, FrameType)
 _HOOKS = ("__setstate__", "__hash__", "__reduce__", "__reduce_ex__", "__new__")
@@ -118,20 +116,19 @@ class ModuleWriter:
         self._chunks[-1] = bytes(self._chunks[-1][:-1]) + pickle.POP
 
     def fingerprints(self, variables: Variables) -> dict[str, str]:
-        """Of the imported data, which may have been changed since its import."""
+        """The fingerprints of the imported data, which may have changed since its import."""
         data = (n for n, source in self.imported.items() if is_watched(source, variables[n]))
         found = {name: fingerprint_if_any(variables[name]) for name in data}
         return {name: digest for name, digest in found.items() if digest}
 
 
 def _culprits(error: Exception) -> list[Culprit]:
-    """Those of a failed dump of one `_Binding`. Any other error is raised."""
+    """The culprits of a failed dump of one `_Binding`. An error that has none is raised again."""
     if isinstance(error, UnpicklableError) and error.culprits:
         found = error.culprits
-    else:  # the error of an object's own hook has the table of culprits as a note
-        note = "".join(getattr(error, "__notes__", ())[-1:])
-        found = [Culprit(*row) for row in _CULPRITS_ROW.findall(note)]
-    if not found:
+    elif refusal := noted_refusal(error):
+        found = refusal.culprits
+    else:
         raise error
     return [culprit._replace(path=culprit.path.partition(".")[2]) for culprit in found]
 
@@ -146,7 +143,7 @@ def fingerprint_if_any(value: object) -> str | None:
 
 
 def _in_load_order(variables: Variables) -> list[str]:
-    """Code first, and the data that a class's pickling hooks may use before the other data."""
+    """The variables' names: code first, then data that pickling hooks may use, then the rest."""
 
     def is_early(value: object) -> bool:
         return is_constant(value) or issubclass(type(value), ModuleType)
@@ -174,7 +171,7 @@ def _in_load_order(variables: Variables) -> list[str]:
 
 
 def _has_many_parts(value: object) -> bool:
-    """A quick estimate, which runs none of the object's code."""
+    """Whether `value` leads to many objects. This estimate runs none of their code."""
     seen, level = {id(value)}, [value]
     while level:
         parts = gc.get_referents(*(obj for obj in level if not issubclass(type(obj), _NOT_ENTERED)))
