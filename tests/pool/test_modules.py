@@ -177,12 +177,15 @@ def test_a_module_is_reached_through_a_registry(program):
     assert program(source, registry=registry, plugin=plugin) == "[2, 3]\n"
 
 
-def test_a_module_that_is_loaded_by_its_path_after_the_start(program):
-    source = """
-    import importlib.util
+@pytest.mark.parametrize("name", ["late", "made_up.late"])
+def test_a_module_that_is_loaded_by_its_path_after_the_start(program, name):
+    source = f"""
+    import importlib.machinery, importlib.util
+    made_up = importlib.machinery.ModuleSpec("made_up", None, is_package=True)
     with Pool(1) as pool:
-        spec = importlib.util.spec_from_file_location("late", "plugin.py")
-        late = sys.modules["late"] = importlib.util.module_from_spec(spec)
+        sys.modules["made_up"] = importlib.util.module_from_spec(made_up)
+        spec = importlib.util.spec_from_file_location({name!r}, "plugin.py")
+        late = sys.modules[{name!r}] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(late)
         late.FACTOR = 3
         print(pool.apply(late.times, (1,)), pool.map(late.times, [[1]]))

@@ -55,6 +55,7 @@ class Look:
         self.uncopyable: dict[int, Uncopyable] = {}
         self.unentered: list[object] = []  # containers that a survey has passed over
         self.watch: Watch | None = None
+        self.may_be_watched = True
 
     def has_the_value_of(self, later: Look) -> bool:
         """Whether a worker that has this look's value has that one's, but for what it shares."""
@@ -230,7 +231,13 @@ def _dump_into(
     pickler.dump_context, pickler.dispatch_table = context, None
     pickler.left_out = left_out
     pickler.dump(value)
-    entries = list(pickler.memo.copy().values())
+    collects = gc.isenabled()
+    try:
+        gc.disable()  # the copy makes a tuple for each object, and would start many collections
+        entries = list(pickler.memo.copy().values())
+    finally:
+        if collects:
+            gc.enable()
     kinds = list(map(type, map(_SECOND, entries)))
     wanted = {id(kind) for kind in _distinct(kinds) if _can_be_shared(kind)}
     entries = list(itertools.compress(entries, map(wanted.__contains__, map(id, kinds))))

@@ -218,7 +218,8 @@ class Publisher:
         started = time.perf_counter()
         look = self._new_look(slot, value, earlier, to_send)
         if earlier and _are_alike(earlier, look):
-            earlier.watch, earlier.needs, look = look.watch, look.needs, earlier
+            earlier.watch, earlier.may_be_watched = look.watch, look.may_be_watched
+            earlier.needs, look = look.needs, earlier
             self._note_wasted(slot, started)
         else:
             self._units.note(slot, look)
@@ -240,11 +241,13 @@ class Publisher:
                 self._shallow |= {slot: look} if look.unentered else {}
                 return look
         watch = None
-        if owner.checks_data and (earlier is None or earlier.watch is not None):
+        # Data is worth a watch only from its second look on: many pools make just one call.
+        data = Data.REFUSED if earlier is None and self._syncs_data else self._data
+        if owner.checks_data and (earlier is None or earlier.may_be_watched):
             context = self._looker.context()  # before the dump, so that it misses nothing
-            watch = Watch.of(value, self.owners, context, self._data)
+            watch = Watch.of(value, self.owners, context, data)
         look = self._looker.dump(value, earlier)
-        look.watch = watch
+        look.watch, look.may_be_watched = watch, watch is not None or data is Data.REFUSED
         return look
 
     def _is_as_it_came(self, slot: Slot) -> bool:

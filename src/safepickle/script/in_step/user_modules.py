@@ -73,6 +73,12 @@ def import_from(name: str, known: dict[str, str]) -> ModuleType:
     finder = Finder(known)
     finder.adopt()
     try:
+        steps = name.split(".")
+        for package in (".".join(steps[:count]) for count in range(1, len(steps))):
+            if package not in sys.modules and importlib.util.find_spec(package) is None:
+                # Whoever loaded the module by its path made this up too, as pytest does.
+                folder = ModuleSpec(package, None, is_package=True)
+                sys.modules[package] = importlib.util.module_from_spec(folder)
         return importlib.import_module(name)
     finally:
         sys.meta_path.remove(finder)

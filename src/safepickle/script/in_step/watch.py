@@ -11,7 +11,7 @@ import functools
 import itertools
 import operator
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -30,6 +30,7 @@ from safepickle.reducers.functions import (
     lazy_annotations,
     modules_imported,
 )
+from safepickle.script.in_step.batches import by_type, unseen
 from safepickle.script.in_step.owners import CLASS_FIELDS, MISSING, Owner, Owners
 from safepickle.script.namespace import FUNCTION_TYPES, is_definition
 
@@ -74,16 +75,26 @@ class Watch:
     @classmethod
     def of(cls, value: object, owners: Owners, context: Context, data: Data) -> Watch | None:
         """None if the value could change unseen."""
-        watch, seen, waiting = cls(), set(), [value]
-        for part in waiting:  # it grows
-            if id(part) not in seen and not is_fixed(part, owners, context):
-                seen.add(id(part))
-                inner = watch._add_code(part, owners, context)
-                if inner is None and data is Data.WATCHED:
-                    inner = watch._add_data(part, owners)
-                if inner is None and data is not Data.IGNORED:
-                    return None
-                waiting += (item for item in inner or () if type(item) not in ATOMS)
+        watch, level = cls(), [value]
+        seen: set[int] = set()
+        while level:
+            following: list[object] = []
+            for kind, group in by_type(
+                level, lambda kind: type(kind) is not type or kind not in ATOMS
+            ):
+                parts = unseen(group, seen)
+                inner = watch._add_data(kind, parts, owners) if data is Data.WATCHED else None
+                for part in parts if inner is None else ():
+                    held = (
+                        []
+                        if is_fixed(part, owners, context)
+                        else watch._add_code(part, owners, context)
+                    )
+                    if held is None and data is not Data.IGNORED:
+                        return None
+                    following += held or ()
+                following += inner or ()
+            level = following
         return watch.start()
 
     def add_watch(self, other: Watch) -> None:
@@ -118,18 +129,18 @@ class Watch:
         same_sizes = self._read_sizes() == self._sizes
         return same_sizes and all(map(operator.is_, self._read(), self._parts))
 
-    def _add_data(self, data: Any, owners: Owners) -> list[object] | None:
-        kind = type(data)
+    def _add_data(self, kind: type, parts: list[Any], owners: Owners) -> Iterable[object] | None:
+        """Watch some objects of one type, and return what they hold. None if they are not plain."""
         if kind is tuple or kind is frozenset:
-            return list(data)
+            return _flat(parts)
         if kind is SimpleNamespace or (owners.is_users(kind) and _is_only_its_dict(kind)):
-            self._instances.append(data)
-            return [kind, vars(data)]
+            self._instances += parts
+            return [kind, *map(vars, parts)]
         if kind is not dict and kind is not list and kind is not set:
             return None
-        self.has_data = self.has_data or bool(data)
-        (self._tables if kind is dict else self._collections).append(data)
-        return [*data, *data.values()] if kind is dict else list(data)
+        self.has_data = self.has_data or any(parts)
+        (self._tables if kind is dict else self._collections).extend(parts)
+        return [*_flat(parts), *(_flat(map(_VALUES, parts)) if kind is dict else ())]
 
     def _add_code(self, code: Any, owners: Owners, context: Context) -> list[object] | None:
         """Watch one function or its wrapper, and return what it holds. None if it is neither."""
@@ -190,7 +201,11 @@ _KEPT_BY_CACHES = ("__annotations__", "__annotate__", "cache_parameters")
 
 
 def _is_only_its_dict(cls: type) -> bool:
-    is_plain = native_base(cls) is object and not (hooks_of(cls) or slots_of(cls))
+    is_plain = (
+        not issubclass(cls, enum.Enum)
+        and native_base(cls) is object
+        and not (hooks_of(cls) or slots_of(cls))
+    )
     return is_plain and cls.__dictoffset__ != 0 and type(cls.__getattribute__) is not FunctionType
 
 
