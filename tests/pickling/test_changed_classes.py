@@ -5,19 +5,13 @@ import copyreg
 import gc
 import io
 import sys
+import types
 import weakref
 
 import pytest
 
 import safepickle
-
-
-@pytest.fixture(autouse=True)
-def without_collections():
-    """A collection would discard the notes that these tests try to outdate."""
-    gc.disable()
-    yield
-    gc.enable()
+from safepickle.reducers.class_cache import cached_for_libraries
 
 
 def family():
@@ -160,9 +154,29 @@ def test_reducer_registered_and_withdrawn():
 def test_librarys_class_changed(monkeypatch):
     obj = argparse.Namespace(value=1)
     warm(obj)
-    gc.collect()
     monkeypatch.setattr(argparse.Namespace.__base__, "__getattr__", forward, raising=False)
     assert safepickle.loads(safepickle.dumps(obj)).real == 1
+
+
+def test_librarys_class_loses_a_hook(monkeypatch):
+    obj = argparse.Namespace(value=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(argparse.Namespace, "__reduce__", lambda self: (int, ("7",)), raising=False)
+        warm(obj)
+        assert safepickle.copy(obj) == 7
+    assert safepickle.copy(obj) == obj
+
+
+def test_only_a_librarys_class_is_cached_and_only_until_an_import(monkeypatch):
+    computed = []
+    cached = cached_for_libraries(computed.append)
+    users = family()[1]
+    for cls in argparse.Namespace, users, argparse.Namespace, users:
+        cached(cls)
+    assert computed == [argparse.Namespace, users, users]
+    monkeypatch.setitem(sys.modules, "newly_imported", types.ModuleType("newly_imported"))
+    cached(argparse.Namespace)
+    assert computed[3:] == [argparse.Namespace]
 
 
 class Interned:
@@ -235,7 +249,6 @@ def test_a_class_may_change_while_it_is_read(change):
         elif event == "call" and frame.f_code.co_name == "is_dunder":  # in a loop over its names
             setattr(Busier, f"spare{len(vars(Busier))}", None)
 
-    gc.collect()  # so that the notes are made anew
     sys.setprofile(as_another_thread)
     try:
         data = safepickle.dumps(Busier(1))

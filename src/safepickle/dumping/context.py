@@ -6,18 +6,19 @@ import copyreg
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar, final
+from typing import Any, NamedTuple, TypeVar, final
 
 import cloudpickle
 
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.introspect import origins
+from safepickle.introspect.hooks import hooks_of, only_reads
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import catalog, instances
+from safepickle.reducers import catalog, hash_cycles, instances
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
-from safepickle.reducers.class_notes import Notes, Reader
+from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Globals, Variables
 from safepickle.reducers.functions import module_identity
 from safepickle.registry import Registry, default_registry
@@ -32,7 +33,16 @@ Wrapper = Callable[[type, BuiltinReducer | None], BuiltinReducer | None]
 _MENDED_PACKAGES = ("tblib", "numpy", "lxml")
 _COPYREG_TABLE: dict[type, UsersReducer] = copyreg.dispatch_table
 _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
-_UNKNOWN: Any = object()
+
+
+class Plan(NamedTuple):
+    """How the instances of a class are reduced, and what a dump must watch for meanwhile."""
+
+    reducer: BuiltinReducer | None  # None leaves it to pickle
+    registered: object | None  # the function from outside safepickle behind the reducer, if any
+    has_hooks: bool  # pickling hooks that are written in Python
+    hooks_may_write: bool  # to a buffer that the payload has borrowed
+    hash_reads_state: bool
 
 
 @final
@@ -71,15 +81,12 @@ class DumpContext:
         self._has_entries = self.registry.parent is not None or bool(self.registry)
         self._defaults = _current_defaults()
         is_default = not (self._has_entries or self._wrappers or self.table is not None)
-        # Contexts that have the same object here, other than None, choose the same reducers.
-        self.only_defaults: object = self._defaults if is_default and self.protocol >= 2 else None
         self.settled = self._defaults.settled if is_default else {}  # for reading only
-        self.reducers = self.settled.copy()
+        self.plans: dict[type, Plan] = {}
         self._registered_by_value: set[str] = _BY_VALUE_MODULES()
         self.sends_modules = (
             bool(self._registered_by_value or self._chosen) or self.destination.sends_modules
         )
-        self._own_reducers: dict[type, UsersReducer] = {}
         self.references: dict[int, object] = {}  # what by-value code refers to
         # Parts that their owner can do without, and those of them that could not be copied.
         self.optional: dict[int, object] = {}
@@ -95,35 +102,33 @@ class DumpContext:
 
     def reduce(self, obj: object) -> Reduction:
         """A pickler's `reducer_override`."""
-        reducer = self.reducers.get(type(obj), _UNKNOWN)
-        if reducer is _UNKNOWN:
-            reducer = self.reducer_for(type(obj))
+        reducer = (self.plans.get(type(obj)) or self.plan_for(type(obj))).reducer
         return NotImplemented if reducer is None else reducer(obj, self)
 
-    def reducer_for(self, cls: type, notes: Notes | None = None) -> BuiltinReducer | None:
-        """Choose the reducer for a type, for this dump. None leaves it to pickle."""
+    def plan_for(self, cls: type) -> Plan:
+        """The plan for a type, which is made once in a dump."""
+        if cls in self.plans:
+            return self.plans[cls]
         own = self._own_reducer(cls) if self._has_entries or self.table is not None else None
         if own is None:
-            reducer = self._defaults.reducer_for(cls, notes)
+            plan = self._defaults.plan_for(cls)
         else:
-            self._own_reducers[cls] = own
-            reducer = _without_context(own)
+            plan = _plan(cls, _without_context(own), own)
+        reducer = plan.reducer
         if self.protocol < 2:
             reducer = instances.for_old_protocol(cls, reducer)
         for wrapper in self._wrappers:
             reducer = wrapper(cls, reducer)
-        self.reducers[cls] = reducer
-        return reducer
+        if reducer is not plan.reducer:
+            plan = plan._replace(reducer=reducer)
+        self.plans[cls] = plan
+        return plan
 
     def _own_reducer(self, cls: type) -> UsersReducer | None:
         reducer = None if self.table is None else self.table.get(cls)
         if reducer and reducer is not _COPYREG_TABLE.get(cls) and not _is_stock(reducer):
             return reducer
         return self.registry.lookup(cls) if self._has_entries else None
-
-    def registered_reducer(self, cls: type) -> object | None:
-        """The function from outside safepickle that `reducer_for` chose for a type, if any."""
-        return self._own_reducers.get(cls) or self._defaults.registered.get(cls)
 
     def without(self, wrapper: Wrapper) -> DumpContext:
         """A context like this one, less a wrapper, for a payload within this one's."""
@@ -185,38 +190,30 @@ class DumpContext:
         return id(part) not in self.dropped
 
 
-class _Defaults:
-    """The reducers that the whole process agrees on: copyreg's, cloudpickle's, dill's, then ours.
+def _plan(cls: type, reducer: BuiltinReducer | None, registered: object | None) -> Plan:
+    hooks = hooks_of(cls)
+    hooks_may_write = not all(map(only_reads, hooks))
+    return Plan(
+        reducer, registered, bool(hooks), hooks_may_write, hash_cycles.hash_reads_state(cls)
+    )
 
-    The choices for immutable types are kept here. Any other may gain a hook, so its choice is kept
-    in the notes on it.
-    """
+
+class _Defaults:
+    """The reducers that the whole process shares: copyreg's, cloudpickle's, dill's, then ours."""
 
     def __init__(self, tables: list[dict[type, Any]]) -> None:
         self.tables = [dict(table) for table in tables]
-        self.settled: dict[type, BuiltinReducer | None] = {}  # immutable, and not registered
+        self.plan_for = cached_for_libraries(self._make_plan)
+        # The reducers of types that cannot change and need no watching. A dump starts with these.
+        self.settled: dict[type, BuiltinReducer | None] = {}
         self.registered: dict[type, object] = {}
 
-    def reducer_for(self, cls: type, notes: Notes | None) -> BuiltinReducer | None:
-        if notes is None:
-            if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
-                return self._settle(cls)
-            notes = Reader().on(cls)
-        choice: _Choice | None = notes.get(_Defaults)
-        if choice is None or choice[0] is not self:
-            choice = notes.work_out(_Defaults, self._choose)
-        return choice[1]
-
-    def _settle(self, cls: type) -> BuiltinReducer | None:
-        if cls in self.settled:
-            return self.settled[cls]
-        reducer = self._choose(cls)[1]
-        if cls not in self.registered:
+    def _make_plan(self, cls: type) -> Plan:
+        reducer = self._registered(cls) or catalog.reducer_for(cls)
+        registered = self.registered.get(cls)
+        if registered is None and (cls.__flags__ & IMMUTABLE_TYPE or cls is Call):
             self.settled[cls] = reducer
-        return reducer
-
-    def _choose(self, cls: type) -> _Choice:
-        return self, self._registered(cls) or catalog.reducer_for(cls)
+        return _plan(cls, reducer, registered)
 
     def _registered(self, cls: type) -> BuiltinReducer | None:
         in_copyreg, in_cloudpickle, in_dill = self.tables
@@ -235,7 +232,6 @@ class _Defaults:
         return reducer
 
 
-_Choice = tuple[_Defaults, BuiltinReducer | None]
 _defaults = _Defaults([])
 
 

@@ -11,12 +11,11 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from safepickle.dumping.buffers import Borrowed, memory_viewed
-from safepickle.dumping.context import DumpContext
+from safepickle.dumping.context import DumpContext, Plan
 from safepickle.dumping.fast import Declined, ran_out_of_stack
-from safepickle.introspect.hooks import hooks_of, only_reads, with_items
-from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import class_notes, hash_cycles
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.introspect.hooks import only_reads, with_items
+from safepickle.reducers import hash_cycles
+from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer
 
 _UNKNOWN: Any = object()
@@ -27,17 +26,6 @@ class _Raised(NamedTuple):
     """The answer of a hook that raised."""
 
     error: Exception
-
-
-class _Traits(NamedTuple):
-    """What a dump must know of a class, beside its reducer."""
-
-    has_hooks: bool
-    may_write: bool  # to a buffer that the payload has borrowed
-    hash_reads_state: bool
-
-
-_PLAIN = _Traits(has_hooks=False, may_write=False, hash_reads_state=False)
 
 
 class _Log:
@@ -59,21 +47,11 @@ class _Log:
 _Logging = Callable[[_Log, Any, Any], Reduction]
 
 
-class _Plan(NamedTuple):
-    """How the instances of a class are reduced. It holds nothing of any one dump."""
-
-    reducer: BuiltinReducer | None  # the context's choice
-    logging: _Logging | None  # what runs in its place, if anything must be written down
-    hash_reads_state: bool
-    defaults: object  # those of the context that made it
-
-
 class Reductions:
     """The `reducer_override` of one dump. `reduce` serves its first pass, `replay` the others."""
 
     __slots__ = (
         "_log",
-        "_notes",
         "_override",
         "_viewers",
         "borrowed",
@@ -100,7 +78,6 @@ class Reductions:
         self.hashed_types: set[type] = set()
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
         self._override = override
-        self._notes: class_notes.Reader | None = None  # held, so that it lasts this dump
         self._viewers: dict[int, tuple[object, set[int]]] = {}
 
     def reduce(self, obj: object) -> Reduction:
@@ -110,47 +87,25 @@ class Reductions:
         return NotImplemented if reducer is None else reducer(obj, self.context)
 
     def reducer_for(self, cls: type) -> BuiltinReducer | None:
-        """Choose the reducer for a type that is not yet in `reducers`."""
-        context = self.context
-        if cls.__flags__ & IMMUTABLE_TYPE or cls is Call:
-            plan = self._plan(cls, None)
-        else:
-            if self._notes is None:
-                self._notes = class_notes.Reader()
-            notes = self._notes.on(cls)
-            if context.only_defaults is None or self._override is not None:
-                plan = self._plan(cls, notes)
-            else:
-                plan = notes.get(_Plan)  # type: ignore[assignment]
-                if plan is None or plan.defaults is not context.only_defaults:
-                    plan = notes[_Plan] = self._plan(cls, notes)
-                context.reducers[cls] = plan.reducer
-        reducer, logging, is_hashed, _ = plan
-        if is_hashed:
+        """Add a type to `reducers`: the context's reducer, bound to this dump's log if need be."""
+        plan = self.context.plan_for(cls)
+        if plan.hash_reads_state:
             self.hashed_types.add(cls)
-        if logging is not None:
-            reducer = MethodType(logging, self._log)
+        logging = self._logging_for(cls, plan)
+        reducer = plan.reducer if logging is None else MethodType(logging, self._log)
         self.reducers[cls] = reducer
         return reducer
 
-    def _plan(self, cls: type, notes: class_notes.Notes | None) -> _Plan:
-        context = self.context
-        traits = _PLAIN if notes is None else notes.get(_traits) or notes.work_out(_traits, _traits)
-        has_hooks, may_write, is_hashed = traits
-        logging: _Logging | None
+    def _logging_for(self, cls: type, plan: Plan) -> _Logging | None:
+        """What runs in place of the plan's reducer, if anything must be written down."""
+        reducer, registered, has_hooks, may_write, is_hashed = plan
         if self._override is not None:
-            logging = _recording(cls, _ignoring_context(self._override), has_hooks, True, is_hashed)
-            return _Plan(None, logging, is_hashed, None)
-        reducer = context.reducers.get(cls, _UNKNOWN)
-        if reducer is _UNKNOWN or context.only_defaults is not None:  # as the notes are now
-            reducer = context.reducer_for(cls, notes)
-        if (registered := context.registered_reducer(cls)) is not None:
+            return _recording(cls, _ignoring_context(self._override), has_hooks, True, is_hashed)
+        if registered is not None:
             may_write = may_write or not only_reads(registered)
         if has_hooks or registered is not None:
-            logging = _recording(cls, reducer, has_hooks, may_write, is_hashed)
-        else:
-            logging = _noting(reducer) if is_hashed else None
-        return _Plan(reducer, logging, is_hashed, context.only_defaults)
+            return _recording(cls, reducer, has_hooks, may_write, is_hashed)
+        return _noting(reducer) if is_hashed else None
 
     def replay(self, obj: object) -> Reduction:
         """As `reduce`, for an object that this pass meets for the first time."""
@@ -208,12 +163,6 @@ class Reductions:
         return bool(hashed) and hash_cycles.may_hash_in_a_cycle(
             hashed, self.context.references, self._log.answers, cleared
         )
-
-
-def _traits(cls: type) -> _Traits:
-    hooks = hooks_of(cls)
-    may_write = not all(map(only_reads, hooks))
-    return _Traits(bool(hooks), may_write, hash_cycles.hash_reads_state(cls))
 
 
 def _ignoring_context(override: Callable[[Any], Reduction]) -> BuiltinReducer:

@@ -8,7 +8,6 @@ from typing import Any
 
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild import names
-from safepickle.reducers import class_notes
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes
@@ -18,7 +17,6 @@ def wrap(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     """For descriptors and the script's classes, if they have a `__reduce__` written in Python."""
     if type(cls.__reduce__) is not FunctionType and type(cls.__reduce_ex__) is not FunctionType:
         return inner
-    class_notes.rest_on_attributes(cls.__mro__, ("__get__", "__set_name__"))
     in_script = cls.__module__ == "__main__" or "<" in cls.__qualname__
     if not (in_script or hasattr(cls, "__get__") or hasattr(cls, "__set_name__")):
         return inner

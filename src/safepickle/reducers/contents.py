@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from safepickle.rebuild import instances as rebuild
-from safepickle.reducers import class_notes
 from safepickle.reducers.context import Context
 
 _MUTABLE = (collections.OrderedDict, dict, list, set, collections.deque)
@@ -30,7 +29,6 @@ def may_change(cls: type, hook_at: int) -> bool:
         return False
     if mutable_base(cls.__mro__[hook_at]) is None:
         return True
-    class_notes.rest_on_attributes(cls.__mro__[:hook_at], _FILLERS)
     return any(name in vars(base) for base in cls.__mro__[:hook_at] for name in _FILLERS)
 
 

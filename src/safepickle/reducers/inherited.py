@@ -21,8 +21,9 @@ from safepickle.introspect import origins
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import class_notes, contents, mentions
+from safepickle.reducers import contents, mentions
 from safepickle.reducers.calls import Reduction
+from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.reachable import OPAQUE
@@ -150,7 +151,7 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
             if not mentions.methods(mro[state_at:], _STATE):  # C, whose code cannot be read
                 return None
             new_takes_nothing = _new_takes_nothing(cls)
-        if set_by_init == frozenset():  # watching a library's whole classes would slow each dump
+        if set_by_init == frozenset():  # seldom needed then, and whole classes are slow to read
             known = None
             variables, slots = variables and not new_takes_nothing, slots and not new_takes_nothing
         elif variables or slots:
@@ -180,11 +181,11 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
     )
 
 
-_hooks_of = mentions.once_per_class(functools.partial(_read_hooks, is_error=False))
-_hooks_of_error = mentions.once_per_class(functools.partial(_read_hooks, is_error=True))
+_hooks_of = cached_for_libraries(functools.partial(_read_hooks, is_error=False))
+_hooks_of_error = cached_for_libraries(functools.partial(_read_hooks, is_error=True))
 
 
-@mentions.once_per_class
+@cached_for_libraries
 def _known_to_hooks(cls: type) -> frozenset[str]:
     owners = cls.__mro__[_defined_at(cls, _STATE) :]
     read = mentions.mentioned(mentions.methods(owners, _STATE))
@@ -196,7 +197,6 @@ def _lists_its_state(cls: type, at: int) -> bool:
     read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _STATE))
     if "getattr" not in read:
         return False
-    class_notes.rest_on_attributes(cls.__mro__[:at], read)
     bodies = map(vars, cls.__mro__[:at])
     lists = [body[name] for body in bodies for name in read & body.keys() if not is_dunder(name)]
     return any(type(names) in (tuple, list, set, frozenset) for names in lists)
@@ -239,9 +239,9 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
         make, arguments = _with_own_new_arguments(obj, make, arguments)
         reduction = make, arguments, *reduction[2:]
     if hooks.set_by_init is None:
-        added = _added(obj, (state, arguments), hooks)
+        added = _added(obj, (state, arguments), hooks, context)
     else:
-        added = _needed_in_library(obj, make, arguments, state, hooks)
+        added = _needed_in_library(obj, make, arguments, state, hooks, context)
     copyable = added and {k: value for k, value in added.items() if context.mark_optional(value)}
     pickles_way = (make, *arguments)
     ways = _ways(obj, pickles_way, hooks, copyable, len(copyable) == len(added), context)
@@ -293,11 +293,11 @@ def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> 
     return (_NEW, (cls, *own)) if _accepts(cls.__new__, own, {}) else (make, arguments)
 
 
-def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks) -> dict[str, Any]:
+def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context) -> dict[str, Any]:
     """The attributes that the hook's class has never heard of, and that it did not return."""
     if not (hooks.blind_to_slots or hooks.blind_to_variables):
         return {}
-    known = _known_to_hooks(type(obj)) if hooks.known is None else hooks.known
+    known = context.fact(_known_to_hooks, type(obj)) if hooks.known is None else hooks.known
     if not hooks.blind_to_slots:
         variables = _variables(obj)
         names = variables.keys() - known
@@ -340,16 +340,16 @@ def _is_cached_hash(obj: Any, name: str, value: Any) -> bool:
 
 
 def _needed_in_library(
-    obj: Any, make: Any, arguments: Any, state: Any, hooks: _Hooks
+    obj: Any, make: Any, arguments: Any, state: Any, hooks: _Hooks, context: Context
 ) -> dict[str, Any]:
     """What a library's own subclass cannot do without. The rest of what it drops are caches."""
     if make not in (_NEW, _NEW_WITH_KEYWORDS):
         return {}
     if len(arguments) == 1 and not hooks.new_takes_nothing:  # its `__new__` is told nothing
-        return _added(obj, (state, arguments), hooks)
+        return _added(obj, (state, arguments), hooks, context)
     if not hooks.set_by_init:
         return {}
-    added = _added(obj, (state, arguments), hooks)
+    added = _added(obj, (state, arguments), hooks, context)
     return {name: value for name, value in added.items() if name in hooks.set_by_init}
 
 
@@ -373,7 +373,7 @@ def _ways(
         if not at or not hooks.constructors_at["__new__"] < at:
             return None
         bases = rebuild.made_by, cls, cls.__mro__[at], given, keywords, False
-        return _choose(obj, way, bases, "__new__", hooks, added, whole)
+        return _choose(obj, way, bases, "__new__", hooks, added, whole, context)
     at = hooks.reduce_at
     if not at:
         return None
@@ -382,7 +382,7 @@ def _ways(
     if make is cls:
         depths = hooks.constructors_at
         changed = next((name for name in _CONSTRUCTORS if depths[name] < at), None)
-        return _choose(obj, way, bases, changed, hooks, added, whole) if changed else None
+        return _choose(obj, way, bases, changed, hooks, added, whole, context) if changed else None
     is_classmethod = type(make) is MethodType and make.__self__ is cls
     if is_classmethod and not hooks.constructors_fit and at not in hooks.in_library:
         of_base = getattr(owner, make.__name__, None)
@@ -407,7 +407,14 @@ def _names_class(cls: type, way: Way) -> bool:
 
 
 def _choose(
-    obj: Any, way: Way, bases: Way, name: str, hooks: _Hooks, added: dict[str, Any], whole: bool
+    obj: Any,
+    way: Way,
+    bases: Way,
+    name: str,
+    hooks: _Hooks,
+    added: dict[str, Any],
+    whole: bool,
+    context: Context,
 ) -> list[Way] | None:
     """Between the subclass's constructor `name` and the base's, which `bases` calls."""
     _, cls, owner, arguments, keywords, _ = bases
@@ -419,7 +426,7 @@ def _choose(
         return [bases]
     if (in_library and not added) or not _accepts(theirs, arguments, keywords):
         return None
-    if in_library or not _passes_own_attributes(cls, owner, name):
+    if in_library or not _passes_own_attributes(cls, owner, name, context):
         return [way, bases] if added else None
     count = len(arguments)
     renamed = _parameters(ours)[:count] not in ([], _parameters(theirs)[:count])
@@ -431,12 +438,12 @@ def _choose(
     return [way, bases]
 
 
-def _passes_own_attributes(cls: type, owner: type, constructor: str) -> bool:
+def _passes_own_attributes(cls: type, owner: type, constructor: str, context: Context) -> bool:
     """Whether the hook reads what its own class's constructor stored, and asks no subclass."""
-    return _hooks_arguments(cls)[cls.__mro__.index(owner), constructor]
+    return context.fact(_hooks_arguments, cls)[cls.__mro__.index(owner), constructor]
 
 
-@mentions.once_per_class
+@cached_for_libraries
 def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
     answers = {}
     for hooks in (_REDUCE, _NEW_ARGUMENTS):
@@ -445,7 +452,6 @@ def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
         read = mentions.mentioned(mentions.with_helpers(mentions.methods(above[:1], hooks), cls))
         constructors = mentions.methods(above, _CONSTRUCTORS)
         stored = mentions.assigned(constructors) | mentions.quoted(constructors)
-        class_notes.rest_on_attributes(below, read)
         overridden = {name for base in below for name in vars(base).copy() if not is_dunder(name)}
         overridden |= mentions.assigned(mentions.methods(below, _CONSTRUCTORS))
         answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)

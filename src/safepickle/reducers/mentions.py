@@ -1,27 +1,48 @@
-"""Which attribute names a piece of code mentions. It tells what a hook can know about.
-
-Each function that looks in a class or a module tells `class_notes`, so no note outlasts a change.
-"""
+"""Which attribute names a piece of code mentions. It tells what a hook can know about."""
 
 from __future__ import annotations
 
 import dis
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import class_notes
-from safepickle.reducers.class_notes import once_per_class as once_per_class
-from safepickle.reducers.watching import functions_in as functions_in
-from safepickle.reducers.watching import strings_in
+from safepickle.reducers.class_cache import cached_for_libraries
 
 _STORE_ATTR = dis.opmap["STORE_ATTR"]
 _DEPTH = 2  # a hook's helpers and theirs count; beyond them lies the whole library
+_LISTS = (tuple, list, set, frozenset)
+
+
+def functions_in(value: object) -> list[FunctionType]:
+    """The Python functions behind an attribute of a class, and those that they wrap."""
+    if issubclass(type(value), (classmethod, staticmethod)):
+        return functions_in(value.__func__)  # type: ignore[attr-defined]
+    if issubclass(type(value), property):
+        return [*functions_in(value.fget), *functions_in(value.fset)]  # type: ignore[attr-defined]
+    if type(value) is functools.cached_property:
+        return functions_in(value.func)
+    found: list[FunctionType] = []
+    while type(value) is FunctionType and value not in found:
+        found.append(value)
+        value = vars(value).get("__wrapped__")
+    return found
+
+
+def strings_in(values: Iterable[Any]) -> Iterator[str]:
+    """The strings among the values, and in those that are lists or sets."""
+    for value in values:
+        if type(value) is str:
+            yield value
+        elif type(value) in _LISTS:
+            # From a copy, since another thread may be adding to a set.
+            yield from (item for item in tuple(value) if type(item) is str)
 
 
 def methods(classes: Sequence[type], names: Collection[str]) -> list[FunctionType]:
-    class_notes.rest_on_attributes(classes, names)
     bodies = [vars(cls) for cls in classes]
     return [f for name in names for body in bodies for f in functions_in(body.get(name))]
 
@@ -40,11 +61,9 @@ def with_helpers(functions: Iterable[FunctionType], cls: type) -> list[FunctionT
 def _named_by(func: FunctionType, cls: type) -> Iterator[FunctionType]:
     names = [n for code in _codes([func]) for n in code.co_names if not is_dunder(n)]
     yield from methods(cls.__mro__, names)
-    class_notes.rest_on_names(func.__globals__, names)
     for value in map(func.__globals__.get, names):
         yield from functions_in(value)
         if type(value) is ModuleType:
-            class_notes.rest_on_names(vars(value), names)
             yield from (f for name in names for f in functions_in(vars(value).get(name)))
 
 
@@ -92,13 +111,12 @@ def reads_arguments(func: FunctionType) -> bool:
     )
 
 
-@once_per_class
+@cached_for_libraries
 def known_to(cls: type) -> frozenset[str]:
     """The attributes that the class's own body declares, assigns or names in a string."""
-    class_notes.rest_on_bodies([cls])
     body = vars(cls).copy()
     functions = [func for value in body.values() for func in functions_in(value)]
-    listed = [v for v in body.values() if type(v) in (tuple, list, set, frozenset)]
+    listed = [v for v in body.values() if type(v) in _LISTS]
     declared = body.get("__annotations__")
     # A plain value in the body is a default, which a subclass's instances may well replace.
     described = [name for name, value in body.items() if hasattr(type(value), "__get__")]

@@ -30,7 +30,7 @@ class Place(NamedTuple):
         module = sys.modules.get(self.module)
         found = _variables_of(module).get(first) if _is_module(module) else None
         if second:
-            found = _class_body(found).get(second) if issubclass(type(found), type) else None
+            found = class_body(found).get(second) if issubclass(type(found), type) else None
         return found is obj
 
 
@@ -38,7 +38,7 @@ def _is_module(obj: object) -> bool:
     return issubclass(type(obj), ModuleType)
 
 
-def _class_body(cls: object) -> Namespace:
+def class_body(cls: object) -> Namespace:
     return _body_of(cls) or {}  # None for a C type that was never used
 
 
@@ -69,7 +69,7 @@ class Module:
             found: dict[str, Namespace] = {"": self.variables}
             for name, value in self.variables.copy().items():
                 if issubclass(type(value), type):
-                    body = _class_body(value)
+                    body = class_body(value)
                     if body.get("__module__") == self.name and _is_plain_name(name):
                         found[f"{name}."] = body
             self._namespaces, self._size = found, len(self.variables)
@@ -158,19 +158,12 @@ def _steps_in_pairs(code: CodeType | None) -> Iterator[tuple[Any, Any]]:
     return itertools.pairwise(steps)
 
 
-class _NoImportSince:
-    """Holds until `sys.modules` changes. Unlike `Imported`, it keeps no module alive."""
-
-    def holds(self) -> bool:
-        return imported().unchanged is self
-
-
 class Imported:
     """The modules at one moment, in the order that their imports ended: makers before importers."""
 
     def __init__(self, known: Mapping[str, Module]) -> None:
         self._entries = sys.modules.copy()
-        self.unchanged = _NoImportSince()
+        self.edition = object()  # stands for this moment, and keeps no module alive
         self.count = len(self._entries)
         self.newest = next(reversed(self._entries.values()))
         self.known = {name: module for name, module in known.items() if name in self._entries}

@@ -15,7 +15,8 @@ from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import nested_codes
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.rebuild.instances import native_base
-from safepickle.reducers import class_notes, mentions
+from safepickle.reducers import mentions
+from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.namespaces import Imported, Module, Place, imported, names_made, package_of
 
@@ -141,10 +142,9 @@ def _is_built_with(owner: Any, name: str, module: Module) -> bool:
     return name in made or name in _set_by_calls(module.code) or any(name in k for k in keywords)
 
 
-@mentions.once_per_class
+@cached_for_libraries
 def _assignments(cls: type) -> tuple[frozenset[str], frozenset[str]]:
     bases = [base for base in cls.__mro__ if not base.__flags__ & IMMUTABLE_TYPE]
-    class_notes.rest_on_bodies(bases)
     body = {name: value for base in reversed(bases) for name, value in vars(base).copy().items()}
     made = {name for name, value in body.items() if type(value) is functools.cached_property}
     fields = body.get("__dataclass_fields__", {})

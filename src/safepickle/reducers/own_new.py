@@ -42,7 +42,6 @@ def _function(new: Any) -> Any:
     return new if type(new) is FunctionType else None
 
 
-@mentions.once_per_class
 def reads_arguments(cls: type) -> bool:
     """Whether what `__new__` returns may depend on its arguments."""
     if any(map(mentions.reads_arguments, mentions.methods(cls.__mro__, ["__new__"]))):

@@ -16,7 +16,7 @@ from typing import Any
 
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers import class_notes, instances, nested, places, weak
+from safepickle.reducers import instances, nested, places, weak
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.namespaces import imported
@@ -52,17 +52,11 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
         return inner
     if cls.__flags__ & IMMUTABLE_TYPE:  # its reducer is chosen once, and would miss later imports
         return inner
-    class_notes.rest_on_attributes(cls.__mro__, ("__eq__", "keys"))
-    if _is_value(cls):
+    if _is_value(cls) or _is_marked_as_data(cls):
         return inner
-    modules = imported()
-    class_notes.rest_on(modules.unchanged)  # an import may add a shared instance of the class
-    kept = modules.instances(cls, "package globals")
-    inside = {} if _is_marked_as_data(cls) else nested.in_own_library(cls)
+    kept = imported().instances(cls, "package globals")
+    inside = nested.in_own_library(cls)
     if not (kept or inside):
-        return inner
-    class_notes.rest_on_attributes(cls.__mro__, _MARKS_OF_DATA)
-    if _is_marked_as_data(cls):
         return inner
 
     def reduce(obj: object, context: Context) -> Reduction:

@@ -24,7 +24,7 @@ from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.classes import Outline
 from safepickle.rebuild.constants import HEAP_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
-from safepickle.reducers import class_notes, mentions, unwrapping
+from safepickle.reducers import mentions, unwrapping
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context
 from safepickle.reducers.functions import lazy_annotations
@@ -150,10 +150,8 @@ def _leads_to(cls: type, value: Any, context: Context) -> bool:
     return len(found) == _MOST_OBJECTS or any(obj is cls for obj in found)
 
 
-@mentions.once_per_class
 def _outline_from_source(cls: type) -> Outline | None:
     """Read from the statement that holds one of its methods, or the only one with its name."""
-    class_notes.rest_on_bodies([cls])
     prefix = cls.__qualname__ + "."
     functions = [
         func for value in vars(cls).copy().values() for func in mentions.functions_in(value)

@@ -94,7 +94,7 @@ class Rescue:
             had_failed = self.dump.has_failed
             error = try_dump_with(context.reduce, self.dump.pickler, obj, self._stock)
             is_settled = self._left_to_host.isdisjoint(self._taken_families)
-            is_settled &= had_failed or not (self.dump.has_failed and object in context.reducers)
+            is_settled &= had_failed or not (self.dump.has_failed and object in context.plans)
             if error or not self._can_rewind or is_settled:
                 try:
                     return error
