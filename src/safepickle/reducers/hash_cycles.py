@@ -25,9 +25,6 @@ _HASHES_OF_IDENTITY = {
 _READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astuple", "asdict"})
 _METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
 
-_NO_ANSWER = None, None
-_NOTHING = frozenset({type(None)})
-
 Answers = Mapping[int, tuple[object, Reduction]]
 
 
@@ -75,8 +72,6 @@ def may_hash_in_a_cycle(
     Each round keeps the keys of the containers that the last round's keys lead to. Only a cycle
     keeps that going. `cleared` has what earlier calls found harmless, and gains what this one does.
     """
-    if _are_made_of_each_other(hashed, references, answers):
-        return False
     keys, first, count = hashed, None, None
     for _ in range(_DEEPEST_KEYS):
         found = _reached(keys, references, answers, cleared or {})
@@ -90,38 +85,6 @@ def may_hash_in_a_cycle(
         if len(keys) == count:
             break
         count = len(keys)
-    return True
-
-
-def _are_made_of_each_other(
-    hashed: list[Any], references: Mapping[int, object], answers: Answers
-) -> bool:
-    """Whether each is whole once it is made, from the others and from what leads nowhere.
-
-    Then none leads to a set or a dict of keys. This is the quick answer for an expression's tree.
-    """
-    addresses = set(map(id, hashed))
-    parts: list[Any] = []
-    afterwards: list[object] = []  # states and items
-    for address in addresses:
-        answer = answers.get(address, _NO_ANSWER)[1]
-        if type(answer) is not tuple or len(answer) < 2 or type(answer[1]) is not tuple:
-            return False
-        parts += (answer[0], *answer[1])
-        afterwards += answer[2:]
-    if not _NOTHING.issuperset(map(type, afterwards)):
-        return False
-    distinct = dict(zip(map(id, parts), parts, strict=True))
-    for address in distinct.keys() - addresses:
-        part = distinct[address]
-        if type(part) in ATOMS:
-            continue
-        if issubclass(type(part), OPAQUE) and address not in references:  # it goes by name
-            continue
-        if type(part) not in (tuple, dict) or not ATOMS.issuperset(map(type, part)):
-            return False
-        if type(part) is dict and not ATOMS.issuperset(map(type, part.values())):
-            return False
     return True
 
 
