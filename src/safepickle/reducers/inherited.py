@@ -7,7 +7,6 @@ Where there is none, the payload is pickle's own.
 
 from __future__ import annotations
 
-import contextlib
 import copyreg
 import enum
 import functools
@@ -71,6 +70,7 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     known = hooks.known or frozenset()
     has_variables = hooks.blind_to_variables and cls.__dictoffset__
     may_be_whole = hooks.constructors_fit and not hooks.blind_to_slots
+    trusted = _trusted_counts(cls, hooks)
 
     def reduce(obj: Any, context: Context) -> Reduction:
         reduction = NotImplemented if inner is None else inner(obj, context)
@@ -80,11 +80,27 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
             return reduction
         if reduction is NotImplemented:
             reduction = cls.__reduce_ex__(obj, context.protocol)  # type: ignore[call-arg]
-        if whole and type(reduction) is tuple and reduction and reduction[0] is cls:
-            return reduction
+        if type(reduction) is tuple and len(reduction) > 1 and type(reduction[1]) is tuple:
+            make, arguments = reduction[0], reduction[1]
+            if make is cls:
+                if whole:
+                    return reduction
+            elif make is _NEW and len(arguments) - 1 in trusted and arguments[0] is cls:
+                return reduction
         return _mend(obj, reduction, hooks, context)
 
     return reduce
+
+
+def _trusted_counts(cls: type, hooks: _Hooks) -> range:
+    """The numbers of arguments to `__new__` with which `_mend` would find nothing to do."""
+    if hooks.set_by_init != frozenset() or hooks.has_unused_new_arguments:
+        return range(0)
+    at = hooks.new_arguments_at
+    counts = range(sys.maxsize)
+    if at and hooks.constructors_at["__new__"] < at:
+        counts = (at in hooks.in_library and _counts_accepted(cls.__new__, {})) or range(0)
+    return range(max(counts.start, 0 if hooks.new_takes_nothing else 1), counts.stop)
 
 
 def wrap_container(cls: type, inner: BuiltinReducer) -> BuiltinReducer | None:
@@ -220,7 +236,7 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
     padded: Any = (*reduction, None, None, None, None)
     make, arguments, state, items, pairs, setter = padded[:6]
     if hooks.has_unused_new_arguments and make in (_NEW, _NEW_WITH_KEYWORDS):
-        make, arguments = _with_own_new_arguments(obj, make, arguments, context)
+        make, arguments = _with_own_new_arguments(obj, make, arguments)
         reduction = make, arguments, *reduction[2:]
     if hooks.set_by_init is None:
         added = _added(obj, (state, arguments), hooks, context)
@@ -267,16 +283,14 @@ def _goes_by_name(value: object) -> bool:
     return issubclass(type(value), (*OPAQUE, enum.Enum))
 
 
-def _with_own_new_arguments(
-    obj: Any, make: Any, arguments: tuple[Any, ...], context: Context
-) -> tuple[Any, Any]:
+def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
     """The subclass's positional arguments, and those of the base's keywords that still fit."""
     cls = type(obj)
     own = cls.__getnewargs__(obj)
     keywords = arguments[2] if make is _NEW_WITH_KEYWORDS else {}
-    if keywords and _accepts(cls, "__new__", own, keywords, context):
+    if keywords and _accepts(cls.__new__, own, keywords):
         return _NEW_WITH_KEYWORDS, (cls, own, keywords)
-    return (_NEW, (cls, *own)) if _accepts(cls, "__new__", own, {}, context) else (make, arguments)
+    return (_NEW, (cls, *own)) if _accepts(cls.__new__, own, {}) else (make, arguments)
 
 
 def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context) -> dict[str, Any]:
@@ -404,17 +418,17 @@ def _choose(
 ) -> list[Way] | None:
     """Between the subclass's constructor `name` and the base's, which `bases` calls."""
     _, cls, owner, arguments, keywords, _ = bases
-    if not _accepts(cls, name, arguments, keywords, context):
-        return [bases] if _accepts(owner, name, arguments, keywords, context) else None
+    ours, theirs = getattr(cls, name), getattr(owner, name)
+    if not _accepts(ours, arguments, keywords):
+        return [bases] if _accepts(theirs, arguments, keywords) else None
     in_library = cls.__mro__.index(owner) in hooks.in_library
     if name == "__new__" and not in_library and contents.is_changed_by_new(obj, arguments):
         return [bases]
-    if (in_library and not added) or not _accepts(owner, name, arguments, keywords, context):
+    if (in_library and not added) or not _accepts(theirs, arguments, keywords):
         return None
     if in_library or not _passes_own_attributes(cls, owner, name, context):
         return [way, bases] if added else None
     count = len(arguments)
-    ours, theirs = getattr(cls, name), getattr(owner, name)
     renamed = _parameters(ours)[:count] not in ([], _parameters(theirs)[:count])
     if renamed and whole:
         return [bases]
@@ -451,30 +465,41 @@ def _parameters(method: Any) -> list[str]:
     return list(code.co_varnames[1 : code.co_argcount]) if code else []
 
 
-def _accepts(
-    cls: type, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], context: Context
-) -> bool:
-    """Whether the arguments fit a class's constructor `name`. One written in C is taken to."""
-    signature = context.fact(_signatures, cls).get(name)
+def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """Whether a constructor's signature fits. One written in C is taken to."""
+    # `inspect` takes twenty times as long, so it gets only what counting cannot settle.
+    if (counts := _counts_accepted(method, keywords)) is not None:
+        return len(arguments) in counts
     try:
-        if signature is not None:
-            signature.bind(None, *arguments, **keywords)
+        inspect.signature(method).bind(None, *arguments, **keywords)
     except TypeError:
         return False
     return True
 
 
-@cached_for_libraries
-def _signatures(cls: type) -> dict[str, inspect.Signature]:
-    """The signatures of a class's constructors, where they are Python functions that have one."""
-    options: dict[str, Any] = {}
-    if sys.version_info >= (3, 14):  # an annotation may name what only a type checker imports
-        import annotationlib
+def _counts_accepted(method: Any, keywords: dict[str, Any]) -> range | None:
+    """How many arguments a constructor takes beside these keywords, if its code tells."""
+    if type(method) is not FunctionType:
+        return range(sys.maxsize)
+    inner = method
+    if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
+        inner = method.__wrapped__  # type: ignore[attr-defined]
+    if type(inner) is not FunctionType or "__wrapped__" in vars(inner):
+        return None
+    is_described = (inner is not method or keywords) and "__signature__" in vars(inner)
+    if is_described or not _needs_only_counting(inner, keywords):
+        return None
+    most = inner.__code__.co_argcount - 1
+    starred = inner.__code__.co_flags & inspect.CO_VARARGS
+    return range(most - len(inner.__defaults__ or ()), sys.maxsize if starred else most + 1)
 
-        options["annotation_format"] = annotationlib.Format.STRING
-    signatures = {}
-    for name in _CONSTRUCTORS:
-        if type(constructor := getattr(cls, name)) is FunctionType:
-            with contextlib.suppress(TypeError, ValueError):  # it wraps something that has none
-                signatures[name] = inspect.signature(constructor, **options)
-    return signatures
+
+def _needs_only_counting(func: FunctionType, keywords: dict[str, Any]) -> bool:
+    """Whether it requires no keyword, and any that are given go to its `**` parameter."""
+    code = func.__code__
+    if code.co_kwonlyargcount != len(func.__kwdefaults__ or ()):
+        return False
+    return not keywords or (
+        bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        and keywords.keys().isdisjoint(code.co_varnames[: code.co_argcount])
+    )
