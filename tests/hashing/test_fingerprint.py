@@ -16,6 +16,7 @@ from support import run_script, write_files
 
 import safepickle
 from safepickle import Registry, UnpicklableError, fingerprint, fingerprint_diff
+from safepickle.hashing import instructions
 
 
 class Holder:
@@ -344,3 +345,12 @@ def module_with(source):
 )
 def test_a_diff_says_where(a, b, expected):
     assert list(map(str, fingerprint_diff(a, b))) == expected
+
+
+def test_code_at_the_address_of_dead_code_has_its_own_fingerprint():
+    expected = fingerprint(module_with("def mix(a, b): return a - b").mix)
+    stale = instructions.reading_of(module_with("def mix(a, b): return a + b").mix.__code__)
+    new = module_with("def mix(a, b): return a - b").mix
+    # Such an entry is left behind when code dies at the recursion limit.
+    instructions._READINGS[id(new.__code__)] = stale
+    assert fingerprint(new) == expected

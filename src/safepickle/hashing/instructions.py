@@ -71,7 +71,11 @@ _READINGS: dict[int, Reading] = {}
 
 
 def reading_of(code: CodeType) -> Reading:
-    return _READINGS.get(id(code)) or _READINGS.setdefault(id(code), Reading(code))
+    reading = _READINGS.get(id(code))
+    # A dead code object's entry stays if its callback failed, as it does at the recursion limit.
+    if reading is None or reading._code() is not code:
+        reading = _READINGS[id(code)] = Reading(code)
+    return reading
 
 
 def _steps(code: CodeType) -> list[_Step]:
