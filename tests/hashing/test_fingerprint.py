@@ -16,7 +16,7 @@ from support import run_script, write_files
 
 import safepickle
 from safepickle import Registry, UnpicklableError, fingerprint, fingerprint_diff
-from safepickle.hashing import instructions
+from safepickle.introspect import reading
 
 
 class Holder:
@@ -349,8 +349,8 @@ def test_a_diff_says_where(a, b, expected):
 
 def test_code_at_the_address_of_dead_code_has_its_own_fingerprint():
     expected = fingerprint(module_with("def mix(a, b): return a - b").mix)
-    stale = instructions.reading_of(module_with("def mix(a, b): return a + b").mix.__code__)
+    stale = reading.reading_of(module_with("def mix(a, b): return a + b").mix.__code__)
     new = module_with("def mix(a, b): return a - b").mix
     # Such an entry is left behind when code dies at the recursion limit.
-    instructions._READINGS[id(new.__code__)] = stale
+    reading._READINGS[id(new.__code__)] = stale
     assert fingerprint(new) == expected

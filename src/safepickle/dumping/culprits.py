@@ -6,7 +6,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import opcode
 import pickle
 import re
 import reprlib
@@ -24,6 +23,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from safepickle.errors import Culprit, UnpicklableError, add_note, tabulate, type_name
+from safepickle.introspect.instructions import is_at_raise
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.instances import raw_attributes
@@ -228,7 +228,7 @@ def is_refusal(error: Exception) -> bool:
     calls = _foreign_calls(error)
     if not calls:
         return not _WRONG_SIGNATURE.search(str(error))
-    return (len(calls) == 1 and _is_at_raise(calls[0])) or bool(_WONT_PICKLE.search(str(error)))
+    return (len(calls) == 1 and is_at_raise(calls[0])) or bool(_WONT_PICKLE.search(str(error)))
 
 
 def is_complaint(error: Exception) -> bool:
@@ -249,10 +249,6 @@ def _foreign_calls(error: Exception) -> list[TracebackType]:
             calls.append(link)
         link = link.tb_next
     return calls
-
-
-def _is_at_raise(call: TracebackType) -> bool:
-    return call.tb_frame.f_code.co_code[call.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
 
 
 def _reason(error: Exception, obj: object) -> str:

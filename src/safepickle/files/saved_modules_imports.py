@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import dis
 import importlib.machinery
 import inspect
-import itertools
 import sys
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from safepickle.introspect import origins
+from safepickle.introspect import origins, uses
 from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 from safepickle.reducers.context import Context, Variables
 
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
-# A name that is bound after one of these is a placeholder, or belongs to another module.
-_NO_DEFINITIONS = (
-    "LOAD_CONST",
-    "LOAD_COMMON_CONSTANT",
-    "LOAD_SMALL_INT",
-    "IMPORT_FROM",
-    "IMPORT_NAME",
-)
 
 
 def imported_names(module: ModuleType, variables: Variables, context: Context) -> dict[str, str]:
@@ -105,7 +95,7 @@ def _importable_variables(name: str) -> Variables:
     return variables if getattr(variables.get("__spec__"), "name", None) == name else {}
 
 
-def _defined_by(variables: Variables) -> set[str] | None:
+def _defined_by(variables: Variables) -> frozenset[str] | None:
     """The names that importing a module binds to objects of its own. None if it is compiled."""
     spec = variables.get("__spec__")
     loader = getattr(spec, "loader", None)
@@ -116,10 +106,6 @@ def _defined_by(variables: Variables) -> set[str] | None:
     try:
         code = loader.get_code(spec.name)  # type: ignore[union-attr]
     except (AttributeError, ImportError, OSError, SyntaxError):  # unknown goes by value
-        return set()
-    steps = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG") if code else ()
-    return {
-        step.argval
-        for before, step in itertools.pairwise(steps)
-        if step.opname == "STORE_NAME" and before.opname not in _NO_DEFINITIONS
-    }
+        return frozenset()
+    # A name that is bound to a constant is a placeholder. An imported one is another module's.
+    return uses.names_bound(code, "computed") if code else frozenset()

@@ -12,10 +12,11 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from safepickle.hashing import packages
-from safepickle.hashing.instructions import IMPORT_BY_STRING, Binding, Chain, Reading, reading_of
 from safepickle.hashing.nodes import Node, attributes, record
 from safepickle.hashing.objects import describe_reduced
 from safepickle.hashing.reader import Reader
+from safepickle.introspect.instructions import Chain
+from safepickle.introspect.reading import IMPORT_BY_STRING, Binding, Reading, reading_of
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.reducers.context import Variables

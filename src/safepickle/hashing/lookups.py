@@ -17,10 +17,10 @@ from typing import Any
 
 from safepickle.hashing.classes import variables_of
 from safepickle.hashing.functions import DOTTED_NAME, Parts, named_globals, namespace, texts_at_hand
-from safepickle.hashing.instructions import reading_of
 from safepickle.hashing.nodes import Form, Node
 from safepickle.hashing.reader import Reader
 from safepickle.hashing.sources import Sources
+from safepickle.introspect.reading import reading_of
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.reducers.context import Variables

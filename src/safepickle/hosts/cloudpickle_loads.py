@@ -7,10 +7,11 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from safepickle.hosts.changes import Changes
+from safepickle.introspect.comparing import exact_outline
 from safepickle.rebuild import script
 
 _menders: dict[Any, tuple[list[Changes], Changes]] = {}
@@ -66,13 +67,8 @@ def _is_copy_of(own: object, arrived: object) -> bool:
     if type(own) is str and type(arrived) is str:
         return own == arrived  # a new string would change the next dump, and so dask's token
     originals, copies = map(_functions_in, (own, arrived))
-    codes = [[_outline(func.__code__) for func in group] for group in (originals, copies)]
+    codes = [[exact_outline(func.__code__) for func in group] for group in (originals, copies)]
     return codes[0] == codes[1] and any(map(_is_live, originals)) and not all(map(_is_live, copies))
-
-
-def _outline(code: CodeType) -> object:
-    constants = [_outline(part) if type(part) is CodeType else part for part in code.co_consts]
-    return code.co_code, code.co_names, constants
 
 
 def _functions_in(member: Any) -> list[FunctionType]:

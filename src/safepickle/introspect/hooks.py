@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
     FrameType,
+    FunctionType,
     MethodDescriptorType,
     NoneType,
     WrapperDescriptorType,
@@ -28,6 +29,10 @@ _READ_ONLY_HOOKS = frozenset(
     | {"pydantic", "xarray", "dask", "collections", "dataclasses", "enum", "pathlib", "uuid"}
     | {"typing", "re", "copyreg", "fractions", "logging", "random"}
 )
+_HASHES_OF_IDENTITY = {
+    (hook.__code__.co_code, hook.__code__.co_names)
+    for hook in (lambda s: id(s), lambda s: hash(id(s)), lambda s: object.__hash__(s))
+}
 
 
 def hooks_of(cls: type) -> list[object]:
@@ -76,6 +81,11 @@ def answers_when_empty(cls: type) -> bool:
         return False
     finally:
         sys.setprofile(None)
+
+
+def hashes_by_identity(hook: FunctionType) -> bool:
+    """Whether a `__hash__` only returns `id(self)`, in one of its usual spellings."""
+    return (hook.__code__.co_code, hook.__code__.co_names) in _HASHES_OF_IDENTITY
 
 
 def only_reads(hook: object) -> bool:

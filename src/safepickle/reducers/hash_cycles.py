@@ -6,9 +6,11 @@ import enum
 import gc
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
+from safepickle.introspect.hooks import hashes_by_identity
+from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.reachable import OPAQUE
@@ -18,10 +20,6 @@ ANY_NAME = "*"  # among the names that a method reads: it works them out as it r
 _BY_NAME = (enum.Enum, type)  # these are whole as soon as they are made
 _KEYED = (dict, set, frozenset)
 _DEEPEST_KEYS = 8  # sets within keys within sets; more levels are taken for a cycle
-_HASHES_OF_IDENTITY = {
-    (hook.__code__.co_code, hook.__code__.co_names)
-    for hook in (lambda s: id(s), lambda s: hash(id(s)), lambda s: object.__hash__(s))
-}
 _READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astuple", "asdict"})
 _METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
 
@@ -36,7 +34,7 @@ def hash_reads_state(cls: type) -> bool:
     hook = cls.__dict__.get("__hash__") or cls.__hash__
     if type(hook) is not FunctionType or issubclass(cls, _BY_NAME):
         return False
-    return (hook.__code__.co_code, hook.__code__.co_names) not in _HASHES_OF_IDENTITY
+    return not hashes_by_identity(hook)
 
 
 def keys_that_read_state(keys: Iterable[Any]) -> list[Any]:
@@ -178,7 +176,7 @@ def names_read(cls: type, method: str) -> set[str]:
     waiting = list(_functions(cls, method))
     seen = set(waiting)
     for function in waiting:
-        for name in _names_in(function.__code__):
+        for name in facts_of(function.__code__).names:
             names.add(ANY_NAME if name in _READ_ANY_NAME else name)
             called = [*_functions(cls, _METHOD_BY_BUILTIN.get(name, name))]
             if type(helper := function.__globals__.get(name)) is FunctionType:
@@ -186,13 +184,6 @@ def names_read(cls: type, method: str) -> set[str]:
             waiting += set(called) - seen
             seen.update(called)
     return names
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names_in(constant)
 
 
 def _functions(cls: type, name: str) -> Iterator[FunctionType]:

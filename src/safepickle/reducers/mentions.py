@@ -5,18 +5,23 @@ Each function that looks in a class or a module tells `class_notes`, so no note 
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING
 
+from safepickle.imports import lazy_module
+from safepickle.rebuild.bytecode import nested_codes
 from safepickle.rebuild.definition import is_dunder
 from safepickle.reducers import class_notes
 from safepickle.reducers.class_notes import once_per_class as once_per_class
 from safepickle.reducers.watching import functions_in as functions_in
 from safepickle.reducers.watching import strings_in
 
-_STORE_ATTR = dis.opmap["STORE_ATTR"]
+if TYPE_CHECKING:
+    from safepickle.introspect import uses
+else:
+    uses = lazy_module("introspect.uses")
+
 _DEPTH = 2  # a hook's helpers and theirs count; beyond them lies the whole library
 
 
@@ -62,12 +67,7 @@ def assigned(functions: Iterable[FunctionType]) -> frozenset[str]:
     """The attributes that the functions assign, by a statement or by a name in a string."""
     names: set[str] = set()
     for code in _codes(functions):
-        # Read from the bytes, since `dis` takes too long over a class as large as a DataFrame.
-        high = 0
-        for opcode, low in zip(code.co_code[::2], code.co_code[1::2], strict=True):
-            if opcode == _STORE_ATTR:
-                names.add(code.co_names[high | low])
-            high = (high | low) << 8 if opcode == dis.EXTENDED_ARG else 0
+        names |= uses.assigned_attributes(code)
         if not {"setattr", "__setattr__"}.isdisjoint(code.co_names):
             names.update(strings_in(code.co_consts))
     return frozenset(names)
@@ -79,17 +79,7 @@ def quoted(functions: Iterable[FunctionType]) -> frozenset[str]:
 
 def reads_arguments(func: FunctionType) -> bool:
     """Whether a method's code reads any parameter but its first."""
-    code = func.__code__
-    starred = bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
-    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred])
-    parameters -= set(code.co_varnames[: min(code.co_argcount, 1)])
-    if not parameters.isdisjoint(code.co_cellvars):
-        return True
-    return any(
-        not parameters.isdisjoint(strings_in((instruction.argval,)))
-        for instruction in dis.get_instructions(code)
-        if "LOAD_FAST" in instruction.opname
-    )
+    return uses.reads_arguments(func.__code__)
 
 
 @once_per_class
@@ -107,8 +97,4 @@ def known_to(cls: type) -> frozenset[str]:
 
 
 def _codes(functions: Iterable[FunctionType]) -> Iterator[CodeType]:
-    pending = [func.__code__ for func in functions]
-    while pending:
-        code = pending.pop()
-        pending += [constant for constant in code.co_consts if type(constant) is CodeType]
-        yield code
+    return (code for func in functions for code in nested_codes(func.__code__))

@@ -7,9 +7,15 @@ import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from safepickle.imports import lazy_module
 from safepickle.introspect import origins
+
+if TYPE_CHECKING:
+    from safepickle.introspect import uses
+else:
+    uses = lazy_module("introspect.uses")
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
@@ -130,32 +136,19 @@ def _code_of(spec: Any) -> CodeType | None:
 
 
 def names_made(code: CodeType | None) -> frozenset[str]:
-    """The names that a module's code binds to what it computes, rather than imports or spells out.
+    """The names that a module's code binds to what it computes, or to a module that it imports.
 
-    A name that a function declares `global` is stored by another instruction, and so is left out.
+    A name that a function declares `global` is left out.
     """
-    return frozenset(
-        store.argval
-        for source, store in _steps_in_pairs(code)
-        if store.opname == "STORE_NAME"
-        and source.opname not in ("LOAD_CONST", "IMPORT_FROM", "LOAD_COMMON_CONSTANT")
-    )
+    return uses.names_bound(code, "computed", "import") if code else frozenset()
 
 
 def _constants_stored(code: CodeType | None) -> dict[str, list[object]]:
     constants: dict[str, list[object]] = {}
-    for source, store in _steps_in_pairs(code):
-        is_constant = source.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
-        if is_constant and store.opname in ("STORE_NAME", "STORE_GLOBAL"):
-            constants.setdefault(store.argval, []).append(source.argval)
+    for assignment in uses.assignments(code) if code else ():
+        if assignment.source == "constant":
+            constants.setdefault(assignment.name, []).append(assignment.constant)
     return constants
-
-
-def _steps_in_pairs(code: CodeType | None) -> Iterator[tuple[Any, Any]]:
-    import dis
-
-    steps = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG") if code else ()
-    return itertools.pairwise(steps)
 
 
 class _NoImportSince:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import dis
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
-from types import CodeType, GetSetDescriptorType, ModuleType, SimpleNamespace
-from typing import Any
+from collections.abc import Iterable
+from types import GetSetDescriptorType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
+from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import nested_codes
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
@@ -18,6 +18,11 @@ from safepickle.rebuild.instances import native_base
 from safepickle.reducers import class_notes, mentions
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.namespaces import Imported, Module, Place, imported, names_made, package_of
+
+if TYPE_CHECKING:
+    from safepickle.introspect import uses
+else:
+    uses = lazy_module("introspect.uses")
 
 _DEPTH = 3
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
@@ -138,7 +143,11 @@ def _is_built_with(owner: Any, name: str, module: Module) -> bool:
         bodies = (code for code in nested_codes(module.code) if code.co_name == owner.__name__)
         return any(name in names_made(body) for body in bodies)
     keywords = (names for names in module.code.co_consts if type(names) is tuple)
-    return name in made or name in _set_by_calls(module.code) or any(name in k for k in keywords)
+    return (
+        name in made
+        or name in uses.attributes_set_by_calls(module.code)
+        or any(name in k for k in keywords)
+    )
 
 
 @mentions.once_per_class
@@ -150,20 +159,7 @@ def _assignments(cls: type) -> tuple[frozenset[str], frozenset[str]]:
     fields = body.get("__dataclass_fields__", {})
     made.update(name for name, field in fields.items() if field.default is dataclasses.MISSING)
     for constructor in mentions.methods(bases, _CONSTRUCTORS):
-        made |= _set_by_calls(constructor.__code__)
+        made |= uses.attributes_set_by_calls(constructor.__code__)
     others = mentions.methods(bases, body.keys() - {*_CONSTRUCTORS, "__setstate__"})
-    steps = (step for method in others for step in dis.get_instructions(method))
-    return frozenset(made), frozenset(s.argval for s in steps if s.opname == "STORE_ATTR")
-
-
-@functools.lru_cache(maxsize=64)
-def _set_by_calls(code: CodeType) -> frozenset[str]:
-    return frozenset(_results_stored(code))
-
-
-def _results_stored(code: CodeType) -> Iterator[str]:
-    """The names in statements such as `self.name = Thing()`."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for source, store in zip(steps, steps[2:], strict=False):
-        if store.opname == "STORE_ATTR" and source.opname.startswith("CALL"):
-            yield store.argval
+    replaced = (name for method in others for name in uses.assigned_attributes(method.__code__))
+    return frozenset(made), frozenset(replaced)

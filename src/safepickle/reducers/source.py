@@ -5,29 +5,17 @@ import __future__
 
 import ast
 import copy
-import dis
-import inspect
 import linecache
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect.comparing import outline
 from safepickle.rebuild import source as rebuild
 from safepickle.reducers.context import Context
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-
-# The compiler varies these with what else a module defines, such as its imports.
-_INCIDENTAL = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL", "CACHE"})
-_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "CALL_METHOD": "CALL_FUNCTION"}
-_KIND_FLAGS = (
-    inspect.CO_VARARGS
-    | inspect.CO_VARKEYWORDS
-    | inspect.CO_GENERATOR
-    | inspect.CO_COROUTINE
-    | inspect.CO_ASYNC_GENERATOR
-)
 
 
 def function_from_source(func: FunctionType, namespace: Any, context: Context) -> tuple[Any, Any]:
@@ -43,7 +31,7 @@ def _source_of(func: FunctionType, context: Context) -> tuple[str, int]:
     code = func.__code__
     by_name = context.shared(("file", code.co_filename), None, lambda: _definitions(func))
     candidates = by_name.get(code.co_name, [])
-    running = _outline(code)
+    running = outline(code)
     for node, class_name in sorted(
         candidates, key=lambda c: abs(c[0].lineno - code.co_firstlineno)
     ):
@@ -52,7 +40,7 @@ def _source_of(func: FunctionType, context: Context) -> tuple[str, int]:
             compiled = compile(module, code.co_filename, "exec", dont_inherit=True)
         except SyntaxError:  # a namesake with other nonlocal variables
             continue
-        if _outline(rebuild.innermost(compiled, depth)) == running:
+        if outline(rebuild.innermost(compiled, depth)) == running:
             return ast.unparse(module) + "\n", depth
     raise UnpicklableError(
         f"its source in {code.co_filename} does not match the running code; "
@@ -119,34 +107,3 @@ def _bare(node: Any) -> ast.stmt:
         return ast.copy_location(ast.Expr(node), node)
     node.decorator_list, node.returns, node.type_params = [], None, []
     return node  # type: ignore[no-any-return]
-
-
-def _outline(code: CodeType) -> Any:
-    """What code does, without what depends on where it was compiled."""
-    instructions = list(dis.get_instructions(code))
-    kept = [i for i in instructions if i.opname not in _INCIDENTAL]
-    index_at, index = {}, 0
-    for instruction in instructions:
-        index_at[instruction.offset] = index
-        index += instruction.opname not in _INCIDENTAL
-    jumps = {*dis.hasjrel, *dis.hasjabs}
-    steps = [
-        (
-            _SYNONYMS.get(i.opname, i.opname),
-            index_at[i.argval] if i.opcode in jumps else _operand(i.argval),
-        )
-        for i, following in zip(kept, [*kept[1:], kept[-1]], strict=True)
-        if following.argval not in ("__qualname__", "__firstlineno__")
-    ]
-    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-    return steps, counts, code.co_varnames, code.co_flags & _KIND_FLAGS
-
-
-def _operand(value: Any) -> Any:
-    if type(value) is CodeType:
-        return _outline(value)
-    if type(value) is str:  # 3.10 has inner functions' qualified names among the constants
-        return value.rpartition("<locals>.")[2]
-    if type(value) is frozenset:
-        return sorted(map(repr, value))
-    return repr(value)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import sys
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
 
+from safepickle.imports import lazy_module
 from safepickle.rebuild.bytecode import Facts, closure_variables, nested_codes
 
-_LOADS_VARIABLE = ("LOAD_GLOBAL", "LOAD_DEREF")
-_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+if TYPE_CHECKING:
+    from safepickle.introspect import uses
+else:
+    uses = lazy_module("introspect.uses")
 
 
 def reached_by_strings(func: FunctionType, facts: Facts, modules: list[ModuleType]) -> list[str]:
@@ -22,9 +24,11 @@ def reached_by_strings(func: FunctionType, facts: Facts, modules: list[ModuleTyp
         names += [text for text in quoted if type(text) is str and text in sys.modules]
     if any(map(_imported_late, modules)):
         variables = closure_variables(func)
-        for first, *attributes in _chains(func.__code__):
+        for first, attributes in uses.outer_chains(func.__code__):
             value = variables[first] if first in variables else func.__globals__.get(first)
             for attribute in attributes:
+                if attribute == "__dict__":  # it hands over all that the module has
+                    break
                 value = vars(value).get(attribute) if type(value) is ModuleType else None
             names += _imported_late(value)
     return sorted({*names} - {"__main__"})
@@ -44,19 +48,3 @@ def _after(package: str, count: int) -> tuple[str, ...]:
     later = names[names.index(package) + 1 :] if package in names else []
     inside = [name for name in later if str(name).startswith(f"{package}.")]
     return tuple(name for name in inside if "._" not in name[len(package) :])
-
-
-@functools.lru_cache(maxsize=256)
-def _chains(code: CodeType) -> list[list[str]]:
-    """Each use of a variable, with the attributes that follow it, as in `xml.dom`."""
-    chains: list[list[str]] = []
-    is_open = False
-    for step in (step for inner in nested_codes(code) for step in dis.get_instructions(inner)):
-        if step.opname in _LOADS_VARIABLE:
-            chains.append([step.argval])
-            is_open = True
-        elif is_open and step.opname in _LOADS_ATTRIBUTE and step.argval != "__dict__":
-            chains[-1].append(step.argval)
-        elif step.opname != "EXTENDED_ARG":
-            is_open = False
-    return chains

@@ -13,9 +13,9 @@ from safepickle.rebuild import script
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
 if TYPE_CHECKING:
-    from safepickle.script import namespace
+    from safepickle.introspect import uses
 else:
-    namespace = lazy_module("script.namespace")
+    uses = lazy_module("introspect.uses")
 
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _CALL_NO_METHODS = ("builtins", "abc", "typing", "enum")  # but special ones
@@ -162,6 +162,6 @@ def assigned_by(initializer: object) -> tuple[frozenset[str], frozenset[str]]:
     roots = [] if initializer is None else [(initializer, False)]
     codes = [func.__code__ for func in Reach(roots, any_names).functions.values()]
     return (
-        frozenset().union(*(namespace.assigned_globals(code) for code in codes)),
-        frozenset().union(*(namespace.read_first(code) for code in codes)),
+        frozenset().union(*(uses.assigned_globals(code) for code in codes)),
+        frozenset().union(*(uses.read_first(code) for code in codes)),
     )

@@ -21,6 +21,7 @@ from safepickle.hosts.children import needs, receiving
 from safepickle.hosts.children.family import Route
 from safepickle.hosts.patching import destinations, picklers, unshared
 from safepickle.hosts.patching.state import Dump
+from safepickle.introspect.uses import probed_globals
 from safepickle.pool.shared_arrays import is_private, shared_owner
 from safepickle.rebuild import script
 from safepickle.rebuild.bytecode import facts_of
@@ -112,7 +113,7 @@ def _remove(path: str, owner: int) -> None:
 def _exact_reads(code: CodeType) -> needs.Reads:
     facts = facts_of(code)
     return needs.Reads(
-        facts.global_names, (*facts.names, *facts.quoted_names), namespace.probed_globals(code)
+        facts.global_names, (*facts.names, *facts.quoted_names), probed_globals(code)
     )
 
 

@@ -10,15 +10,13 @@ own, and the worker does the work itself.
 
 from __future__ import annotations
 
-import dis
 import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from safepickle.introspect import uses
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.script import functions_of
-
-_STORES, _LOADS = ("STORE_GLOBAL", "STORE_ATTR"), ("LOAD_GLOBAL", "LOAD_ATTR")
 
 
 class Setup(NamedTuple):
@@ -31,12 +29,11 @@ class Setup(NamedTuple):
 def setups_in(values: Iterable[object]) -> dict[str, Setup]:
     """By each flag that these functions and classes test before they call what sets it to True."""
     functions = [func for value in values for func in functions_of(value)]
-    steps = {func: list(dis.get_instructions(func)) for func in functions}
-    reads = {func: {s.argval for s in steps[func] if s.opname in _LOADS} for func in functions}
+    reads = {func: uses.read_names(func.__code__) for func in functions}
     found = {}
     for func in functions:
-        stored = {step.argval for step in steps[func] if step.opname in _STORES}
-        constants = (step.argval for step in steps[func] if "CONST" in step.opname)
+        stored = uses.assigned_names(func.__code__)
+        constants = uses.used_constants(func.__code__)
         if not any(value is True for value in _flattened(constants)):
             continue
         callers = [f for f in functions if f is func or func.__name__ in facts_of(f.__code__).names]

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from safepickle.import_hooks import after_import
+from safepickle.introspect.uses import assigned_globals
 from safepickle.rebuild import tracking
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.script import functions_of
@@ -18,11 +19,7 @@ from safepickle.script.in_step.looks import Looker
 from safepickle.script.in_step.owners import MISSING, Owners
 from safepickle.script.in_step.plan import Generators, Offer, Orders
 from safepickle.script.in_step.worker_slots import Address, Slots, Unavailable
-from safepickle.script.namespace import (
-    LRU_CACHE,
-    assigned_globals,
-    is_definition,
-)
+from safepickle.script.namespace import LRU_CACHE, is_definition
 
 NO_ORDERS = Orders({}, [], {}, {}, {}, [], {}, {})
 
