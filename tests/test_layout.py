@@ -1,4 +1,4 @@
-"""Imports point down the layers that docs/architecture.md lists, and never round in a circle."""
+"""The source keeps to the layers that docs/architecture.md lists."""
 
 import ast
 import graphlib
@@ -22,6 +22,7 @@ LAYERS = [
     {"rebuild"},
     {"errors", "imports", "import_hooks"},
 ]
+BYTECODE_MODULES = ("dis", "opcode")
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 FILES = {
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -52,3 +53,20 @@ def test_imports_point_down():
 def test_no_files_import_each_other_in_a_circle():
     order = graphlib.TopologicalSorter({module: set(imported_by(module)) for module in FILES})
     assert set(order.static_order()) == set(FILES)
+
+
+def reads_bytecode(module):
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import) and any(a.name in BYTECODE_MODULES for a in node.names):
+            return True
+        if isinstance(node, ast.ImportFrom) and node.module in BYTECODE_MODULES:
+            return True
+        if isinstance(node, ast.Attribute) and node.attr in ("co_code", "opname"):
+            return True
+    return False
+
+
+def test_only_introspect_reads_bytecode():
+    outside = [module for module in FILES if not module.startswith("safepickle.introspect.")]
+    # A load needs this one, and `rebuild/` cannot import `introspect/`.
+    assert list(filter(reads_bytecode, outside)) == ["safepickle.rebuild.bytecode"]
