@@ -14,8 +14,8 @@ from safepickle.hashing import catalog, objects
 from safepickle.hashing.nodes import Node, record
 from safepickle.hashing.packages import release_of
 from safepickle.hashing.reader import Reader
+from safepickle.introspect.hooks import CONTENT_HOOKS, REDUCE_HOOKS, STATE_HOOKS
 
-_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 # The fingerprint reads these by their values, whatever their layout in memory, and past any hook.
 _READ_BY_VALUE = frozenset(
     {"numpy.ndarray", "numpy.generic", "torch.Tensor", "_regex.Pattern"}
@@ -93,13 +93,14 @@ def is_users_data(obj: object) -> bool:
 def answers_for_itself(cls: type) -> bool:
     """Whether a library wrote both the class and a hook that picks what to pickle of it."""
     return is_librarys(cls) and any(
-        type(class_attribute(cls, hook)) is FunctionType for hook in _HOOKS if "set" not in hook
+        type(class_attribute(cls, hook)) is FunctionType for hook in CONTENT_HOOKS
     )
 
 
 def has_users_hook(cls: type) -> bool:
+    hooks = (*REDUCE_HOOKS, *STATE_HOOKS)
     return any(
-        any(hook in vars(base) for hook in _HOOKS) and not is_librarys(base) for base in cls.__mro__
+        any(hook in vars(base) for hook in hooks) and not is_librarys(base) for base in cls.__mro__
     )
 
 

@@ -36,6 +36,7 @@ from safepickle.errors import raised_by_signal_handler, type_name
 from safepickle.hashing import catalog, objects
 from safepickle.hashing.graph import Graph
 from safepickle.hashing.nodes import Form, Node, attributes, record
+from safepickle.introspect.hooks import CONTENT_HOOKS
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
 from safepickle.rebuild.instances import native_base
 from safepickle.reducers.calls import Call
@@ -58,7 +59,6 @@ _FILES = (io.IOBase, tempfile._TemporaryFileWrapper)
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 # What enum, dataclasses and protobuf leave on a class as they make it, and a copy may lack.
 _SCAFFOLDING = ("._new_member_", "._use_args_", ".__module__", ".__weakref__", ".__dict__")
-_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 
 
 class StateGraph(Graph):
@@ -306,7 +306,7 @@ def _built_in_value(obj: Any) -> Parts:
 
 def _native_value(obj: object, base: Any) -> Parts:
     """What a native base, such as `datetime`, would pickle of an instance of a user's subclass."""
-    for name in _HOOKS:
+    for name in CONTENT_HOOKS:
         hook: Any = getattr(base, name, None)
         if hook is not getattr(object, name, None):
             with contextlib.suppress(TypeError):  # the base refuses, which is why there is a hook

@@ -18,9 +18,14 @@ from typing import Any
 from safepickle.errors import raised_by_signal_handler
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
-_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
+# The names of the pickling hooks. Of two that do one job, pickle prefers the first.
+REDUCE_HOOKS = ("__reduce_ex__", "__reduce__")
+STATE_HOOKS = ("__getstate__", "__setstate__")
+NEW_ARGUMENT_HOOKS = ("__getnewargs_ex__", "__getnewargs__")
+CONTENT_HOOKS = (*REDUCE_HOOKS, "__getstate__")  # these choose what is saved of an instance
+_DUMP_HOOKS = (*CONTENT_HOOKS, *NEW_ARGUMENT_HOOKS)
+
 _CALLS = "safepickle.reducers.calls"  # a `Call` only hands over its parts, and needs no watching
-_REDUCE = _HOOKS[:2]
 _CONSTRUCTORS = ("__init__", "__new__")
 _NATIVE = (NoneType, MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
 # The hooks of these packages write to no memory that they, or others, have handed out.
@@ -39,15 +44,15 @@ def hooks_of(cls: type) -> list[object]:
     """The pickling hooks of a class that are not written in C."""
     if cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, type) or cls.__module__ == _CALLS:
         return []
-    if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_HOOKS):  # most classes
+    if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_DUMP_HOOKS):  # most classes
         return []
-    return [hook for name in _HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
+    return [hook for name in _DUMP_HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
 
 
 def outgrew_its_hook(cls: type) -> bool:
     """Whether an error's constructor is newer than the `__reduce__` that will call it."""
     for base in cls.__mro__:
-        if base.__module__ == "builtins" or any(name in vars(base) for name in _REDUCE):
+        if base.__module__ == "builtins" or any(name in vars(base) for name in REDUCE_HOOKS):
             break
         if any(type(vars(base).get(name)) not in _NATIVE for name in _CONSTRUCTORS):
             return True

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
+from safepickle.introspect.hooks import NEW_ARGUMENT_HOOKS, REDUCE_HOOKS
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, registrations, tracking
 from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
@@ -50,7 +51,7 @@ _CREATION_ONLY = frozenset(
 )
 # An instance in the class's own body needs these while the class is still loading.
 _LOAD_HOOKS = ("__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
-_CALLERS_OF_NEW = frozenset({"__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__"})
+_CALLERS_OF_NEW = frozenset({*NEW_ARGUMENT_HOOKS, *REDUCE_HOOKS})
 _C_METHODS = frozenset({type(str.join), type(str.__len__)})
 _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
 _MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")

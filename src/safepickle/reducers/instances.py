@@ -11,7 +11,7 @@ from types import FunctionType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
-from safepickle.introspect.hooks import answers_when_empty
+from safepickle.introspect.hooks import STATE_HOOKS, answers_when_empty
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers import own_new
 from safepickle.reducers.calls import Reduction, filled
@@ -31,7 +31,6 @@ _HOOKS = frozenset(
         "__getnewargs_ex__",
     }
 )
-_STATE_HOOKS = ("__getstate__", "__setstate__")
 _CONSTRUCTORS = ("__new__", "__init__")
 _VALUES = (tuple, str, bytes, int, float, complex)
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
@@ -181,7 +180,7 @@ def _is_namespace_with_state_hooks(cls: Any) -> bool:
         cls, object, ("__reduce_ex__",)
     ):
         return False
-    return all(type(getattr(cls, hook, None)) is FunctionType for hook in _STATE_HOOKS)
+    return all(type(getattr(cls, hook, None)) is FunctionType for hook in STATE_HOOKS)
 
 
 def _reduce_plain(obj: Any, context: Context) -> Reduction:
@@ -357,7 +356,7 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
     else:
         arguments = base.__reduce_ex__(obj, max(context.protocol, 4))[1]
     state = attributes_of(obj)
-    if _overrides(cls, base, _STATE_HOOKS) and needs_constructor(obj, state):
+    if _overrides(cls, base, STATE_HOOKS) and needs_constructor(obj, state):
         made = cls, arguments, (rebuild.derived, cls, base, arguments)
         return filled(rebuild.constructed, made, rebuild.fill, state)
     return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, state)
