@@ -96,6 +96,11 @@ class DumpContext:
         self._facts: dict[tuple[object, int], tuple[object, Any]] = {}
         self.root: tuple[object] | None = None  # the object being dumped, in a tuple
 
+    @property
+    def is_sending(self) -> bool:
+        """Whether a payload is being written. If not, a fingerprint or `verify` is only reading."""
+        return self.root is not None
+
     def forget(self) -> None:
         """Let go of all that earlier dumps met. What they shared must have left the memo too."""
         self._shared.clear()

@@ -60,13 +60,14 @@ class DillPickler(dill.Pickler):  # type: ignore[misc,name-defined]
         by_value: ByValue = None,
         portable: bool = False,
         standalone: bool = False,
+        context: DumpContext | None = None,  # ours to give, in place of the last four
         **settings: Any,
     ) -> None:
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
         protocol = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
         destination = carrying.STANDALONE if standalone else ANYWHERE
-        self.dump_context = DumpContext(
+        self.dump_context = context or DumpContext(
             protocol, registry, by_value, portable, destination=destination
         )
         self._write = file.write

@@ -217,6 +217,7 @@ class Pickler(_CloudPickler):
         by_value: contexts.ByValue = None,
         portable: bool = False,
         standalone: bool = False,
+        context: contexts.DumpContext | None = None,  # ours to give, in place of the last four
     ) -> None:
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
@@ -224,7 +225,7 @@ class Pickler(_CloudPickler):
             buffer_callback = fix_imports if callable(fix_imports) else None
         self.proto = checked_protocol(DEFAULT_PROTOCOL if protocol is None else protocol)
         destination = carrying.STANDALONE if standalone else destinations.ANYWHERE
-        self.dump_context = contexts.DumpContext(
+        self.dump_context = context or contexts.DumpContext(
             self.proto, registry, by_value, portable, destination=destination
         )
         self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here

@@ -64,8 +64,9 @@ class ModuleWriter:
         )
         self._chunks = Chunks()
         file: Any = self._chunks
-        self._pickler = Pickler(file, _PROTOCOL, self.contents.buffer_callback)
-        self._pickler.dump_context = self._context
+        self._pickler = Pickler(
+            file, _PROTOCOL, self.contents.buffer_callback, context=self._context
+        )
 
     def write(self, variables: Variables) -> None:
         self.imported = imported_names(self._module, variables, self._context)

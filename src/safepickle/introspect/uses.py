@@ -13,6 +13,8 @@ from types import CodeType
 from typing import Literal, NamedTuple
 
 from safepickle.introspect.instructions import (
+    ATTRIBUTE_LOADS,
+    VARIABLE_LOADS,
     Chain,
     attribute_chains,
     exception_table,
@@ -94,6 +96,23 @@ def read_names(code: CodeType) -> set[str]:
 
 def used_constants(code: CodeType) -> list[object]:
     return [step.value for step in steps_of(code) if "CONST" in step.name]
+
+
+def literal_arguments(code: CodeType, function: str) -> list[str] | None:
+    """The strings with which code, or code nested in it, calls a function of this name.
+
+    None if it uses the function in any other way.
+    """
+    found = []
+    for inner in nested_codes(code):
+        steps = [step for step in steps_of(inner) if step.name not in ("PUSH_NULL", "PRECALL")]
+        for at, step in enumerate(steps):
+            if step.name.startswith((*VARIABLE_LOADS, *ATTRIBUTE_LOADS)) and step.value == function:
+                argument, call = steps[at + 1], steps[min(at + 2, len(steps) - 1)]
+                if argument.name != "LOAD_CONST" or not call.name.startswith("CALL"):
+                    return None
+                found.append(str(argument.value))
+    return found
 
 
 def read_first(code: CodeType) -> frozenset[str]:

@@ -43,6 +43,9 @@ class Context(ReducerContext, Protocol):
     references: dict[int, object]
     root: tuple[object] | None
 
+    @property
+    def is_sending(self) -> bool: ...
+
     def by_name(self, obj: FunctionType | type) -> bool: ...
 
     def module_by_value(self, name: str) -> bool: ...

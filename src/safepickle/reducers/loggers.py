@@ -32,7 +32,7 @@ def reduce_logger(logger: Any, context: Context) -> Reduction:
 
 @builtin("logging.Handler")
 def reduce_handler(handler: Any, context: Context) -> Reduction:
-    if handler is vars(logging).get("_defaultLastResort") and context.root is not None:
+    if handler is vars(logging).get("_defaultLastResort") and context.is_sending:
         return places.by_place(handler, places.Place("logging", "_defaultLastResort"))
     return _reduce(handler)
 

@@ -63,15 +63,15 @@ def with_services(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | No
         return inner
 
     def reduce(obj: object, context: Context) -> Reduction:
-        # With no root nothing is sent: a fingerprint is reading it, and settings affect results.
-        is_sent = id(obj) in kept and context.root is not None
+        # A fingerprint reads a service's state, since settings affect results.
+        is_sent = id(obj) in kept and context.is_sending
         if is_sent and (_takes_settings(cls) or _holds_wiring(obj)):
             place = places.first_made_on_import(
                 p for p in kept[id(obj)] if p.holds(obj) and not context.module_by_value(p.module)
             )
             if place:
                 return places.by_place(obj, place)
-        elif id(obj) in inside and context.root is not None:
+        elif id(obj) in inside and context.is_sending:
             place = _first_nested(obj, inside, context)
             if place and (_takes_settings(cls) or _holds_wiring(obj)):
                 return places.by_place(obj, place)

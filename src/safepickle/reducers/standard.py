@@ -94,7 +94,7 @@ def reduce_random(generator: Any, context: Context) -> Reduction:
 def reduce_service(obj: Any, context: Context) -> Reduction:
     """Settings that the standard library keeps for the whole process. Other instances are data."""
     for module, path in _SERVICES.items():
-        if origins.resolve(module, path) is obj and context.root is not None:
+        if origins.resolve(module, path) is obj and context.is_sending:
             return places.by_place(obj, places.Place(module, path))
     return NotImplemented
 

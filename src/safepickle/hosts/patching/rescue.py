@@ -119,8 +119,7 @@ class Rescue:
     def _driver(self, file: Any, buffer_callback: Any = None, *wrappers: Wrapper) -> Pickler:
         """A pickler of ours that gives the host's answers."""
         self._is_driving = True
-        ours = Pickler(file, self.dump.protocol, buffer_callback)
-        ours.dump_context = self._context(*wrappers)
+        ours = Pickler(file, self.dump.protocol, buffer_callback, context=self._context(*wrappers))
         if hook := persistent_id_of(self.dump.pickler):
             ours.persistent_id = hook  # type: ignore[method-assign]
         return ours

@@ -70,7 +70,7 @@ def reduce_h5py_id(identifier: Any, context: Context) -> Reduction:
 def reduce_h5py_config(config: Any, context: Context) -> Reduction:
     import h5py
 
-    is_shared = config is h5py.get_config() and context.root is not None
+    is_shared = config is h5py.get_config() and context.is_sending
     return (provided, (h5py.get_config,)) if is_shared else NotImplemented
 
 

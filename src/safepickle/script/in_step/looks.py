@@ -227,8 +227,10 @@ def _dump_into(
         write(buffer.raw())
 
     sink: Any = types.SimpleNamespace(write=lambda chunk: write_buffer(pickle.PickleBuffer(chunk)))
-    pickler: Any = (_Partial if left_out else Pickler)(sink, 5, buffer_callback=write_buffer)
-    pickler.dump_context, pickler.dispatch_table = context, None
+    pickler: Any = (_Partial if left_out else Pickler)(
+        sink, 5, buffer_callback=write_buffer, context=context
+    )
+    pickler.dispatch_table = None
     pickler.left_out = left_out
     pickler.dump(value)
     collects = gc.isenabled()

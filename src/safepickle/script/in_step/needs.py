@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from safepickle.introspect import uses
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.reducers.functions import lazy_annotations
@@ -15,7 +16,7 @@ from safepickle.script.in_step.owners import EVERY_MODULE, EVERY_SUBCLASS, Need,
 from safepickle.script.in_step.user_modules import is_namespace_package
 
 _ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
-_ANY_MODULE = frozenset({"import_module", "__import__", "resolve_name"})
+_IMPORTERS = frozenset({"import_module", "__import__"})
 _WORD = re.compile(r"[^\W\d]\w*")
 _QUERY_VARIABLE = re.compile(r"@([^\W\d]\w*)")  # as in pandas' `query`
 
@@ -37,7 +38,11 @@ def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
         module = absolute_name(statement.name, statement.level, func.__globals__)
         yield from ((None, name) for name in (module, module.partition(".")[0]))
         yield from ((None, f"{module}.{name}") for name in statement.names)
-    if not _ANY_MODULE.isdisjoint(facts.names) or {"sys", "modules"} <= set(facts.names):
+    for importer in _IMPORTERS.intersection(facts.names):
+        modules = uses.literal_arguments(func.__code__, importer)
+        yield from [EVERY_MODULE] if modules is None else ((None, name) for name in modules)
+        yield from ((None, name.partition(".")[0]) for name in modules or ())
+    if "resolve_name" in facts.names or {"sys", "modules"} <= set(facts.names):
         yield EVERY_MODULE
         if home.is_script and ("__main__" in facts.quoted_names or "__name__" in facts.names):
             yield None, "__main__"
