@@ -11,8 +11,9 @@ from support import run_script
 
 import safepickle
 from safepickle import Pool
-from safepickle.pool import launcher, stacks
 from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.starting import launcher
+from safepickle.pool.worker import stacks
 
 
 def test_an_unguarded_script_runs_once_and_its_workers_share_its_file(tmp_path):

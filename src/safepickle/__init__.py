@@ -48,8 +48,8 @@ if TYPE_CHECKING:
     from safepickle.hashing import fingerprint_diff as fingerprint_diff
     from safepickle.hosts import patch as patch
     from safepickle.hosts import unpatch as unpatch
-    from safepickle.loading.ready_lists import NUMPY_NAMES as NUMPY_NAMES
-    from safepickle.loading.ready_lists import STDLIB_NAMES as STDLIB_NAMES
+    from safepickle.loading.cautious.ready_lists import NUMPY_NAMES as NUMPY_NAMES
+    from safepickle.loading.cautious.ready_lists import STDLIB_NAMES as STDLIB_NAMES
     from safepickle.loading.unpickler import Unpickler as Unpickler
     from safepickle.loading.unpickler import loads as loads
     from safepickle.pool import Pool as Pool
@@ -117,8 +117,8 @@ _MODULE_BY_LAZY_NAME = {
     "dump_session": "files.saved_modules",
     "load_module": "files.saved_modules",
     "load_session": "files.saved_modules",
-    "NUMPY_NAMES": "loading.ready_lists",
-    "STDLIB_NAMES": "loading.ready_lists",
+    "NUMPY_NAMES": "loading.cautious.ready_lists",
+    "STDLIB_NAMES": "loading.cautious.ready_lists",
 }
 
 __all__ = [

@@ -16,7 +16,7 @@ from distributed.protocol.serialize import pickle_loads
 from safepickle.dumping.context import ByValue
 from safepickle.hosts import activation, patch
 from safepickle.hosts import dask as host
-from safepickle.hosts.dask_stalls import TOPIC, Board, Watch
+from safepickle.hosts.dask.stalls import TOPIC, Board, Watch
 from safepickle.introspect.origins import Choice
 
 __all__ = ["dask_setup", "install"]

@@ -15,7 +15,7 @@ from files.archives import RAN, Noted, rewritten
 
 import safepickle
 from safepickle import LoadWarning, UnpicklingError, load, save
-from safepickle.files.members import PIECE
+from safepickle.files.archive.members import PIECE
 
 np = pytest.importorskip("numpy")
 CODECS = [False, True, 9, "gzip", "bz2", "xz", ("lzma", 3), "zstd", ("zstd", 19)]

@@ -26,7 +26,7 @@ from support import run_script
 
 import safepickle
 from safepickle import NUMPY_NAMES, STDLIB_NAMES, Unpickler, UnpicklingError, loads, rebuild, scan
-from safepickle.loading import allowing, reviewed
+from safepickle.loading.cautious import allowing, reviewed
 from safepickle.rebuild import instances, names
 from safepickle.reducers.calls import Call
 

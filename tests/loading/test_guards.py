@@ -11,7 +11,7 @@ import pytest
 
 import safepickle
 from safepickle import NUMPY_NAMES, STDLIB_NAMES, Unpickler, UnpicklingError, loads, scan
-from safepickle.loading.limits import DEEPEST
+from safepickle.loading.cautious.limits import DEEPEST
 from safepickle.rebuild import cycles, instances
 from safepickle.reducers.calls import Call
 

@@ -11,9 +11,9 @@ import pytest
 from pool.chores import wait_for
 
 from safepickle import Pool, WorkerDiedError
-from safepickle.pool import descriptors
-from safepickle.pool.channel import Channel
-from safepickle.pool.sockets import Tickets, WorkerSockets
+from safepickle.pool.transport import descriptors
+from safepickle.pool.transport.channel import Channel
+from safepickle.pool.transport.sockets import Tickets, WorkerSockets
 
 CONTEXT = "fork" if hasattr(os, "fork") else None  # TCP cannot bring a clean worker its files
 

@@ -10,9 +10,9 @@ from pool.chores import echo
 
 from safepickle import Pool
 from safepickle.dumping.context import DumpContext
-from safepickle.pool import payloads
-from safepickle.pool.channel import Channel
-from safepickle.pool.payloads import Payload
+from safepickle.pool.transport import payloads
+from safepickle.pool.transport.channel import Channel
+from safepickle.pool.transport.payloads import Payload
 
 np = pytest.importorskip("numpy")
 

@@ -9,11 +9,11 @@ from pool.chores import call_kept, keep
 from support import run_script, write_files
 
 from safepickle import Pool, UnpicklableError
-from safepickle.pool import worker_setup
 from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.worker import native_threads
 
 LIBRARIES = pytest.mark.parametrize("library", [multiprocess, multiprocessing])
-needs_two_cores = pytest.mark.skipif(worker_setup.core_count() < 2, reason="nothing to share out")
+needs_two_cores = pytest.mark.skipif(native_threads.core_count() < 2, reason="nothing to share out")
 
 
 @pytest.mark.parametrize("context", chores.CONTEXTS)
@@ -41,7 +41,7 @@ def test_output_goes_where_the_parents_does_now(capfd):
 
 
 def test_a_platform_without_fork_spawns(monkeypatch):
-    monkeypatch.setattr("safepickle.pool.launcher._FORKS_SAFELY", False)
+    monkeypatch.setattr("safepickle.pool.starting.launcher._FORKS_SAFELY", False)
     with Pool(1) as pool:
         assert pool.apply(os.getppid) == os.getpid()
 
@@ -137,7 +137,7 @@ def test_native_threads_are_capped_at_a_share_of_the_cores(monkeypatch, context)
         pools = __import__("threadpoolctl").threadpool_info()
         return max(pool["num_threads"] for pool in pools), os.environ["OMP_NUM_THREADS"]
 
-    share = worker_setup.core_count() // 2
+    share = native_threads.core_count() // 2
     with Pool(2, context=context) as pool:
         assert pool.apply(counts) == (share, str(share))
 

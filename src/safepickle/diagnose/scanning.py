@@ -8,9 +8,11 @@ from typing import IO, Any
 
 from safepickle.dumping.standalone import BOOTSTRAP
 from safepickle.errors import printable
-from safepickle.files import archive_format, archive_reader, compression, detection, streams
+from safepickle.files import compression, detection, streams
+from safepickle.files.archive import layout, reader
 from safepickle.imports import public
-from safepickle.loading import limits, opcodes
+from safepickle.loading import opcodes
+from safepickle.loading.cautious import limits
 from safepickle.loading.opcodes import Name, Survey
 from safepickle.loading.readers import BufferReader
 
@@ -102,9 +104,9 @@ def scan(data: Any) -> Scan:
         head, file = detection.head_of(source)
         if codec := compression.by_content(head):
             head, file = detection.expanded_head_of(file, codec)
-        if not archive_format.starts_like_zip(head):
+        if not layout.starts_like_zip(head):
             return _scan(file)
-        with archive_reader.open_archive(file, keep_buffers=False) as archive:
+        with reader.open_archive(file, keep_buffers=False) as archive:
             report = _scan(archive.pickle, archive.manifest["pickle"])
         return dataclasses.replace(report, manifest=archive.manifest, signed=archive.is_signed)
 

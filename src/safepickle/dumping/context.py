@@ -21,7 +21,7 @@ from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Globals, Variables
-from safepickle.reducers.functions import module_identity
+from safepickle.reducers.definitions.functions import module_identity
 from safepickle.registry import Registry, default_registry, takes_context
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import definition
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
-from safepickle.reducers.functions import lacks_module, module_identity, submodules_used
+from safepickle.reducers.definitions.functions import lacks_module, module_identity, submodules_used
 
 
 class Destination:

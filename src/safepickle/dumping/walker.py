@@ -18,14 +18,14 @@ from typing import Any
 from safepickle.dumping.buffers import BufferLog, Frames
 from safepickle.dumping.bulk import WIDE, BulkWriter, Scout
 from safepickle.dumping.culprits import Failure, Trail, is_refusal
+from safepickle.dumping.early_attributes import Lender, is_settled
 from safepickle.dumping.fast import Memo
-from safepickle.dumping.lending import Lender, is_settled
 from safepickle.dumping.reductions import Reductions
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers import places
+from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.hash_cycles import keys_that_read_state
 from safepickle.reducers.reachable import OPAQUE

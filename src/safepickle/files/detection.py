@@ -8,7 +8,7 @@ from typing import IO, Any, cast
 
 from safepickle.errors import LoadError
 from safepickle.files import compression, streams
-from safepickle.files.archive_format import ZIP_MAGIC, starts_like_zip
+from safepickle.files.archive.layout import ZIP_MAGIC, starts_like_zip
 
 _HEAD = 64
 # zlib at each level, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.

@@ -7,16 +7,18 @@ import pickle
 from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, add_note, attempt
-from safepickle.files import archive_format, compression, detection, streams
+from safepickle.files import compression, detection, streams
+from safepickle.files.archive import layout
 from safepickle.imports import lazy_module, public
 from safepickle.loading.unpickler import LoadOptions, Unpickler
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.files import archive_reader, versions
+    from safepickle.files import versions
+    from safepickle.files.archive import reader
 else:
-    archive_reader, versions = lazy_module("files.archive_reader"), lazy_module("files.versions")
+    archive_reader, versions = lazy_module("files.archive.reader"), lazy_module("files.versions")
 
 _JOBLIB_MODULES = ("joblib.numpy_pickle", "joblib.numpy_pickle_compat")
 
@@ -43,7 +45,7 @@ def load(
     file: streams.File,
     ignore: bool | None = None,
     *,
-    key: archive_format.Key | None = None,
+    key: layout.Key | None = None,
     mmap_mode: str | None = None,
     progress: bool = False,
     storage_options: streams.StorageOptions = None,
@@ -65,7 +67,7 @@ def load(
             file.read(len(frame))  # type: ignore[union-attr]
             return loaded
     if mmap_mode is not None:
-        archive_reader.check_mmap_mode(mmap_mode)
+        reader.check_mmap_mode(mmap_mode)
     loader = _Loader(key, mmap_mode, progress, {**options})
     if not streams.is_path(file, "read"):
         if not (hasattr(file, "read") and hasattr(file, "readline")):
@@ -80,7 +82,7 @@ class _Loader:
 
     def __init__(
         self,
-        key: archive_format.Key | None,
+        key: layout.Key | None,
         mmap_mode: str | None,
         progress: bool,
         options: dict[str, Any],
@@ -92,9 +94,9 @@ class _Loader:
         if self.key is not None:
             return self._archive(file)
         head, file = detection.head_of(file)
-        if archive_format.starts_like_zip(head):
+        if layout.starts_like_zip(head):
             return self._archive(file)
-        if is_whole_file and archive_format.ZIP_MAGIC.startswith(head):
+        if is_whole_file and layout.ZIP_MAGIC.startswith(head):
             raise _EmptyFileError("Ran out of input: the file is empty or truncated")
         # torch.load(pickle_module=safepickle) reads such a file through `load`, pickle by pickle.
         if is_whole_file and head.startswith(detection.OLD_TORCH):
@@ -117,7 +119,7 @@ class _Loader:
 
     def _archive(self, file: IO[bytes]) -> Any:
         with (
-            archive_reader.open_archive(
+            reader.open_archive(
                 file, key=self.key, mmap_mode=self.mmap_mode, progress=self.progress
             ) as archive,
             versions.compared(archive.manifest),
@@ -130,12 +132,12 @@ class _Loader:
     def _pickle(self, file: IO[bytes]) -> Any:
         loaded = _FileUnpickler(file, **self.for_unpickler).load()
         if self.mmap_mode:
-            archive_reader.warn_not_mapped()
+            reader.warn_not_mapped()
         return loaded
 
     def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
         head, inner = detection.expanded_head_of(file, codec)
-        if archive_format.starts_like_zip(head):
+        if layout.starts_like_zip(head):
             return self._archive(inner)
         try:
             loaded = self._pickle(inner)
@@ -159,7 +161,7 @@ class _Loader:
             add_note(error, "this file was written by joblib.dump: pip install joblib")
             raise
         if self.mmap_mode and not is_mappable:
-            archive_reader.warn_not_mapped()
+            reader.warn_not_mapped()
         if self.mmap_mode and is_mappable:
             return joblib.load(file.name, self.mmap_mode)
         if hasattr(file, "peek") or not streams.can_seek(file) or file.tell() == 0:

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from safepickle.dumping import driver
 from safepickle.dumping.context import ByValue, DumpContext, Wrapper
 from safepickle.dumping.pickler import pickler_class, quick_chunks
-from safepickle.files import archive_format, compression, streams
+from safepickle.files import compression, streams
+from safepickle.files.archive import layout
 from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
-    from safepickle.files import archive_writer, tensors
+    from safepickle.files import tensors
+    from safepickle.files.archive import writer
     from safepickle.registry import Registry
 else:
-    archive_writer, tensors = lazy_module("files.archive_writer"), lazy_module("files.tensors")
+    archive_writer, tensors = lazy_module("files.archive.writer"), lazy_module("files.tensors")
 
 
 class _Options(NamedTuple):
@@ -40,7 +42,7 @@ def save(
     file: streams.File,
     *,
     compress: compression.Compress = False,
-    key: archive_format.Key | None = None,
+    key: layout.Key | None = None,
     progress: bool = False,
     storage_options: streams.StorageOptions = None,
     protocol: int | None = None,
@@ -62,13 +64,13 @@ def save(
     """
     compression.chosen(compress)  # a bad argument is reported before the work
     if key is not None:
-        archive_format.new_hmac(key)
+        layout.new_hmac(key)
     options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
-    contents = archive_writer.Contents()
+    contents = writer.Contents()
     callback = contents.buffer_callback if _protocol(protocol) >= 5 else None
     contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
     contents.forget_unused()
-    archive_writer.write_archive(
+    writer.write_archive(
         contents,
         file,
         compress=compress,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from importlib import metadata
 
 from safepickle.errors import add_note, printable, warn_of_load
-from safepickle.files.archive_format import Manifest
+from safepickle.files.archive.layout import Manifest
 
 _Row = tuple[str, str, str | None]  # a name, its version in the file, and its version here
 _NOT_RECORDED = sys.stdlib_module_names | {"__main__", "__mp_main__", "safepickle"}

@@ -20,7 +20,7 @@ from safepickle.introspect.reading import IMPORT_BY_STRING, Binding, Reading, re
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.reducers.context import Variables
-from safepickle.reducers.functions import lazy_annotations
+from safepickle.reducers.definitions.functions import lazy_annotations
 from safepickle.script.shell import users_variables
 
 Parts = Iterator[tuple[str, Any]]

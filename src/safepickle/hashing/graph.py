@@ -16,7 +16,7 @@ from safepickle.hashing.nodes import Node, Route, record
 from safepickle.hashing.reader import Packages, Reader
 from safepickle.hashing.sources import Sources
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers import places
+from safepickle.reducers.by_name import places
 from safepickle.registry import Registry
 
 _LONGEST_ATOM = 1024  # longer text is hashed once, however often it is used

@@ -20,7 +20,7 @@ from safepickle.hashing.reader import Reader
 from safepickle.introspect import origins
 from safepickle.rebuild import hints
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers import places
+from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.instances import raw_attributes
 

@@ -1,4 +1,4 @@
-"""`patch` and `unpatch`. Each file beside this one knows one library's insides."""
+"""`patch` and `unpatch`. Each patched library has a file or folder here that knows its insides."""
 
 from __future__ import annotations
 

@@ -10,9 +10,9 @@ from typing import Any, cast
 from safepickle.hosts import multiprocess_messages as messages
 from safepickle.hosts.children import family, receiving, submissions
 from safepickle.pool.api import Callback, Pool, T
+from safepickle.pool.parent.task_queue import TaskQueue
 from safepickle.pool.policy import Policy
 from safepickle.pool.results import ApplyResult
-from safepickle.pool.task_queue import TaskQueue
 
 
 class _Pickling:

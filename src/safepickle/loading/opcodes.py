@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from safepickle.errors import LoadError
-from safepickle.loading import limits
+from safepickle.loading.cautious import limits
 
 _CHUNK = 1 << 20  # a length field is never trusted with a larger read than this
 _LONGEST_NAME = 4096

@@ -12,19 +12,13 @@ from safepickle.imports import lazy_module, public
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.loading import (
-        allowing,
-        checked,
-        dill_streams,
-        edited_classes,
-        error_messages,
-        readers,
-    )
+    from safepickle.loading import dill_streams, edited_classes, error_messages, readers
     from safepickle.loading import finder as finders
+    from safepickle.loading.cautious import allowing, checked
     from safepickle.rebuild import standalone
 else:
-    allowing = lazy_module("loading.allowing")
-    checked = lazy_module("loading.checked")
+    allowing = lazy_module("loading.cautious.allowing")
+    checked = lazy_module("loading.cautious.checked")
     dill_streams = lazy_module("loading.dill_streams")
     error_messages = lazy_module("loading.error_messages")
     readers = lazy_module("loading.readers")

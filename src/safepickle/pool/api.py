@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from safepickle.imports import public
-from safepickle.pool import signals, tasks
-from safepickle.pool.engine import Engine
-from safepickle.pool.launcher import Launcher
+from safepickle.pool import signals
 from safepickle.pool.libraries import LIBRARIES, multiprocess
+from safepickle.pool.parent.engine import Engine
 from safepickle.pool.policy import Policy
 from safepickle.pool.results import (
     ApplyResult,
@@ -21,6 +20,8 @@ from safepickle.pool.results import (
     MapResult,
     progress_bar,
 )
+from safepickle.pool.starting.launcher import Launcher
+from safepickle.pool.transport import tasks
 
 if TYPE_CHECKING:  # multiprocess has no types, and a base without them would allow any misspelling
     from multiprocessing.pool import Pool as _StockPool

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from safepickle.imports import public
 from safepickle.pool import signals
-from safepickle.pool.engine import Encoder, Engine
 from safepickle.pool.errors import BrokenProcessPool
-from safepickle.pool.launcher import Launcher
 from safepickle.pool.libraries import futures_process
+from safepickle.pool.parent.engine import Encoder, Engine
 from safepickle.pool.policy import Policy
-from safepickle.pool.tasks import STARMAP, Task, name_of
-from safepickle.pool.worker_setup import core_count
+from safepickle.pool.starting.launcher import Launcher
+from safepickle.pool.transport.tasks import STARMAP, Task, name_of
+from safepickle.pool.worker.native_threads import core_count
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from safepickle.dumping.copying import pickles
 from safepickle.dumping.pickler import dumps
-from safepickle.pool.payloads import is_tiny
+from safepickle.pool.transport.payloads import is_tiny
 
 logger = logging.getLogger("safepickle.pool")
 

@@ -6,9 +6,9 @@ import numbers
 from collections.abc import Callable
 from typing import NamedTuple
 
-from safepickle.pool.host_encoder import HostPickling
 from safepickle.pool.libraries import multiprocess
-from safepickle.pool.worker_setup import core_count
+from safepickle.pool.parent.host_encoder import HostPickling
+from safepickle.pool.worker.native_threads import core_count
 
 
 class Policy(NamedTuple):

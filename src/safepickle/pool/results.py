@@ -8,12 +8,12 @@ import threading
 import weakref
 from typing import Any, Generic, TypeVar
 
-from safepickle.pool.engine import Engine
 from safepickle.pool.errors import WaitTimeoutError
 from safepickle.pool.libraries import multiprocess
 from safepickle.pool.log_forwarding import logger
-from safepickle.pool.remote_errors import RemoteError, catchable
-from safepickle.pool.tasks import Task, name_of
+from safepickle.pool.parent.engine import Engine
+from safepickle.pool.transport.remote_errors import RemoteError, catchable
+from safepickle.pool.transport.tasks import Task, name_of
 
 _stock: Any = multiprocess.pool
 T = TypeVar("T")

@@ -11,10 +11,12 @@ import cloudpickle
 
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
-from safepickle.reducers import by_owner, inherited, instances, services
+from safepickle.reducers import instances
 from safepickle.reducers.builtin import Holds, builtin_registry, holds_of
+from safepickle.reducers.by_name import services
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.instances import inherited, named_instances
 
 if TYPE_CHECKING:
     from safepickle.reducers import dill_entries
@@ -43,7 +45,7 @@ def reducer_for(cls: type) -> BuiltinReducer | None:
     elif getattr(vars(cls).get("__getstate__"), "__module__", "") == "torch.nn.utils.parametrize":
         return torch.reduce_parametrized  # torch makes a class for each instance
     else:
-        reducer = by_owner.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
+        reducer = named_instances.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
     return services.with_services(cls, reducer)
 
 

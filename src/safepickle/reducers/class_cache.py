@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
-from safepickle.reducers.namespaces import class_body, imported
+from safepickle.reducers.by_name.module_index import class_body, imported
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import sys
 
 # A module or a single type stands in a package's place where the package as a whole is common.
 _PACKAGES_BY_FILE = {
-    "classes": [
+    "definitions.classes": [
         "builtins.getset_descriptor",
         "builtins.member_descriptor",
         "builtins.property",
@@ -14,9 +14,9 @@ _PACKAGES_BY_FILE = {
         "enum",
         "functools.cached_property",
     ],
-    "exceptions": ["builtins.BaseException", "builtins.traceback"],
-    "executors": ["concurrent.futures.process", "concurrent.futures.thread"],
-    "files": [
+    "stdlib.exceptions": ["builtins.BaseException", "builtins.traceback"],
+    "stdlib.executors": ["concurrent.futures.process", "concurrent.futures.thread"],
+    "stdlib.files": [
         "_io",
         "bz2",
         "fsspec",
@@ -25,8 +25,8 @@ _PACKAGES_BY_FILE = {
         "safepickle.rebuild.files.Content",
         "tempfile",
     ],
-    "foreign": ["_ctypes", "ctypes"],
-    "functions": [
+    "stdlib.c_types": ["_ctypes", "ctypes"],
+    "definitions.functions": [
         "builtins.cell",
         "builtins.classmethod",
         "builtins.code",
@@ -37,7 +37,7 @@ _PACKAGES_BY_FILE = {
         "contextlib",
         "functools._lru_cache_wrapper",
     ],
-    "hints": ["annotationlib", "typing"],
+    "definitions.hints": ["annotationlib", "typing"],
     "instances": [
         "array",
         "builtins.bytearray",
@@ -52,9 +52,9 @@ _PACKAGES_BY_FILE = {
         "pathlib",
     ],
     # From 3.14, itertools has no reducers of its own.
-    "iterators": ["itertools"] if sys.version_info >= (3, 14) else [],
-    "loggers": ["logging"],
-    "refusals": [
+    "stdlib.iterators": ["itertools"] if sys.version_info >= (3, 14) else [],
+    "stdlib.loggers": ["logging"],
+    "stdlib.refusals": [
         "_asyncio",
         "_blake2",
         "_hashlib",
@@ -86,7 +86,7 @@ _PACKAGES_BY_FILE = {
         "truststore",
         "zipfile",
     ],
-    "services": [
+    "by_name.services": [
         "celery",
         "django.utils.connection",
         "networkx",
@@ -94,7 +94,7 @@ _PACKAGES_BY_FILE = {
         "prometheus_client",
         "werkzeug",
     ],
-    "standard": [
+    "stdlib.small": [
         "_struct",
         "argparse",
         "builtins.super",
@@ -110,7 +110,7 @@ _PACKAGES_BY_FILE = {
         "reprlib",
         "unittest",
     ],
-    "threads": [
+    "stdlib.threads": [
         "_contextvars",
         "_queue",
         "_thread",
@@ -118,14 +118,14 @@ _PACKAGES_BY_FILE = {
         "concurrent.futures._base",
         "threading",
     ],
-    "views": [
+    "stdlib.views": [
         "builtins.dict_items",
         "builtins.dict_keys",
         "builtins.dict_values",
         "builtins.mappingproxy",
         "builtins.memoryview",
     ],
-    "weak": [
+    "stdlib.weak": [
         "_weakrefset",
         "builtins.weakcallableproxy",
         "builtins.weakproxy",

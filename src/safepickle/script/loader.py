@@ -11,7 +11,7 @@ from safepickle.rebuild import functions, names
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context, Globals
-from safepickle.reducers.functions import lacks_module
+from safepickle.reducers.definitions.functions import lacks_module
 
 
 def home_module(func: FunctionType, context: Context) -> Globals | None:

@@ -18,7 +18,7 @@ from safepickle.errors import LoadError, raised_by_signal_handler
 from safepickle.hosts.children import needs, own_globals
 from safepickle.hosts.children.needs import Place
 from safepickle.imports import lazy_module
-from safepickle.pool.daemons import starters
+from safepickle.pool.worker.daemons import starters
 from safepickle.rebuild import script
 
 if TYPE_CHECKING:

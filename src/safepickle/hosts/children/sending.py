@@ -22,13 +22,13 @@ from safepickle.hosts.children.family import Route
 from safepickle.hosts.patching import destinations, picklers, unshared
 from safepickle.hosts.patching.state import Dump
 from safepickle.introspect.uses import probed_globals
-from safepickle.pool.shared_arrays import is_private, shared_owner
+from safepickle.pool.transport.shared_arrays import is_private, shared_owner
 from safepickle.rebuild import script
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
-from safepickle.reducers.functions import submodules_used
+from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script import namespace, own_parts
 from safepickle.script.loader import script_name
 

@@ -10,7 +10,8 @@ from typing import Any
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.children import family, receiving
-from safepickle.pool import daemons, openmp
+from safepickle.pool.starting import openmp
+from safepickle.pool.worker import daemons
 
 _KEY = "safepickle"
 _METHODS = ("fork", "spawn", "forkserver")

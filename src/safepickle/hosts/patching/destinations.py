@@ -13,7 +13,7 @@ from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.instances import fill_raw
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
-from safepickle.reducers.functions import submodules_used
+from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script.loader import home_module, script_name
 from safepickle.script.namespace import is_main
 

@@ -18,9 +18,11 @@ from safepickle.hosts.patching.state import Dump
 from safepickle.introspect.hooks import outgrew_its_hook
 from safepickle.rebuild import enums, files, names, script
 from safepickle.rebuild.definition import definition
-from safepickle.reducers import catalog, exceptions, instances, places
+from safepickle.reducers import catalog, instances
+from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Call, Reduction, after
 from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.stdlib import exceptions
 
 Inner = BuiltinReducer | None
 

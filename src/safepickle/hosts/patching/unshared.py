@@ -16,11 +16,11 @@ import threading
 from typing import Any
 
 from safepickle.hosts.patching.corrections import FILES, standard_streams
-from safepickle.pool.daemons import starters
+from safepickle.pool.worker.daemons import starters
 from safepickle.rebuild import unshared as rebuild
-from safepickle.reducers import threads
 from safepickle.reducers.calls import Reduction, filled
 from safepickle.reducers.context import Context
+from safepickle.reducers.stdlib import threads
 
 _COPY = "this {0} is a copy, and the process that sent it would never see the change; "
 _MANAGED = _COPY + "use multiprocessing.Manager().{0}()"

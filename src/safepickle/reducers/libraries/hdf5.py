@@ -16,8 +16,8 @@ from safepickle.rebuild.names import provided
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
-from safepickle.reducers.files import path_of
 from safepickle.reducers.instances import raw_attributes
+from safepickle.reducers.stdlib.files import path_of
 
 builtin = Family(Holds.VIEW)
 

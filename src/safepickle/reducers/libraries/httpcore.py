@@ -8,7 +8,7 @@ from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
-from safepickle.reducers.tls import client_context
+from safepickle.reducers.stdlib.tls import client_context
 
 builtin = Family(Holds.VIEW)
 

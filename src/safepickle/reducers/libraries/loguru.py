@@ -7,9 +7,9 @@ from typing import Any
 import loguru
 
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name.places import Place, by_place
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
-from safepickle.reducers.places import Place, by_place
 
 builtin = Family(Holds.VIEW)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from safepickle.reducers import statements
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
-from safepickle.reducers.classes import reduce_class
 from safepickle.reducers.context import Context
+from safepickle.reducers.definitions import class_hooks
+from safepickle.reducers.definitions.classes import reduce_class
 
 builtin = Family(Holds.VIEW)
 
@@ -27,14 +27,14 @@ def _statement(cls: Any, body: dict[str, Any], context: Context) -> tuple[Any, A
     names, defaults = cls.__struct_fields__, cls.__struct_defaults__
     defaults = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
     positional = len(cls.__match_args__)
-    own = statements.annotations_of(cls)
+    own = class_hooks.annotations_of(cls)
     namespace = {k: v for k, v in body.items() if k not in ("__slots__", *names)}
     namespace["__annotations__"] = {name: typing.Any for name in names if name in own}
     for name, encoded, default in zip(names, cls.__struct_encode_fields__, defaults, strict=True):
         if name in own:
             namespace[name] = Call(functools.partial(msgspec.field, name=encoded, **_as(default)))
     if "__post_init__" in vars(cls):  # the metaclass keeps the one that it sees
-        namespace.update(statements.early(cls, "__post_init__", cls.__post_init__, context))
+        namespace.update(class_hooks.early(cls, "__post_init__", cls.__post_init__, context))
     config = cls.__struct_config__
     keywords = {name: getattr(config, name) for name in dir(config) if not name.startswith("_")}
     keywords["kw_only"] = any(name in own for name in names[positional:])

@@ -14,8 +14,8 @@ from safepickle.rebuild import arrays as rebuild
 from safepickle.rebuild import instances
 from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.rebuild.functions import same
-from safepickle.reducers import places
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_attributes, with_changes

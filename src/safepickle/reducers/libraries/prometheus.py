@@ -7,8 +7,8 @@ from typing import Any
 import prometheus_client
 
 from safepickle.rebuild import names
-from safepickle.reducers import services
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name import services
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect

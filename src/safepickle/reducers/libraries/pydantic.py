@@ -7,8 +7,8 @@ from typing import Any
 
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.classes import reduce_class
 from safepickle.reducers.context import Context
+from safepickle.reducers.definitions.classes import reduce_class
 
 builtin = Family(Holds.VALUE)
 

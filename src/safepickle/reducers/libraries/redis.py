@@ -10,7 +10,7 @@ from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
-from safepickle.reducers.threads import made_for_copy
+from safepickle.reducers.stdlib.threads import made_for_copy
 
 builtin = Family(Holds.VIEW)
 

@@ -10,8 +10,8 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.instances import blank
-from safepickle.reducers import services
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name import services
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect

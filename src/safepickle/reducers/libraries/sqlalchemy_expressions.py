@@ -18,10 +18,11 @@ from sqlalchemy.sql import ClauseElement, visitors
 from sqlalchemy.sql.annotation import Annotated
 
 from safepickle.rebuild import libraries as rebuild
-from safepickle.reducers import by_owner, inherited, instances
+from safepickle.reducers import instances
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
+from safepickle.reducers.instances import inherited, named_instances
 
 builtin = Family(Holds.VIEW)
 
@@ -46,7 +47,7 @@ def reduce_expression(expression: Any, context: Context) -> Reduction:
 
 @functools.lru_cache(maxsize=256)
 def _usual_reducer(cls: type) -> BuiltinReducer:
-    reducer = by_owner.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
+    reducer = named_instances.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
     return reducer or leave_to_pickle
 
 

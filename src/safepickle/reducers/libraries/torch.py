@@ -11,10 +11,10 @@ from safepickle.rebuild import functions, wrappers
 from safepickle.rebuild.instances import blank
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name.places import Place, by_place
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, expect
-from safepickle.reducers.places import Place, by_place
 
 builtin = Family(Holds.DATA)
 

@@ -9,10 +9,10 @@ from typing import Any
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.destination import Destination, used_globals
 from safepickle.rebuild import names, tracking
+from safepickle.reducers.by_name.places import NEW_OBJECT
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, leave_to_pickle
-from safepickle.reducers.functions import submodules_used
-from safepickle.reducers.places import NEW_OBJECT
+from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script.in_step import needs, worker_slots
 from safepickle.script.in_step.owners import Need, Owner, Owners, sentinel_key
 from safepickle.script.in_step.user_modules import cannot_be_imported

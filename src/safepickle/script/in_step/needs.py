@@ -11,7 +11,7 @@ from typing import Any
 from safepickle.introspect import uses
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
-from safepickle.reducers.functions import lazy_annotations
+from safepickle.reducers.definitions.functions import lazy_annotations
 from safepickle.script.in_step.owners import EVERY_MODULE, EVERY_SUBCLASS, Need, Owners
 from safepickle.script.in_step.user_modules import is_namespace_package
 

@@ -24,7 +24,7 @@ from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.definition import WRAPPED
 from safepickle.rebuild.instances import native_base, slots_of
 from safepickle.reducers.context import Context
-from safepickle.reducers.functions import (
+from safepickle.reducers.definitions.functions import (
     has_no_name,
     lacks_module,
     lazy_annotations,

@@ -1,0 +1,1 @@
+"""The zip archives that `save` writes."""

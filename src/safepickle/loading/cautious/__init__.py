@@ -1,0 +1,1 @@
+"""Loading under `allow=`: what a payload may name, and what it may do with that."""

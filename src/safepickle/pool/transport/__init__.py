@@ -1,0 +1,1 @@
+"""What both sides use to move tasks and results: payloads, frames, sockets and descriptors."""

@@ -1,0 +1,507 @@
+"""Instances whose pickling hook was written for a base class.
+
+Such a hook runs as it does under pickle. It may know nothing of the subclass, so what it returns
+is checked for three losses: the type, a constructor that takes other arguments, and attributes.
+Where there is none, the payload is pickle's own.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import enum
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from safepickle.introspect import origins
+from safepickle.rebuild import instances as rebuild
+from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
+from safepickle.rebuild.definition import is_dunder
+from safepickle.reducers import mentions
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.class_cache import cached_for_libraries
+from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.instances import container_items, raw_attributes
+from safepickle.reducers.reachable import OPAQUE
+
+_REDUCE = ("__reduce_ex__", "__reduce__")
+_STATE = (*_REDUCE, "__getstate__", "__setstate__")
+_NEW_ARGUMENTS = ("__getnewargs_ex__", "__getnewargs__")
+_CONSTRUCTORS = ("__init__", "__new__")
+# A hook that uses one of these sees the subclass's attributes, and so drops any on purpose.
+_SEES_VARIABLES = frozenset({"__dict__", "vars", "dir"})
+_SEES_SLOTS = frozenset({"__slots__", "_slotnames", "dir"})
+_get = object.__getattribute__
+_copyreg: Any = copyreg
+_NEW, _NEW_WITH_KEYWORDS = _copyreg.__newobj__, _copyreg.__newobj_ex__
+
+Way = tuple[Any, ...]  # a function and its arguments
+
+
+class _Hooks(NamedTuple):
+    """What a class's hooks can know of it. Classes are given by their place in the MRO."""
+
+    reduce_at: int | None
+    new_arguments_at: int | None
+    in_library: frozenset[int]  # those of the two that come from the class's own library
+    constructors_fit: bool  # no subclass has replaced those that the hooks were written for
+    constructors_at: dict[str, int]
+    has_unused_new_arguments: bool
+    may_change_items: bool
+    blind_to_variables: bool
+    blind_to_slots: bool
+    known: frozenset[str] | None  # the attributes that the hooks' own class knows, if often needed
+    # If the hooks come from the same library, only what these constructors set is carried.
+    set_by_init: frozenset[str] | None
+    new_takes_nothing: bool  # worked out only then too
+
+
+def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
+    """`inner`, or pickle's default if it is None, with what inherited hooks lose added."""
+    if len(cls.__mro__) <= 2 or cls.__flags__ & IMMUTABLE_TYPE:
+        return inner
+    hooks = _hooks_of(cls)
+    if hooks is None:
+        return inner
+    known = hooks.known or frozenset()
+    has_variables = hooks.blind_to_variables and cls.__dictoffset__
+    may_be_whole = hooks.constructors_fit and not hooks.blind_to_slots
+    trusted = _trusted_counts(cls, hooks)
+
+    def reduce(obj: Any, context: Context) -> Reduction:
+        reduction = NotImplemented if inner is None else inner(obj, context)
+        # Most instances have nothing that the hook's class lacks, and leave here.
+        whole = may_be_whole and (not has_variables or known.issuperset(_get(obj, "__dict__")))
+        if whole and not hooks.reduce_at:
+            return reduction
+        if reduction is NotImplemented:
+            reduction = cls.__reduce_ex__(obj, context.protocol)  # type: ignore[call-arg]
+        if type(reduction) is tuple and len(reduction) > 1 and type(reduction[1]) is tuple:
+            make, arguments = reduction[0], reduction[1]
+            if make is cls:
+                if whole:
+                    return reduction
+            elif make is _NEW and len(arguments) - 1 in trusted and arguments[0] is cls:
+                return reduction
+        return _mend(obj, reduction, hooks, context)
+
+    return reduce
+
+
+def _trusted_counts(cls: type, hooks: _Hooks) -> range:
+    """The numbers of arguments to `__new__` with which `_mend` would find nothing to do."""
+    if hooks.set_by_init != frozenset() or hooks.has_unused_new_arguments:
+        return range(0)
+    at = hooks.new_arguments_at
+    counts = range(sys.maxsize)
+    if at and hooks.constructors_at["__new__"] < at:
+        counts = (at in hooks.in_library and _counts_accepted(cls.__new__, {})) or range(0)
+    return range(max(counts.start, 0 if hooks.new_takes_nothing else 1), counts.stop)
+
+
+def wrap_container(cls: type, inner: BuiltinReducer) -> BuiltinReducer | None:
+    """The standard containers and values have reducers, which obey an inherited `__getstate__`."""
+    at = _defined_at(cls, ("__getstate__",))
+    return wrap(cls, inner) if at and mentions.methods(cls.__mro__, ["__getstate__"]) else inner
+
+
+def mend_error(
+    error: BaseException, reduction: Reduction, context: Context, own_too: bool
+) -> Reduction:
+    """An error gains attributes on its way up the stack, so with `own_too` any hook is checked."""
+    hooks = context.fact(_hooks_of_error if own_too else _hooks_of, type(error))
+    return reduction if hooks is None else _mend(error, reduction, hooks, context)
+
+
+def _defined_at(cls: type, names: tuple[str, ...]) -> int | None:
+    bodies = map(vars, cls.__mro__[:-1])
+    return next((at for at, body in enumerate(bodies) if any(n in body for n in names)), None)
+
+
+def _package(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def _in_one_library(cls: type, at: int) -> bool:
+    """Whether the subclass comes from those who wrote the hook, who have thought of most things."""
+    package = _package(cls)
+    if origins.is_standard(package):
+        return True
+    same = package == _package(cls.__mro__[at]) and not package.startswith("__")
+    return same and not origins.is_local(package)
+
+
+def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
+    mro = cls.__mro__
+    reduce_at = _defined_at(cls, _REDUCE)
+    new_at = _defined_at(cls, _NEW_ARGUMENTS) if rebuild.native_base(cls) is object else None
+    state_at = _defined_at(cls, _STATE)
+    variables = slots = False
+    known: frozenset[str] | None = frozenset()
+    set_by_init, new_takes_nothing = None, False
+    if state_at is not None and (state_at or is_error):
+        variables, slots = (False, False) if _lists_its_state(cls, state_at) else _blind_spots(cls)
+        slots = slots and bool(rebuild.slots_of(cls))
+        if not is_error and _in_one_library(cls, state_at):
+            set_by_init = mentions.assigned(mentions.methods(mro[:state_at], ["__init__"]))
+            if not mentions.methods(mro[state_at:], _STATE):  # C, whose code cannot be read
+                return None
+            new_takes_nothing = _new_takes_nothing(cls)
+        if set_by_init == frozenset():  # seldom needed then, and whole classes are slow to read
+            known = None
+            variables, slots = variables and not new_takes_nothing, slots and not new_takes_nothing
+        elif variables or slots:
+            known = _known_to_hooks(cls)
+            slots = slots and not known.issuperset(rebuild.slots_of(cls))
+    unused = _has_unused_new_arguments(cls)
+    if not (variables or slots or reduce_at or new_at or unused):
+        return None
+    library = frozenset(at for at in (reduce_at, new_at) if at and _in_one_library(cls, at))
+    depths = _constructors_at(cls)
+    fit = min(depths.values()) >= (reduce_at or 0) and depths["__new__"] >= (new_at or 0)
+    refills = bool(
+        reduce_at and reduce_at not in library and container_items.may_change(cls, reduce_at)
+    )
+    fit = fit and not (unused or refills)
+    return _Hooks(
+        reduce_at,
+        new_at,
+        library,
+        fit,
+        depths,
+        unused,
+        refills,
+        variables,
+        slots,
+        known,
+        set_by_init,
+        new_takes_nothing,
+    )
+
+
+_hooks_of = cached_for_libraries(functools.partial(_read_hooks, is_error=False))
+_hooks_of_error = cached_for_libraries(functools.partial(_read_hooks, is_error=True))
+
+
+@cached_for_libraries
+def _known_to_hooks(cls: type) -> frozenset[str]:
+    owners = cls.__mro__[_defined_at(cls, _STATE) :]
+    read = mentions.mentioned(mentions.methods(owners, _STATE))
+    return read.union(*map(mentions.known_to, owners))
+
+
+def _lists_its_state(cls: type, at: int) -> bool:
+    """Whether a subclass tells the hook what to keep, in a list of names that the hook reads."""
+    read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _STATE))
+    if "getattr" not in read:
+        return False
+    bodies = map(vars, cls.__mro__[:at])
+    lists = [body[name] for body in bodies for name in read & body.keys() if not is_dunder(name)]
+    return any(type(names) in (tuple, list, set, frozenset) for names in lists)
+
+
+def _blind_spots(cls: Any) -> tuple[bool, bool]:
+    """Whether the hooks never look at the instance's variables as a whole, and at its slots."""
+    names: frozenset[str] = frozenset()
+    for hook in (*_REDUCE, "__getstate__"):
+        for owner in (base for base in cls.__mro__[:-1] if hook in vars(base)):
+            functions = mentions.methods([owner], [hook])
+            if (
+                not functions
+                and hook in _REDUCE
+                and mentions.methods(cls.__mro__, ["__getstate__"])
+            ):
+                break  # the standard containers and errors are given their state by that
+            own = mentions.mentioned(mentions.with_helpers(functions, cls))
+            names |= own
+            if own.isdisjoint(_STATE):  # it does not hand over to another hook
+                return names.isdisjoint(_SEES_VARIABLES), names.isdisjoint(_SEES_SLOTS)
+            if hook not in own:
+                break
+    return False, False  # it ends in pickle's default, which has everything
+
+
+def _has_unused_new_arguments(cls: type) -> bool:
+    """pickle prefers a base's `__getnewargs_ex__` to a subclass's `__getnewargs__`."""
+    plain, keyed = _defined_at(cls, ("__getnewargs__",)), _defined_at(cls, ("__getnewargs_ex__",))
+    return plain is not None and keyed is not None and plain < keyed
+
+
+def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Reduction:
+    if type(reduction) is not tuple or len(reduction) < 2 or type(reduction[1]) is not tuple:
+        return reduction
+    cls = type(obj)
+    padded: Any = (*reduction, None, None, None, None)
+    make, arguments, state, items, pairs, setter = padded[:6]
+    if hooks.has_unused_new_arguments and make in (_NEW, _NEW_WITH_KEYWORDS):
+        make, arguments = _with_own_new_arguments(obj, make, arguments)
+        reduction = make, arguments, *reduction[2:]
+    if hooks.set_by_init is None:
+        added = _added(obj, (state, arguments), hooks, context)
+    else:
+        added = _needed_in_library(obj, make, arguments, state, hooks, context)
+    copyable = added and {k: value for k, value in added.items() if context.mark_optional(value)}
+    pickles_way = (make, *arguments)
+    ways = _ways(obj, pickles_way, hooks, copyable, len(copyable) == len(added), context)
+    restored = None
+    if hooks.may_change_items and hooks.reduce_at:
+        listed = [None if part is None else list(part) for part in (items, pairs)]
+        items, pairs = (None if part is None else iter(part) for part in listed)
+        reduction = (make, arguments, state, items, pairs, setter)[: len(reduction)]
+        restored = container_items.items_to_restore(
+            obj, hooks.reduce_at, (arguments, state, *listed), context
+        )
+    if ways is None and not copyable and restored is None:
+        return reduction
+    shared: list[bool] = []  # the load notes here whether it found the object or made it
+    arguments = cls, ways or [pickles_way], shared
+    state = state, setter, copyable, shared, *_set_better_by_constructor(obj, make, copyable)
+    if restored is not None:
+        state = state, container_items.mutable_base(cls), restored
+        return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade_container
+    return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade
+
+
+def _set_better_by_constructor(obj: Any, make: Any, added: dict[str, Any]) -> list[str]:
+    """The attributes that hold a global that `__init__` names, or the object's or process's id."""
+    if make in (_NEW, _NEW_WITH_KEYWORDS) or not added:
+        return []
+    constructors = mentions.methods(type(obj).__mro__, ["__init__"])
+    used = {id(f.__globals__.get(name)) for f in constructors for name in f.__code__.co_names}
+    return [
+        name
+        for name, value in added.items()
+        if (type(value) is int and value in (id(obj), os.getpid()))
+        or (id(value) in used and not is_constant(value) and not _goes_by_name(value))
+    ]
+
+
+def _goes_by_name(value: object) -> bool:
+    """Whether a value loads as the loader's own, so that the original's choice of it holds."""
+    return issubclass(type(value), (*OPAQUE, enum.Enum))
+
+
+def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+    """The subclass's positional arguments, and those of the base's keywords that still fit."""
+    cls = type(obj)
+    own = cls.__getnewargs__(obj)
+    keywords = arguments[2] if make is _NEW_WITH_KEYWORDS else {}
+    if keywords and _accepts(cls.__new__, own, keywords):
+        return _NEW_WITH_KEYWORDS, (cls, own, keywords)
+    return (_NEW, (cls, *own)) if _accepts(cls.__new__, own, {}) else (make, arguments)
+
+
+def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context) -> dict[str, Any]:
+    """The attributes that the hook's class has never heard of, and that it did not return."""
+    if not (hooks.blind_to_slots or hooks.blind_to_variables):
+        return {}
+    known = context.fact(_known_to_hooks, type(obj)) if hooks.known is None else hooks.known
+    if not hooks.blind_to_slots:
+        variables = _variables(obj)
+        names = variables.keys() - known
+        if not names:
+            return {}
+        found = {name: value for name, value in variables.items() if name in names}
+    else:
+        variables, slots = raw_attributes(obj)
+        everything = {**variables, **slots} if hooks.blind_to_variables else slots
+        found = {name: value for name, value in everything.items() if name not in known}
+    if variables is obj or not found:
+        return {}
+    tables = [part for part in _parts(returned) if type(part) is dict]
+    return {
+        name: value
+        for name, value in found.items()
+        if name != "__notes__"
+        and not any(name in table for table in tables)
+        and not _is_cached_hash(obj, name, value)
+    }
+
+
+def _variables(obj: Any) -> dict[str, Any]:
+    return _get(obj, "__dict__") if type(obj).__dictoffset__ else {}
+
+
+def _parts(value: Any, depth: int = 3) -> Iterator[Any]:
+    """What a hook returned, opened up as far as a class or a state is usually nested."""
+    yield value
+    if depth and type(value) in (tuple, list, dict) and len(value) <= 32:
+        for part in value.values() if type(value) is dict else value:
+            yield from _parts(part, depth - 1)
+
+
+def _is_cached_hash(obj: Any, name: str, value: Any) -> bool:
+    """Strings hash differently in each process, so the loader must work this one out again."""
+    hook = type(obj).__hash__
+    reads_it = type(hook) is FunctionType and name in hook.__code__.co_names
+    return reads_it and type(value) is int and abs(value) >> 32 != 0 and hash(obj) == value
+
+
+def _needed_in_library(
+    obj: Any, make: Any, arguments: Any, state: Any, hooks: _Hooks, context: Context
+) -> dict[str, Any]:
+    """What a library's own subclass cannot do without. The rest of what it drops are caches."""
+    if make not in (_NEW, _NEW_WITH_KEYWORDS):
+        return {}
+    if len(arguments) == 1 and not hooks.new_takes_nothing:  # its `__new__` is told nothing
+        return _added(obj, (state, arguments), hooks, context)
+    if not hooks.set_by_init:
+        return {}
+    added = _added(obj, (state, arguments), hooks, context)
+    return {name: value for name, value in added.items() if name in hooks.set_by_init}
+
+
+def _new_takes_nothing(cls: type) -> bool:
+    at = _defined_at(cls, _NEW_ARGUMENTS) or 0
+    return not any(map(mentions.reads_arguments, mentions.methods(cls.__mro__[:at], ["__new__"])))
+
+
+def _ways(
+    obj: Any, way: Way, hooks: _Hooks, added: dict[str, Any], whole: bool, context: Context
+) -> list[Way] | None:
+    """The calls to try in turn at the load, or None if pickle's `way` gives the right object.
+
+    `whole` says that `added` has all that a skipped constructor would have set.
+    """
+    cls = type(obj)
+    make, *arguments = way
+    if make in (_NEW, _NEW_WITH_KEYWORDS) and arguments[0] is cls:
+        given, keywords = (tuple(arguments[1:]), {}) if make is _NEW else arguments[1:]
+        at = hooks.new_arguments_at
+        if not at or not hooks.constructors_at["__new__"] < at:
+            return None
+        bases = rebuild.made_by, cls, cls.__mro__[at], given, keywords, False
+        return _choose(obj, way, bases, "__new__", hooks, added, whole, context)
+    at = hooks.reduce_at
+    if not at:
+        return None
+    owner = cls.__mro__[at]
+    bases = rebuild.made_by, cls, owner, tuple(arguments), {}, True
+    if make is cls:
+        depths = hooks.constructors_at
+        changed = next((name for name in _CONSTRUCTORS if depths[name] < at), None)
+        return _choose(obj, way, bases, changed, hooks, added, whole, context) if changed else None
+    is_classmethod = type(make) is MethodType and make.__self__ is cls
+    if is_classmethod and not hooks.constructors_fit and at not in hooks.in_library:
+        of_base = getattr(owner, make.__name__, None)
+        if getattr(of_base, "__func__", None) is make.__func__:
+            return [way, (of_base, *arguments)]
+    if at in hooks.in_library or _names_class(cls, way) or not context.mark_optional(cls):
+        return None
+    # What a function returns shows only at the load, where `remade` corrects its type.
+    return [bases, way] if make is owner else [way]
+
+
+def _constructors_at(cls: type) -> dict[str, int]:
+    """For each constructor, the first class of the MRO that defines it."""
+    found = {name: _defined_at(cls, (name,)) for name in _CONSTRUCTORS}
+    return {name: len(cls.__mro__) if at is None else at for name, at in found.items()}
+
+
+def _names_class(cls: type, way: Way) -> bool:
+    make = way[0]
+    parts = [getattr(make, "__self__", None), getattr(make, "func", None), *_parts(way)]
+    return any(part is cls for part in parts)
+
+
+def _choose(
+    obj: Any,
+    way: Way,
+    bases: Way,
+    name: str,
+    hooks: _Hooks,
+    added: dict[str, Any],
+    whole: bool,
+    context: Context,
+) -> list[Way] | None:
+    """Between the subclass's constructor `name` and the base's, which `bases` calls."""
+    _, cls, owner, arguments, keywords, _ = bases
+    ours, theirs = getattr(cls, name), getattr(owner, name)
+    if not _accepts(ours, arguments, keywords):
+        return [bases] if _accepts(theirs, arguments, keywords) else None
+    in_library = cls.__mro__.index(owner) in hooks.in_library
+    if name == "__new__" and not in_library and container_items.is_changed_by_new(obj, arguments):
+        return [bases]
+    if (in_library and not added) or not _accepts(theirs, arguments, keywords):
+        return None
+    if in_library or not _passes_own_attributes(cls, owner, name, context):
+        return [way, bases] if added else None
+    count = len(arguments)
+    renamed = _parameters(ours)[:count] not in ([], _parameters(theirs)[:count])
+    if renamed and whole:
+        return [bases]
+    # The subclass's constructor may change the arguments once more as it passes them on.
+    for attributes in raw_attributes(obj):
+        added.update({k: v for k, v in attributes.items() if any(v is a for a in arguments)})
+    return [way, bases]
+
+
+def _passes_own_attributes(cls: type, owner: type, constructor: str, context: Context) -> bool:
+    """Whether the hook reads what its own class's constructor stored, and asks no subclass."""
+    return context.fact(_hooks_arguments, cls)[cls.__mro__.index(owner), constructor]
+
+
+@cached_for_libraries
+def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
+    answers = {}
+    for hooks in (_REDUCE, _NEW_ARGUMENTS):
+        at = _defined_at(cls, hooks) or 0
+        below, above = cls.__mro__[:at], cls.__mro__[at:]
+        read = mentions.mentioned(mentions.with_helpers(mentions.methods(above[:1], hooks), cls))
+        constructors = mentions.methods(above, _CONSTRUCTORS)
+        stored = mentions.assigned(constructors) | mentions.quoted(constructors)
+        overridden = {name for base in below for name in vars(base).copy() if not is_dunder(name)}
+        overridden |= mentions.assigned(mentions.methods(below, _CONSTRUCTORS))
+        answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)
+        answers.update({(at, name): answer for name in _CONSTRUCTORS})
+    return answers
+
+
+def _parameters(method: Any) -> list[str]:
+    functions = mentions.functions_in(method)
+    code = functions[-1].__code__ if functions else None
+    return list(code.co_varnames[1 : code.co_argcount]) if code else []
+
+
+def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """Whether a constructor's signature fits. One written in C is taken to."""
+    # `inspect` takes twenty times as long, so it gets only what counting cannot settle.
+    if (counts := _counts_accepted(method, keywords)) is not None:
+        return len(arguments) in counts
+    try:
+        inspect.signature(method).bind(None, *arguments, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
+def _counts_accepted(method: Any, keywords: dict[str, Any]) -> range | None:
+    """How many arguments a constructor takes beside these keywords, if its code tells."""
+    if type(method) is not FunctionType:
+        return range(sys.maxsize)
+    inner = method
+    if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
+        inner = method.__wrapped__  # type: ignore[attr-defined]
+    if type(inner) is not FunctionType or "__wrapped__" in vars(inner):
+        return None
+    is_described = (inner is not method or keywords) and "__signature__" in vars(inner)
+    if is_described or not _needs_only_counting(inner, keywords):
+        return None
+    most = inner.__code__.co_argcount - 1
+    starred = inner.__code__.co_flags & inspect.CO_VARARGS
+    return range(most - len(inner.__defaults__ or ()), sys.maxsize if starred else most + 1)
+
+
+def _needs_only_counting(func: FunctionType, keywords: dict[str, Any]) -> bool:
+    """Whether it requires no keyword, and any that are given go to its `**` parameter."""
+    code = func.__code__
+    if code.co_kwonlyargcount != len(func.__kwdefaults__ or ()):
+        return False
+    return not keywords or (
+        bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        and keywords.keys().isdisjoint(code.co_varnames[: code.co_argcount])
+    )
