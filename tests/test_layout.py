@@ -70,3 +70,20 @@ def test_only_introspect_reads_bytecode():
     outside = [module for module in FILES if not module.startswith("safepickle.introspect.")]
     # A load needs this one, and `rebuild/` cannot import `introspect/`.
     assert list(filter(reads_bytecode, outside)) == ["safepickle.rebuild.bytecode"]
+
+
+def lazy_bindings(statements):
+    """The names that some statements bind to `lazy_module(...)`."""
+    for node in statements:
+        if isinstance(node, ast.Assign) and "lazy_module(" in ast.unparse(node.value):
+            yield from (name.id for name in ast.walk(node.targets[0]) if isinstance(name, ast.Name))
+
+
+def test_a_lazy_module_has_the_name_that_the_type_checker_knows():
+    """mypy and ruff read only the first branch of `if TYPE_CHECKING`."""
+    for module, path in FILES.items():
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+                imports = [part for part in node.body if isinstance(part, ast.ImportFrom)]
+                typed = {alias.asname or alias.name for part in imports for alias in part.names}
+                assert set(lazy_bindings(node.orelse)) <= typed, module

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle import released_paths
 from safepickle.errors import Culprit, LoadError, LoadWarning, UnpicklableError
-from safepickle.imports import lazy_module
+from safepickle.imports import lazy_module, public
 from safepickle.rebuild import tracking  # noqa: F401  (it must see every fork)
 
 if TYPE_CHECKING:
@@ -67,6 +67,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 released_paths.install()
+# Marked here, since standalone payloads carry the source of `errors`, which must import nothing.
+for _error_class in (Culprit, LoadError, LoadWarning, UnpicklableError):
+    public(_error_class)
 
 DEFAULT_PROTOCOL = HIGHEST_PROTOCOL
 HANDLE_FMODE, CONTENTS_FMODE, FILE_FMODE = range(3)  # dill's values for `fmode`

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
-from safepickle.imports import public
-
 T = TypeVar("T")
 
 # A message lists this many culprits; `UnpicklableError.culprits` has the rest.
@@ -19,7 +17,6 @@ CULPRITS_SHOWN = 50
 _NOT_THE_CALLER = ("safepickle.", "contextlib")
 
 
-@public
 class Culprit(NamedTuple):
     """An object that has no faithful copy: where it is, what it is, and what to do."""
 
@@ -28,7 +25,6 @@ class Culprit(NamedTuple):
     reason: str
 
 
-@public
 class UnpicklableError(pickle.PicklingError, TypeError):
     """A refusal. A reducer raises it with a reason; `dumps` raises it with the culprits.
 
@@ -58,12 +54,10 @@ class CulpritsNote(str):
         return str, (str(self),)
 
 
-@public
 class LoadError(pickle.UnpicklingError):
     """A payload that cannot be loaded faithfully in this process."""
 
 
-@public
 class LoadWarning(UserWarning):
     """A file loads, but may not behave as it did where it was written."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 from safepickle.imports import public
@@ -184,14 +185,19 @@ def _check(target: object, purpose: str) -> None:
 
 
 def takes_context(reducer: Any) -> bool:
-    """Whether a reducer, or the function of a method or a partial, has a parameter `context`."""
-    if "context" in getattr(reducer, "keywords", ()):
+    """Whether a reducer can be given the keyword `context`, after its object."""
+    function, filled = reducer, 1
+    if isinstance(function, functools.partial):
+        if "context" in function.keywords:
+            return False
+        filled, function = filled + len(function.args), function.func
+    if type(function) is not FunctionType:  # a method, or an instance that can be called
+        function, filled = getattr(function, "__func__", type(function).__call__), filled + 1
+    if type(function) is not FunctionType:
         return False
-    function = getattr(reducer, "func", reducer)
-    code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
-    if type(code) is not CodeType:
-        return False
-    return "context" in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    code = function.__code__
+    first, end = max(filled, code.co_posonlyargcount), code.co_argcount + code.co_kwonlyargcount
+    return "context" in code.co_varnames[first:end]
 
 
 def _check_arguments(reducer: Reducer) -> None:
@@ -199,7 +205,7 @@ def _check_arguments(reducer: Reducer) -> None:
         return
     code = reducer.__code__
     required = code.co_varnames[: code.co_argcount - len(reducer.__defaults__ or ())][1:]
-    if required not in ((), ("context",)):
+    if required and not (required == ("context",) and takes_context(reducer)):
         raise TypeError(
             f"a reducer takes only the object and perhaps a `context`, but "
             f"{reducer.__qualname__} needs more arguments. A function of a pickler and an object "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 # Only those that are gone. tests/stored/test_released_paths.py lists all that a release has had.
@@ -26,4 +27,7 @@ class _ReleasedModule(ModuleType):
 def install() -> None:
     """An import finds these in `sys.modules`, as soon as it has imported the package."""
     for module in _NAMES_BY_MODULE:
-        sys.modules[f"{__package__}.{module}"] = _ReleasedModule(f"{__package__}.{module}")
+        name = f"{__package__}.{module}"
+        released = sys.modules[name] = _ReleasedModule(name)
+        released.__spec__ = ModuleSpec(name, None)
+        setattr(sys.modules[str(__package__)], module, released)  # for a stored function's code

@@ -1,6 +1,7 @@
 """Built-in reducers are registered as users' are, and users' may take the context as they do."""
 
 import functools
+import io
 import logging
 import pickle
 import socket
@@ -37,8 +38,7 @@ def test_the_table_of_packages_leads_to_every_entry():
         steps = name_of(entry.target).split(".")
         keys = [".".join(steps[: count + 1]) for count in range(len(steps))]
         files = [f"safepickle.reducers.{f}" for key in keys for f in FILES_BY_PACKAGE.get(key, ())]
-        is_dormant = steps[0] == "itertools" and not files  # its own reducers serve before 3.14
-        assert entry.reducer.__module__ in files or is_dormant, entry
+        assert entry.reducer.__module__ in files, entry
         assert takes_context(entry.reducer), entry
 
 
@@ -93,3 +93,20 @@ def test_a_users_reducer_may_take_the_context(reducer):
     registry.register(Job, reducer)
     with socket.socket() as culprit:
         assert safepickle.copy(Job([1], culprit), registry=registry).parts == ([1],)
+
+
+def test_a_parameter_that_is_only_called_context_gets_none():
+    class Owner:
+        def reduce(self, context):
+            return Job, context.parts
+
+    class OwnPickler(safepickle.Pickler):
+        dispatch_table = {Job: lambda job, context="own": (Job, (context,))}  # noqa: RUF012
+
+    registry = safepickle.Registry()
+    registry.register(Job, Owner().reduce)
+    assert safepickle.copy(Job(1), registry=registry).parts == (1,)
+    OwnPickler(file := io.BytesIO()).dump(Job())
+    assert pickle.loads(file.getvalue()).parts == ("own",)
+    with pytest.raises(TypeError, match="takes only the object"):
+        registry.register(Job, lambda job, context, /: NotImplemented)

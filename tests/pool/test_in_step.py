@@ -79,6 +79,7 @@ def test_a_job_keeps_its_edition_beside_a_later_one(program):
         "globals()['do' + 'uble'](2)",
         "eval('dou' + name)(2)",
         "getattr(sys.modules[__name__], 'dou' + name)(2)",
+        "getattr(__import__(__name__), 'dou' + name)(2)",
         "[cls.__name__ for cls in Check.__subclasses__()]",
         "typing.get_type_hints(Row)['check'].__name__",
     ],

@@ -44,7 +44,8 @@ def prepare():
         ("config.send = functools.wraps(config.send)(lambda: 'wrapped')", "config.notify()"),
         ("config.normalise.register(str, str.upper)", "config.normalise('a')"),
         ("config.table.__defaults__ = (7,)", "config.table()"),
-        ("config.RATE = 5", "__import__('con' + 'fig').RATE"),
+        ("config.RATE = 5", "__import__('config').RATE"),
+        ("config.RATE = 5", "__import__('gifnoc'[::-1]).RATE"),
     ],
 )
 def test_what_a_module_holds_when_the_pool_is_made_arrives(program, setting, question):

@@ -119,7 +119,8 @@ class DumpContext:
         if own is None:
             plan = self._defaults.plan_for(cls)
         else:
-            adapt = _with_context if takes_context(own) else _without_context
+            is_tables = self.table is not None and self.table.get(cls) is own
+            adapt = _with_context if takes_context(own) and not is_tables else _without_context
             plan = _plan(cls, adapt(own), own)
         reducer = plan.reducer
         if self.protocol < 2:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import FunctionType, ModuleType
 from typing import Any
 
+from safepickle import errors
 from safepickle.dumping import rebuild_source
 from safepickle.dumping.destination import Destination
 from safepickle.errors import UnpicklableError
@@ -50,7 +51,8 @@ def carried(obj: Any, module: str) -> Reduction:
     if obj is rebuild.find:
         parts = rebuild_source.parts_for("rebuild.standalone", "find")
         return eval, (BOOTSTRAP, {"safepickle_standalone": "\n".join(p[2] for p in parts)})
-    module = module.removeprefix("safepickle.")
+    is_error_class = getattr(errors, obj.__name__, None) is obj  # the only public ones that can go
+    module = "errors" if is_error_class else module.removeprefix("safepickle.")
     if isinstance(obj, ModuleType) or not rebuild_source.can_carry(module, obj.__qualname__):
         raise UnpicklableError(
             "a standalone payload must load without safepickle and its dependencies. "

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from safepickle.files import versions
     from safepickle.files.archive import reader
 else:
-    archive_reader, versions = lazy_module("files.archive.reader"), lazy_module("files.versions")
+    reader, versions = lazy_module("files.archive.reader"), lazy_module("files.versions")
 
 _JOBLIB_MODULES = ("joblib.numpy_pickle", "joblib.numpy_pickle_compat")
 

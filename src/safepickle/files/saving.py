@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from safepickle.files.archive import writer
     from safepickle.registry import Registry
 else:
-    archive_writer, tensors = lazy_module("files.archive.writer"), lazy_module("files.tensors")
+    writer, tensors = lazy_module("files.archive.writer"), lazy_module("files.tensors")
 
 
 class _Options(NamedTuple):

@@ -73,7 +73,7 @@ def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> 
     for cluster in clusters:
         cluster.prepare(by_value)
     if fingerprints and "joblib" in names:
-        names.append("joblib_memory")
+        names.append("joblib.memory")
     activation.turn_on("children")
     return Patch([name for name in names if activation.turn_on(name)], earlier_choices)
 
@@ -88,7 +88,7 @@ def _remove(names: list[str]) -> None:
     if "datasets" in names:
         activation.turn_off("fingerprints")
     if "joblib" in names:
-        activation.turn_off("joblib_memory")
+        activation.turn_off("joblib.memory")
     for name in reversed(names):
         if name in _CLUSTERS and name in activation.hosts_on():
             lazy_module(f"hosts.{name}").CLUSTER.by_value = None

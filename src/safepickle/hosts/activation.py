@@ -24,7 +24,7 @@ _PACKAGES = {
     "fingerprints": (),  # only a switch, which the datasets host reads
     "joblib": ("joblib", "loky"),
     "multiprocessing": ("multiprocessing", "concurrent"),
-    "joblib_memory": ("joblib",),
+    "joblib.memory": ("joblib",),
 }
 _wanted: list[str] = []  # the hosts that were turned on, dropped or not
 _changes: dict[str, Changes] = {}  # of the hosts that are on

@@ -101,7 +101,7 @@ def used_constants(code: CodeType) -> list[object]:
 def literal_arguments(code: CodeType, function: str) -> list[str] | None:
     """The strings with which code, or code nested in it, calls a function of this name.
 
-    None if it uses the function in any other way.
+    None if it uses the function in any other way, or under another name.
     """
     found = []
     for inner in nested_codes(code):
@@ -112,7 +112,7 @@ def literal_arguments(code: CodeType, function: str) -> list[str] | None:
                 if argument.name != "LOAD_CONST" or not call.name.startswith("CALL"):
                     return None
                 found.append(str(argument.value))
-    return found
+    return found or None
 
 
 def read_first(code: CodeType) -> frozenset[str]:

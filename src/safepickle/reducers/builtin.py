@@ -24,7 +24,9 @@ class Holds(enum.Enum):
     VALUE = enum.auto()  # it takes the object whole
     SETTINGS = enum.auto()  # as does this one, for what may be shared by the whole process
     RESOURCE = enum.auto()  # and this one, for what can own a lock, file or connection
-    VIEW = enum.auto()  # a resource of which several objects may be parts, such as a tree
+    VIEW = (
+        enum.auto()
+    )  # as RESOURCE, and once `patch()` takes one of a file's objects, it takes all
 
 
 def marked(holds: Holds, reducer: R) -> R:
@@ -39,14 +41,14 @@ def holds_of(reducer: object) -> Holds:
 class Family:
     """Registers the reducers of one file: `builtin = Family(...)`, then `@builtin(cls)`."""
 
-    def __init__(self, holds: Holds) -> None:
-        self._holds = holds
+    def __init__(self, holds: Holds, is_needed: bool = True) -> None:
+        self._holds, self._is_needed = holds, is_needed
 
     def __call__(
         self, *targets: Target, subclasses: bool = True, over_hooks: bool = False
     ) -> Callable[[R], R]:
         def add(reducer: R) -> R:
-            for target in targets:
+            for target in targets if self._is_needed else ():
                 Registry.register(
                     builtin_registry, target, reducer, subclasses=subclasses, over_hooks=over_hooks
                 )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 # A module or a single type stands in a package's place where the package as a whole is common.
 _PACKAGES_BY_FILE = {
     "definitions.classes": [
@@ -51,8 +49,7 @@ _PACKAGES_BY_FILE = {
         "fractions",
         "pathlib",
     ],
-    # From 3.14, itertools has no reducers of its own.
-    "stdlib.iterators": ["itertools"] if sys.version_info >= (3, 14) else [],
+    "stdlib.iterators": ["itertools"],
     "stdlib.loggers": ["logging"],
     "stdlib.refusals": [
         "_asyncio",
@@ -161,7 +158,7 @@ _PACKAGES_BY_FILE = {
     "libraries.tokenizers": ["tokenizers"],
     "libraries.torch": ["torch"],
     "libraries.urllib3": ["urllib3"],
-    "libraries.wrapt": ["_wrappers", "wrapt"],
+    "libraries.wrapt": ["_wrappers.ObjectProxy", "wrapt"],
 }
 
 FILES_BY_PACKAGE: dict[str, list[str]] = {}

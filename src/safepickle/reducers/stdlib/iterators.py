@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 from typing import Any
 
 from safepickle.errors import UnpicklableError
@@ -13,7 +14,7 @@ from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.referents import layout_check, parts_of
 
-builtin = Family(Holds.VALUE)
+builtin = Family(Holds.VALUE, is_needed=sys.version_info >= (3, 14))
 
 
 def _parts(iterator: Any) -> list[Any]:

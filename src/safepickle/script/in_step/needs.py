@@ -38,11 +38,12 @@ def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
         module = absolute_name(statement.name, statement.level, func.__globals__)
         yield from ((None, name) for name in (module, module.partition(".")[0]))
         yield from ((None, f"{module}.{name}") for name in statement.names)
+    finds_any = "resolve_name" in facts.names or {"sys", "modules"} <= set(facts.names)
     for importer in _IMPORTERS.intersection(facts.names):
         modules = uses.literal_arguments(func.__code__, importer)
-        yield from [EVERY_MODULE] if modules is None else ((None, name) for name in modules)
-        yield from ((None, name.partition(".")[0]) for name in modules or ())
-    if "resolve_name" in facts.names or {"sys", "modules"} <= set(facts.names):
+        finds_any = finds_any or modules is None
+        yield from ((None, n) for name in modules or () for n in (name, name.partition(".")[0]))
+    if finds_any:
         yield EVERY_MODULE
         if home.is_script and ("__main__" in facts.quoted_names or "__name__" in facts.names):
             yield None, "__main__"
