@@ -208,3 +208,15 @@ def test_two_pools_do_not_repeat_one_generators_numbers(program):
     print(len({Pool(1).apply(lambda: dice.random()) for _ in range(3)}))
     """
     assert program(source) == "3\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "map(lambda x: x + 1, [1])",
+        "apply(lambda f: [f(1)], (lambda x: x + 1,))",
+        "map(functools.partial(lambda x, y: x + y, 1), [1])",
+    ],
+)
+def test_code_that_names_no_global_as_a_pools_first_task(program, call):
+    assert program(f"print(Pool(1).{call})") == "[2]\n"

@@ -99,6 +99,7 @@ class ToWorker(Destination):
         self.needs.update(dict.fromkeys(needs.of_function(func, self.owners)))
         if home is None or not (home.is_script or needs.uses_its_module(func)):
             return super().globals_of(func, context)
+        self.needs[home, "__name__"] = None  # even code that names no global needs its namespace
         steps = submodules_used(func, used_globals(func).values())
         return Globals(self._call(worker_slots.namespace, home), {}, steps)
 

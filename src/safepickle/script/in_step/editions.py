@@ -27,13 +27,15 @@ class EditionWriter:
 
     def write(self, unit: dict[Slot, Look]) -> Edition:
         stand_ins: dict[int, Call] = {}
-        steps = [self._step(slot, look, stand_ins) for slot, look in unit.items()]
+        # Modules come first, since the script's objects may read them as they are made.
+        slots = sorted(unit, key=lambda slot: slot[0].checks_data)
+        steps = [self._step(slot, unit[slot], stand_ins) for slot in slots]
         destination = ToSlots(self._owners, stand_ins)
         payload = self._issue(steps, destination)
         parts = (
             (slot, look, part) for slot, look in unit.items() for part in look.uncopyable.values()
         )
-        slots = [*unit, *(place[0] for part in parts if (place := self._own_place(*part)))]
+        slots += (place[0] for part in parts if (place := self._own_place(*part)))
         return Edition(payload, [*destination.referred, *(o for o, _ in slots)], _offer(unit))
 
     def introduce(self, classes: list[Owner], is_new: Callable[[Owner], bool]) -> Edition:
