@@ -261,7 +261,7 @@ def _without_context(reducer: UsersReducer) -> BuiltinReducer:
 
 def _package_of(reducer: object) -> str:
     function = getattr(reducer, "func", reducer)
-    return str(getattr(function, "__module__", "")).partition(".")[0]
+    return origins.package_defining(function)
 
 
 def _is_stock(reducer: object) -> bool:

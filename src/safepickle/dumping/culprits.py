@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 from safepickle.errors import Culprit, UnpicklableError, add_culprits_note, tabulate, type_name
 from safepickle.introspect.instructions import is_at_raise
+from safepickle.introspect.origins import package_of
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.instances import raw_attributes
@@ -112,7 +113,7 @@ def key_text(key: Any) -> str:
 def root_name(obj: Any) -> str:
     """The name that the calling code has for `obj`."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "safepickle":
+    while frame and package_of(frame.f_globals.get("__name__")) == "safepickle":
         frame = frame.f_back
     for variables in (frame.f_locals, frame.f_globals) if frame else ():
         for name, value in list(variables.items()):
@@ -243,7 +244,7 @@ def _foreign_calls(error: Exception) -> list[TracebackType]:
     link = error.__traceback__
     while link:
         frame = link.tb_frame
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        package = package_of(frame.f_globals.get("__name__"))
         if package not in _PICKLERS and not frame.f_code.co_filename.endswith(_COMPILED):
             calls.append(link)
         link = link.tb_next

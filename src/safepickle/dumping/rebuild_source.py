@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import NamedTuple
 
+from safepickle.introspect.origins import package_of
 from safepickle.rebuild.standalone import Part
 
 _EVERYTHING = "*"
@@ -108,7 +109,7 @@ def _binds(node: ast.stmt) -> frozenset[str] | None:
     if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
         return frozenset({node.name})
     if isinstance(node, (ast.Import, ast.ImportFrom)):
-        return frozenset((alias.asname or alias.name).partition(".")[0] for alias in node.names)
+        return frozenset(package_of(alias.asname or alias.name) for alias in node.names)
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         inner = [part for target in targets for part in ast.walk(target)]

@@ -25,7 +25,7 @@ class Standalone(Destination):
     sends_modules = True
 
     def module_by_value(self, name: str) -> bool:
-        return name.partition(".")[0] in _ABSENT_AT_THE_LOAD
+        return origins.package_of(name) in _ABSENT_AT_THE_LOAD
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         if not issubclass(cls, (type, FunctionType, ModuleType)):

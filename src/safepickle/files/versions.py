@@ -11,14 +11,16 @@ from importlib import metadata
 
 from safepickle.errors import add_note, printable, warn_of_load
 from safepickle.files.archive.layout import Manifest
+from safepickle.introspect.origins import package_of
+from safepickle.rebuild.constants import SCRIPT_NAMES
 
 _Row = tuple[str, str, str | None]  # a name, its version in the file, and its version here
-_NOT_RECORDED = sys.stdlib_module_names | {"__main__", "__mp_main__", "safepickle"}
+_NOT_RECORDED = sys.stdlib_module_names | {*SCRIPT_NAMES, "safepickle"}
 
 
 def describe(modules: Iterable[str]) -> Manifest:
     """The manifest's fields for a payload that names these modules."""
-    packages = {_package(name) for name in modules if name.partition(".")[0] not in _NOT_RECORDED}
+    packages = {_package(name) for name in modules if package_of(name) not in _NOT_RECORDED}
     names = {name for package in packages for name in _distributions(package)}
     return {
         "python": platform.python_version(),

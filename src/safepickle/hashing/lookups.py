@@ -20,6 +20,7 @@ from safepickle.hashing.functions import DOTTED_NAME, Parts, named_globals, name
 from safepickle.hashing.nodes import Form, Node
 from safepickle.hashing.reader import Reader
 from safepickle.hashing.sources import Sources
+from safepickle.introspect.origins import package_of
 from safepickle.introspect.reading import reading_of
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.functions import absolute_name
@@ -50,7 +51,7 @@ class Lookups:
         self._nodes = list(nodes)
         self._texts: set[str] | None = None
         self._reached = {func: list(_reached(func)) for func in graph.own_functions}
-        used_packages = {name.partition(".")[0] for name in graph.names}
+        used_packages = {package_of(name) for name in graph.names}
         self._evaluates = not used_packages.isdisjoint(_EVALUATING_PACKAGES)
         self._evaluators = {name for package, name in _EVALUATORS if package in used_packages}
 
@@ -220,7 +221,7 @@ def _reached(func: FunctionType) -> Iterator[object]:
     starts.update(closure_variables(func))
     for binding in reading.bindings:
         statement = binding.statement
-        top = statement.name if statement.names else statement.name.partition(".")[0]
+        top = statement.name if statement.names else package_of(statement.name)
         if binding.variable and not statement.level:
             starts[binding.variable] = _follow(sys.modules.get(top), binding.chain)
     for name, chains in reading.chains.items():

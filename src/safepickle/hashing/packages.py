@@ -16,15 +16,15 @@ from types import ModuleType
 
 from safepickle.hashing.nodes import contents
 from safepickle.introspect import origins
+from safepickle.rebuild.constants import SCRIPT_NAMES
 
-_SCRIPTS = ("__main__", "__mp_main__")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 
 def release_of(name: str) -> str | None:
     """Such as "numpy 2.1.0". None for the user's own modules, and for what nothing vouches for."""
-    top = name.partition(".")[0]
-    if top in _SCRIPTS or not top.isidentifier():
+    top = origins.package_of(name)
+    if top in SCRIPT_NAMES or not top.isidentifier():
         return None
     if top == "safepickle":  # its version is in every fingerprint
         return top
@@ -40,7 +40,7 @@ def release_of(name: str) -> str | None:
 
 def exists(name: str) -> bool:
     """Whether a module's top-level package can be imported."""
-    top = name.partition(".")[0]
+    top = origins.package_of(name)
     if top in sys.modules:
         return sys.modules[top] is not None
     return top.isidentifier() and bool(_find(top, None))
@@ -57,7 +57,7 @@ def is_module(name: str) -> bool:
 def spec_of(name: str) -> importlib.machinery.ModuleSpec | None:
     """Where a module would be imported from. Unlike `is_module`, this imports nothing."""
     parent, _, last = name.rpartition(".")
-    if not last.isidentifier() or name in _SCRIPTS:
+    if not last.isidentifier() or name in SCRIPT_NAMES:
         return None
     if name in sys.modules:
         return getattr(sys.modules[name], "__dict__", {}).get("__spec__")
@@ -138,7 +138,7 @@ def _provides(record: Path, name: str) -> bool:
     distribution = importlib.metadata.PathDistribution(record)
     files = distribution.read_text("RECORD")
     if files is None:
-        return name.partition(".")[0] in (distribution.read_text("top_level.txt") or "").split()
+        return origins.package_of(name) in (distribution.read_text("top_level.txt") or "").split()
     start = "\n" + name.replace(".", "/")
     return f"{start}/" in f"\n{files}" or f"{start}." in f"\n{files}"
 

@@ -16,6 +16,7 @@ from types import ModuleType
 
 from safepickle.hosts.changes import MOVED, Changes
 from safepickle.import_hooks import after_import, before_import
+from safepickle.introspect.origins import package_of
 
 # The packages that have a host's seams, where that is not just the one of its name.
 _PACKAGES = {
@@ -67,7 +68,7 @@ def _await_seams(host: str, package: str) -> None:
     _expected.discard((host, package))
     for name in _seams(host) if is_on(host) else ():
         # A hook cannot be taken back, so one that still waits is used again.
-        if name.partition(".")[0] == package and (host, name) not in _awaited:
+        if package_of(name) == package and (host, name) not in _awaited:
             _awaited.add((host, name))
             after_import(name, functools.partial(_apply, host, name))
 
@@ -96,7 +97,7 @@ def _apply(host: str, name: str, module: ModuleType) -> None:
         except MOVED as error:
             _changes.pop(host).undo()
             reason = _moved[host] = str(error)
-    package = name.partition(".")[0]
+    package = package_of(name)
     _moved[host] = f"{package} {_version(package)} has changed ({reason})"
     text = f"safepickle leaves {host} unpatched: {_moved[host]}"
     warnings.warn(text, RuntimeWarning, stacklevel=2)

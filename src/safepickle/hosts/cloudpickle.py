@@ -15,6 +15,7 @@ from safepickle.hosts.patching.output import HeldBack, Output
 from safepickle.hosts.patching.picklers import unwatched, watch_class, write_to
 from safepickle.hosts.patching.watching import WatchedDump
 from safepickle.imports import lazy_module
+from safepickle.introspect.origins import package_of
 
 if TYPE_CHECKING:
     from safepickle.hosts.patching import destinations
@@ -72,9 +73,9 @@ class _Direct(CloudpickleHost):
         """
         frame: FrameType | None = sys._getframe() if "dask" in sys.modules else None
         caller = __name__
-        while frame is not None and caller.partition(".")[0] in ("safepickle", "cloudpickle"):
+        while frame is not None and package_of(caller) in ("safepickle", "cloudpickle"):
             caller, frame = str(frame.f_globals.get("__name__")), frame.f_back
-        package = caller.partition(".")[0]
+        package = package_of(caller)
         if package == "distributed" or caller in ("dask.local", "dask.multiprocessing"):
             return activation.why_dropped("dask") is not None
         return package in ("dask", "dask_expr")

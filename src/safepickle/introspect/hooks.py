@@ -16,6 +16,7 @@ from types import (
 from typing import Any
 
 from safepickle.errors import attempt
+from safepickle.introspect.origins import package_defining
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 # The names of the pickling hooks. Of two that do one job, pickle prefers the first.
@@ -91,7 +92,7 @@ def hashes_by_identity(hook: FunctionType) -> bool:
 
 
 def only_reads(hook: object) -> bool:
-    return str(getattr(hook, "__module__", "")).partition(".")[0] in _READ_ONLY_HOOKS
+    return package_defining(hook) in _READ_ONLY_HOOKS
 
 
 def with_items(answer: tuple[Any, ...], convert: Callable[[Any], object]) -> tuple[Any, ...]:

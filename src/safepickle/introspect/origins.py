@@ -9,6 +9,8 @@ from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
+from safepickle.rebuild.constants import SCRIPT_NAMES
+
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _LIBRARY_FOLDER = os.path.dirname(os.__file__) + os.sep
 
@@ -25,6 +27,16 @@ def resolve(module_name: str, qualname: str) -> Any:
     return found
 
 
+def package_of(module: object) -> str:
+    """The top-level package in a module's name. A `__module__` may be anything, or missing."""
+    return str(module).partition(".")[0]
+
+
+def package_defining(definition: object) -> str:
+    """The top-level package that a class or function says that it comes from."""
+    return package_of(getattr(definition, "__module__", ""))
+
+
 def is_within(name: str, packages: Collection[str]) -> bool:
     while name and name not in packages:
         name = name.rpartition(".")[0]
@@ -33,7 +45,7 @@ def is_within(name: str, packages: Collection[str]) -> bool:
 
 def is_standard(name: str) -> bool:
     """Whether a module is the standard library's, and no file of the user's by the same name."""
-    if name.partition(".")[0] not in sys.stdlib_module_names:
+    if package_of(name) not in sys.stdlib_module_names:
         return False
     file = getattr(sys.modules.get(name), "__file__", None)
     return not isinstance(file, str) or not file.endswith(".py") or file.startswith(_LIBRARY_FOLDER)
@@ -41,8 +53,8 @@ def is_standard(name: str) -> bool:
 
 def is_local(name: str) -> bool:
     """Whether a module is Python source of the user's own, as an editable install's is too."""
-    package = name.partition(".")[0]
-    if package in ("safepickle", "__main__", "__mp_main__"):
+    package = package_of(name)
+    if package in ("safepickle", *SCRIPT_NAMES):
         return False
     module = sys.modules.get(name)
     if module is not None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from safepickle.errors import LoadError
 from safepickle.imports import import_quietly
+from safepickle.introspect.origins import package_of
 from safepickle.loading.opcodes import IMPORTERS, Name
 
 _PLACED = "safepickle.rebuild.names.placed"
@@ -108,11 +109,7 @@ def _owner(path: str) -> Any:
     """The module or class at a dotted path. A class may have moved into another class."""
     parent, _, last = path.rpartition(".")
     try:
-        return (
-            import_quietly(path)
-            if path.partition(".")[0] == "dill"
-            else importlib.import_module(path)
-        )
+        return import_quietly(path) if package_of(path) == "dill" else importlib.import_module(path)
     except ModuleNotFoundError as error:
         is_own_fault = parent and f"{path}.".startswith(f"{error.name}.")
         found = getattr(_owner(parent), last, None) if is_own_fault else None

@@ -55,5 +55,5 @@ def _belongs_to_library(cls: type) -> bool:
     module = class_body(cls).get("__module__")
     if type(module) is not str or module == "__main__":
         return False
-    is_library = origins.is_library(module.partition(".")[0])
+    is_library = origins.is_library(origins.package_of(module))
     return is_library and origins.resolve(module, cls.__qualname__) is cls

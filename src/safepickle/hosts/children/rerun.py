@@ -10,6 +10,7 @@ import functools
 from collections.abc import Iterable
 
 from safepickle.imports import importing
+from safepickle.introspect.origins import package_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _OWN_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -33,7 +34,7 @@ def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
         elif isinstance(node, _DEFINITIONS):
             names.add(node.name)
         elif isinstance(node, ast.alias):
-            names.add((node.asname or node.name).partition(".")[0])
+            names.add(package_of(node.asname or node.name))
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
         elif isinstance(node, ast.AnnAssign) and node.value is None:

@@ -21,6 +21,7 @@ from safepickle.hosts.children import needs, receiving
 from safepickle.hosts.children.family import Route
 from safepickle.hosts.patching import destinations, picklers, unshared
 from safepickle.hosts.patching.state import Dump
+from safepickle.introspect.origins import package_defining
 from safepickle.introspect.uses import probed_globals
 from safepickle.pool.transport.shared_arrays import is_private, shared_owner
 from safepickle.rebuild import script
@@ -291,7 +292,7 @@ class _Offer(InChild):
 
 def _is_shared(obj: Any, reducer: object) -> bool:
     """Whether a reducer of the pickler's table would hand over a descriptor, or shared memory."""
-    package = str(getattr(reducer, "__module__", "")).partition(".")[0]
+    package = package_defining(reducer)
     return package in ("torch", "multiprocessing", "multiprocess") and not is_private(obj, reducer)
 
 

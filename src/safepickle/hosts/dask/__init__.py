@@ -21,6 +21,7 @@ from safepickle.hosts.patching.watching import (
     WatchedDump,
     has_users_reducers,
 )
+from safepickle.introspect.origins import package_defining
 from safepickle.rebuild.constants import ATOMS
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class _LastTry(CloudpickleHost):
     def own_reducer(self, cls: type) -> Callable[[Any], Any] | None:
         """Once cloudpickle has taken over, as for a lambda, dask forgets its own serializers."""
         protocol = sys.modules.get("distributed.protocol")
-        if protocol is None or str(cls.__module__).partition(".")[0] in _PICKLED_AS_THEY_ARE:
+        if protocol is None or package_defining(cls) in _PICKLED_AS_THEY_ARE:
             return None
         try:
             serialize = protocol.dask_serialize.dispatch(cls)

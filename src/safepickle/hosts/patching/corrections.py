@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from safepickle.hosts.patching.state import Dump
 from safepickle.imports import lazy_module
 from safepickle.introspect.hooks import answers_when_empty, hooks_of, outgrew_its_hook
+from safepickle.introspect.origins import package_of
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def _is_sent_by_value(cls: type, dump: Dump) -> bool:
 
 def _is_ours(module: ModuleType, dump: Dump) -> bool:
     """dill takes an editable install of safepickle for the user's own, and copies its insides."""
-    return str(vars(module).get("__name__")).partition(".")[0] == "safepickle"
+    return package_of(vars(module).get("__name__")) == "safepickle"
 
 
 def _cannot_be_loaded(cls: Any, dump: Dump) -> bool:

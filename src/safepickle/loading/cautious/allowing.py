@@ -19,6 +19,7 @@ from safepickle.loading.cautious.reviewed import GUARDED, REVIEWED, Guarded
 from safepickle.loading.finder import Finder, name_of
 from safepickle.loading.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
 from safepickle.rebuild import names
+from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.definition import is_dunder
 
 # These build code, or reach other names in ways of their own.
@@ -159,7 +160,7 @@ def _is_users(cls: type) -> bool:
     Libraries' classes have methods that write files, as Path, ndarray and DataFrame do.
     """
     module = str(cls.__module__)
-    return module in ("__main__", "__mp_main__") or (module in sys.modules and is_local(module))
+    return module in SCRIPT_NAMES or (module in sys.modules and is_local(module))
 
 
 def _entries(allow: Iterable[Any]) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from safepickle.errors import LoadError, printable, type_name
+from safepickle.introspect.origins import package_defining
 from safepickle.loading.finder import name_of
 
 _NAMED = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
@@ -72,7 +73,7 @@ class Ownership:
         if not issubclass(type(target), _NATIVE_CONTAINERS):
             # It may pass them on, as a ChainMap does to its first dict. Pickles of the standard
             # library's wrappers and of arrays never ask for this.
-            package = str(type(target).__module__).partition(".")[0]
+            package = package_defining(type(target))
             if self._has_shared_container or package in ("builtins", "collections", "numpy"):
                 raise LoadError(
                     f"this pickle would change what a {printable(type_name(type(target)))} "

@@ -9,6 +9,7 @@ import warnings
 
 from safepickle.dumping.context import DumpContext
 from safepickle.errors import type_name
+from safepickle.introspect.origins import package_defining
 from safepickle.reducers.reachable import reachable
 
 # Their objects only carry a call's arguments.
@@ -38,4 +39,4 @@ def warn_of_copies(obj: object, context: DumpContext | None = None) -> None:
 
 
 def _carries_arguments(cls: type) -> bool:
-    return cls in _CONTAINERS or str(cls.__module__).partition(".")[0] in _CARRIERS
+    return cls in _CONTAINERS or package_defining(cls) in _CARRIERS

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
+from safepickle.rebuild.constants import SCRIPT_NAMES
 
 if TYPE_CHECKING:
     from safepickle.introspect import uses
 else:
     uses = lazy_module("introspect.uses")
 
-_SCRIPTS = ("__main__", "__mp_main__")
 _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy module
 _body_of = vars(type)["__dict__"].__get__
 
@@ -168,7 +168,7 @@ class Imported:
         modules = []
         for name in names:
             entry = self._entries.get(name)
-            if name not in _SCRIPTS and _is_module(entry):
+            if name not in SCRIPT_NAMES and _is_module(entry):
                 module, variables = self.known.get(name), _variables_of(entry)
                 if module is None or not module.is_current(variables):
                     module = self.known[name] = Module(name, variables)
@@ -194,7 +194,7 @@ class Imported:
         if of_libraries not in self._groups:
             is_library = functools.cache(origins.is_library)
             names = [name for name in self._entries if type(name) is str]
-            chosen = (n for n in names if is_library(n.partition(".")[0]) is of_libraries)
+            chosen = (n for n in names if is_library(origins.package_of(n)) is of_libraries)
             self._groups[of_libraries] = self.named(chosen)
         return self._groups[of_libraries]
 
@@ -207,7 +207,7 @@ class Imported:
         found = self._instances.get((id(cls), within))
         if found is not None:
             return found
-        package = package_of(cls)
+        package = origins.package_defining(cls)
         if within == "home":
             modules = self.named([cls.__module__] if origins.is_library(package) else [])
         else:
@@ -221,10 +221,6 @@ class Imported:
         if any(module.is_importing for module in modules):
             self.count = -1  # so that the next question is asked afresh
         return found
-
-
-def package_of(cls: type) -> str:
-    return str(getattr(cls, "__module__", "")).partition(".")[0]
 
 
 _imported: Imported | None = None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
+from safepickle.introspect.origins import package_defining
 from safepickle.rebuild.bytecode import nested_codes
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.rebuild.instances import native_base
@@ -22,7 +23,6 @@ from safepickle.reducers.by_name.module_index import (
     Place,
     imported,
     names_made,
-    package_of,
 )
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.instances import raw_attributes
@@ -43,7 +43,7 @@ _OF_GROUP = weakref.WeakKeyDictionary()
 
 def in_own_library(cls: type) -> dict[int, list[Place]]:
     """Where the objects of a class's library hold instances of it, by their addresses."""
-    return _instances(cls, package_of(cls))
+    return _instances(cls, package_defining(cls))
 
 
 def in_any_module(cls: type) -> dict[int, list[Place]]:

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from safepickle.introspect import origins
+from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import names
 from safepickle.reducers.by_name.module_index import (
     Module,
@@ -22,7 +23,6 @@ from safepickle.reducers.by_name.module_index import (
     addresses,
     global_addresses,
     imported,
-    package_of,
     places_in,
 )
 from safepickle.reducers.by_name.module_index import Place as Place
@@ -71,7 +71,7 @@ def _all_places(obj: object, context: Context) -> Iterator[Place]:
     cls = obj if issubclass(type(obj), type) else type(obj)
     home = modules.named([str(getattr(cls, "__module__", ""))])
     yield from _importable(places_in(home, obj), context)
-    package = package_of(cls)  # type: ignore[arg-type]
+    package = package_defining(cls)
     yield from _places_now(obj, context, modules.library(package))
     yield from _places_now(obj, context, modules.users())
     yield from _places_now(obj, context, modules.libraries(), in_classes=False)

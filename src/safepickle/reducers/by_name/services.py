@@ -121,7 +121,7 @@ def _first_nested(
         ):
             continue
         owner = nested_services.objects_on(place)[-2]
-        if origins.is_library(place.module.partition(".")[0]) or not weak.is_held(owner, context):
+        if origins.is_library(origins.package_of(place.module)) or not weak.is_held(owner, context):
             return place
     return None
 

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError, attempt
 from safepickle.imports import importing, lazy_module
+from safepickle.introspect.origins import package_of
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
-from safepickle.rebuild.constants import ATOMS
+from safepickle.rebuild.constants import ATOMS, SCRIPT_NAMES
 from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name.module_index import imported
@@ -83,7 +84,7 @@ def _is_hidden(func: FunctionType, context: Context) -> bool:
     since that hook runs again in the loader's module.
     """
     module = func.__globals__.get("__name__")
-    if type(module) is not str or module in ("__main__", "__mp_main__"):
+    if type(module) is not str or module in SCRIPT_NAMES:
         return False
     if getattr(sys.modules.get(module), "__dict__", None) is not func.__globals__:
         return False
@@ -251,7 +252,7 @@ def modules_imported(func: Any, facts: Facts, context: Context) -> dict[str, Mod
         name = rebuild.absolute_name(statement.name, statement.level, func.__globals__)
         if context.module_by_value(name):
             modules.update(_import(name, statement.names))
-        elif lacks_module(name.partition(".")[0], context):
+        elif lacks_module(package_of(name), context):
             modules.update(_import_if_possible(name, statement.names, context))
     return modules
 

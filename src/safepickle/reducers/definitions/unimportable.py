@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from safepickle.introspect import origins
+from safepickle.rebuild.constants import SCRIPT_NAMES
 
 _ORDINARY: dict[str, object] = {}  # the spec of each module of a library, which nearly all are
 
@@ -25,7 +26,7 @@ def is_unimportable(name: object) -> bool:
     if type(name) is not str or type(module) is not ModuleType:
         return False
     spec = module.__spec__
-    if _ORDINARY.get(name, name) is spec or name in ("__main__", "__mp_main__"):
+    if _ORDINARY.get(name, name) is spec or name in SCRIPT_NAMES:
         return False
     parent = name.rpartition(".")[0]
     if parent and (parent not in sys.modules or is_unimportable(parent)):
@@ -42,7 +43,7 @@ def is_unimportable(name: object) -> bool:
 
 def shadowing_file(name: str) -> str | None:
     """The file of an unimportable module's package, if `import` would find another by its name."""
-    package = name.partition(".")[0]
+    package = origins.package_of(name)
     variables = getattr(sys.modules.get(package), "__dict__", {})
     file = variables.get("__file__")
     found = _found(package, variables.get("__spec__")) if type(file) is str else None

@@ -12,6 +12,7 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.introspect.hooks import STATE_HOOKS, answers_when_empty
+from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name.places import reduce_stateless
@@ -102,7 +103,7 @@ def with_attributes(obj: Any, make: Any, arguments: tuple[Any, ...], *native: An
 def expect(obj: Any, *attributes: str) -> None:
     """Fail loudly if a library no longer has the private attributes that its reducer relies on."""
     if missing := [name for name in attributes if not hasattr(obj, name)]:
-        package = type(obj).__module__.partition(".")[0]
+        package = package_defining(type(obj))
         version = getattr(sys.modules.get(package), "__version__", "")
         raise UnpicklableError(
             f"this version of {package} {version} has no {', '.join(missing)} there; "

@@ -122,16 +122,12 @@ def _defined_at(cls: type, names: tuple[str, ...]) -> int | None:
     return next((at for at, body in enumerate(bodies) if any(n in body for n in names)), None)
 
 
-def _package(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
-
-
 def _in_one_library(cls: type, at: int) -> bool:
     """Whether the subclass comes from those who wrote the hook, who have thought of most things."""
-    package = _package(cls)
+    package = origins.package_defining(cls)
     if origins.is_standard(package):
         return True
-    same = package == _package(cls.__mro__[at]) and not package.startswith("__")
+    same = package == origins.package_defining(cls.__mro__[at]) and not package.startswith("__")
     return same and not origins.is_local(package)
 
 

@@ -20,6 +20,7 @@ from typing import Any
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import attempt
+from safepickle.introspect.origins import package_of
 from safepickle.rebuild import names
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.calls import Call
@@ -288,7 +289,7 @@ def _may_lead_to_parts(kind: type) -> bool:
     module = str(kind.__module__)
     numpy: Any = sys.modules.get("numpy")
     by_name = (logging.Logger, weakref.ref, enum.Enum, *([numpy.dtype] if numpy else []))
-    is_ours = module.partition(".")[0] == "safepickle"  # a pool leads to all that it has ever sent
+    is_ours = package_of(module) == "safepickle"  # a pool leads to all that it has ever sent
     return not (is_ours or module in _VALUE_MODULES or issubclass(kind, by_name))
 
 

@@ -9,6 +9,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from safepickle.introspect import uses
+from safepickle.introspect.origins import package_of
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.functions import absolute_name
 from safepickle.reducers.definitions.functions import lazy_annotations
@@ -36,13 +37,13 @@ def of_function(func: FunctionType, owners: Owners) -> Iterator[Need]:
         yield home, None
     for statement in facts.imports:
         module = absolute_name(statement.name, statement.level, func.__globals__)
-        yield from ((None, name) for name in (module, module.partition(".")[0]))
+        yield from ((None, name) for name in (module, package_of(module)))
         yield from ((None, f"{module}.{name}") for name in statement.names)
     finds_any = "resolve_name" in facts.names or {"sys", "modules"} <= set(facts.names)
     for importer in _IMPORTERS.intersection(facts.names):
         modules = uses.literal_arguments(func.__code__, importer)
         finds_any = finds_any or modules is None
-        yield from ((None, n) for name in modules or () for n in (name, name.partition(".")[0]))
+        yield from ((None, n) for name in modules or () for n in (name, package_of(name)))
     if finds_any:
         yield EVERY_MODULE
         if home.is_script and ("__main__" in facts.quoted_names or "__name__" in facts.names):

@@ -301,5 +301,5 @@ def _classes_of(modules: set[str]) -> list[type]:
 
 def _package_of(cls: type) -> str:
     """The installed or standard package that defines a class, or else "builtins"."""
-    package = str(getattr(cls, "__module__", "")).partition(".")[0]
+    package = origins.package_defining(cls)
     return package if package not in SCRIPT_NAMES and origins.is_library(package) else "builtins"
