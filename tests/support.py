@@ -24,6 +24,11 @@ def read_toml(path):
     return tomllib.loads(Path(path).read_text(encoding="utf-8"))
 
 
+def read_program(test_file, name):
+    """The source of a program in the folder `programs` beside a test file."""
+    return (Path(test_file).parent / "programs" / f"{name}.py").read_text(encoding="utf-8")
+
+
 def write_files(folder, files):
     for name, text in files.items():
         path = Path(folder, name)

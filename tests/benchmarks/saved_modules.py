@@ -8,6 +8,7 @@ dill is timed both as it is and with a sync.
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,38 +16,13 @@ from pathlib import Path
 
 TARGET = 0.5
 ROUNDS = 3
-STEP = """
-import json, os, sys, time
-import numpy as np, pandas as pd
-
-def step(library, action, rows):
-    library = __import__(library)
-    work = getattr(library, f"{action}_module")
-    if action == "dump":
-        for number in range(10):
-            generator = np.random.default_rng(number)
-            columns = {f"x{i}": generator.random(rows) for i in range(8)}
-            columns["id"] = np.arange(rows)
-            columns["time"] = pd.date_range("2020", periods=rows, freq="s")
-            globals()[f"frame_{number}"] = pd.DataFrame(columns)
-        if library.__name__ == "safepickle":
-            globals()["batches"] = (row for row in frame_0.itertuples())
-    start = time.perf_counter()
-    work("state")
-    seconds = time.perf_counter() - start
-    with open("state", "rb+") as file:
-        os.fsync(file.fileno())
-    assert len(frame_9) == rows
-    print(json.dumps([seconds, time.perf_counter() - start]))
-
-step(sys.argv[1], sys.argv[2], int(sys.argv[3]))
-"""
+STEP = Path(__file__).parent / "programs" / "save_or_restore.py"
 
 
 def run_round(library, rows):
     """The seconds to save, to save and sync, and to restore."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "step.py").write_text(STEP)
+        shutil.copy(STEP, Path(folder, "step.py"))
         command = [sys.executable, "-W", "ignore", "step.py", library]
         saving, loading = (
             json.loads(subprocess.check_output([*command, action, str(rows)], cwd=folder))

@@ -17,7 +17,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import needs_dill, other_python, run_script, write_files
+from support import needs_dill, other_python, read_program, run_script, write_files
 
 import safepickle
 from safepickle import LoadError, UnpicklableError, dump_module, load_module
@@ -51,27 +51,7 @@ def in_two_processes(folder, first, second, between=lambda: None, save="", load=
 
 @pytest.mark.parametrize("save", ["", "portable=True", "compress=True"])
 def test_a_script_goes_on_in_another_process(tmp_path, save):
-    first = """
-        import dataclasses, enum, functools, xml.dom.minidom
-        RATE, calls, REGISTRY = 2, 0, []
-        def scale(x):
-            global calls
-            calls += 1
-            return x * RATE
-        @functools.lru_cache
-        def cached(): return RATE
-        class Base:
-            def __init_subclass__(cls): REGISTRY.append(cls)
-        @dataclasses.dataclass
-        class Row(Base):
-            cells: list
-            def total(self): return scale(sum(self.cells))
-        Color = enum.Enum("Color", "RED")
-        cells = [1, 2]
-        row, holder, color = Row(cells), {"cells": cells, "scale": scale}, Color.RED
-        namespace = globals()
-        import __main__ as me
-    """
+    first = read_program(__file__, "state_of_a_script")
     second = """
         RATE = 100
         assert (row.total(), calls, cached()) == (300, 1, 100)
@@ -485,30 +465,7 @@ def test_functions_keep_their_fingerprints_through_a_portable_file(tmp_path):
 
 
 def test_fingerprints_are_the_same_after_a_restore(tmp_path):
-    first = """
-        import dataclasses, enum, typing
-        WORDS = {"a", "b"}
-        class Color(enum.Enum):
-            def __new__(cls, code):
-                member = object.__new__(cls)
-                member.code = member._value_ = code
-                return member
-            RED = 1
-        @dataclasses.dataclass
-        class Base: kind: str = "base"
-        @dataclasses.dataclass(frozen=True, slots=True)
-        class Limit: most: int
-        class Point(typing.NamedTuple): x: "Color"
-        @dataclasses.dataclass
-        class Step(Base):
-            '''A step.'''
-            size: int = 3
-            names = ["a"]
-            def run(self): return WORDS, Limit(1), Point(Color.RED)
-        step = Step()
-        def outer(): return step.run()
-        before = safepickle.fingerprint(outer)
-    """
+    first = read_program(__file__, "fingerprinted_classes")
     in_two_processes(tmp_path, first, "assert safepickle.fingerprint(outer) == before")
 
 

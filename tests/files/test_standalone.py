@@ -6,7 +6,7 @@ import pkgutil
 import threading
 
 import pytest
-from support import run_python, run_script
+from support import read_program, run_python, run_script
 
 from safepickle import dumps, rebuild
 
@@ -15,37 +15,12 @@ import pickle, sys
 for name in "safepickle cloudpickle dill multiprocess threadpoolctl wrapt".split():
     sys.modules[name] = None
 """
-SCRIPT = """
-import dataclasses, enum, sys, threading, safepickle
-
-class Color(enum.Enum):
-    RED = 1
-
-@dataclasses.dataclass
-class Settings:
-    color: Color
-    rate: float = 0.5
-    def scaled(self, n): return n * self.rate
-
-try:
-    1 / 0
-except ZeroDivisionError as caught:
-    error = caught
-state = [Settings(Color.RED), lambda n: n + 1, threading.Lock(), error]
-deep = []
-for _ in range(20_000): deep = [deep]
-safepickle.dump(Color.RED, "color", standalone=True)
-safepickle.dump([state, deep], "deep", standalone=True)
-for name, options in {
-    "default": {}, "old": {"protocol": 2}, "dill": {"backend": "dill"}, "source": {"portable": True}
-}.items():
-    safepickle.dump(state, name, standalone=True, **options)
-safepickle.save(state, "archive", standalone=True)
-"""
+SCRIPT = read_program(__file__, "dump_standalone")
 
 
 def test_a_script_loads_without_us(tmp_path):
     run_script(SCRIPT, tmp_path)
+    failing_line = SCRIPT[: SCRIPT.index("1 / 0")].count("\n") + 1
     check = """
 import zipfile
 read = lambda name: pickle.load(open(name, "rb"))
@@ -53,10 +28,10 @@ unzipped = pickle.loads(zipfile.ZipFile("archive").read("payload.pkl"))
 for state in [*map(read, ["source", "default", "old", "dill"]), read("deep")[0], unzipped]:
     settings, add_one, lock, error = state
     assert settings.scaled(4) == 2 and add_one(1) == 2 and lock.acquire(False)
-    assert error.__traceback__.tb_lineno == 14
+    assert error.__traceback__.tb_lineno == int(sys.argv[1])
     assert settings.color is read("color")
 """
-    run_python("-c", WITHOUT_US + check, cwd=tmp_path)
+    run_python("-c", WITHOUT_US + check, failing_line, cwd=tmp_path)
 
 
 def test_every_name_of_rebuild_can_be_carried(tmp_path):
@@ -70,37 +45,7 @@ def test_every_name_of_rebuild_can_be_carried(tmp_path):
     }
     assert len(payloads) > 60
     (tmp_path / "payloads").write_bytes(pickle.dumps(payloads))
-    check = """
-import builtins, dis, types
-
-def codes(code):
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from codes(constant)
-
-def check(code, variables):
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for step, following in zip(steps, steps[1:]):
-        if step.opname == "IMPORT_NAME":
-            assert sys.modules.get(step.argval.partition(".")[0], 1), (name, step.argval)
-        if step.opname == "LOAD_GLOBAL" and step.argval not in vars(builtins):
-            value = variables[step.argval]
-            if value in carried.values() and following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                getattr(value, following.argval)
-
-for name, payload in pickle.load(open("payloads", "rb")).items():
-    assert pickle.loads(payload).__name__ == name.rpartition(".")[2]
-    carried = {key: sys.modules.pop(key) for key in list(sys.modules) if "_safepickle" in key}
-    for module in carried.values():
-        values = list(vars(module).values())
-        values += [m for v in values if isinstance(v, type) for m in vars(v).values()]
-        for value in values:
-            function = getattr(value, "__wrapped__", getattr(value, "fget", value))
-            if type(function) is types.FunctionType and function.__globals__ is vars(module):
-                for code in codes(function.__code__):
-                    check(code, vars(module))
-"""
+    check = read_program(__file__, "check_carried_names")
     run_python("-c", WITHOUT_US + check, cwd=tmp_path)
 
 

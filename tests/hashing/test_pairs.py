@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import run_script, write_files
+from support import read_program, run_script, write_files
 
 HEADING = re.compile(r"^=== (same|different)(?: with (\w+))?: (.+)\n", re.MULTILINE)
 _, *FIELDS = HEADING.split(Path(__file__).with_name("pairs.txt").read_text(encoding="utf-8"))
@@ -17,30 +17,7 @@ SLOW_IMPORTS = {
     "torch": "torch._dynamo",
     "sklearn": "sklearn.feature_extraction.text",
 }
-
-# A fork for each script spares it the imports.
-RUNNER = """
-    import importlib, os, pathlib, sys, traceback, types
-    from safepickle import fingerprint
-
-    for library in sys.argv[1:]:
-        importlib.import_module(library)
-    fingerprint([lambda: 0, object(), pathlib.Path()])
-    runner = sys.modules["__main__"]
-    for script in sorted(pathlib.Path.cwd().glob("*/main.py")):
-        if os.fork() == 0:
-            try:
-                os.chdir(script.parent)
-                sys.path[0] = str(script.parent)
-                main = sys.modules["__main__"] = types.ModuleType("__main__")
-                exec(compile(script.read_text(), str(script), "exec"), vars(main))
-                result = fingerprint(main.obj)
-            except BaseException:
-                result = traceback.format_exc()
-            script.with_name("result").write_text(result)
-            os._exit(0)
-        os.wait()
-"""
+RUNNER = read_program(__file__, "fingerprint_each_script")
 
 
 def is_installed(library):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from hosts.stores import s3  # noqa: F401
-from support import run_python, run_script, write_files
+from support import read_program, run_python, run_script, write_files
 
 pytest.importorskip("distributed")
 
@@ -95,55 +95,10 @@ def test_install_names_the_process_that_is_at_fault(folder):
 
 
 def test_an_asynchronous_client_and_the_serializer_family(tmp_path):
-    script = """
-    import asyncio, threading
-    import numpy as np
-    from distributed import Client, Scheduler, Worker
-    import safepickle.dask
-
-    async def main():
-        here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-        scheduler = Scheduler(dashboard=False, **here)
-        async with scheduler, Worker(scheduler.address, **here):
-            options = {"asynchronous": True, "serializers": ["dask", "safepickle"]}
-            async with Client(scheduler.address, **options) as client:
-                lock, array = await client.submit(lambda: (threading.Lock(), np.ones(3)))
-                assert not lock.locked() and array.flags.writeable
-                await safepickle.dask.install(client)
-                assert await client.submit(bool, lock)
-                for options in ({"stall_warning": 0}, {"by_value": ["no_such_module"]}):
-                    try:
-                        safepickle.dask.install(client, **options)
-                    except ValueError:
-                        continue
-                    raise AssertionError(options)
-
-    asyncio.run(main())
-    """
+    script = read_program(__file__, "dask_asynchronous_client")
     run_script(script, tmp_path)
 
 
 def test_the_processes_scheduler_and_tokens(tmp_path):
-    script = """
-    import logging, threading
-    import dask, safepickle
-    from dask.base import tokenize
-
-    def tokens(values=(logging.Logger("own"), range(3))):
-        # Early releases make up a token for most objects, and remember a function's.
-        stable = [value for value in values if tokenize(value) == tokenize(value)]
-        return [tokenize(value) for value in (lambda n: n, *stable)]
-
-    if __name__ == "__main__":
-        task = dask.delayed(lambda lock: lock)(threading.Lock())
-        options = {"scheduler": "processes", "num_workers": 1}
-        explicit = {"func_dumps": safepickle.dumps, "func_loads": safepickle.loads}
-        assert not task.compute(**options, **explicit).locked()
-        before = tokens()
-        with safepickle.patch("dask"):
-            assert not task.compute(**options).locked()
-        with safepickle.patch():
-            assert tokens() == before
-            assert tokenize(threading.Lock()) != tokenize(threading.Lock())
-    """
+    script = read_program(__file__, "dask_processes_and_tokens")
     run_script(script, tmp_path)

@@ -1,10 +1,9 @@
 """`patch` and `unpatch` themselves."""
 
 import importlib.util
-import textwrap
 
 import pytest
-from support import run_python, run_script, write_files
+from support import read_program, run_python, run_script, write_files
 
 import safepickle
 
@@ -18,33 +17,6 @@ MODULES = {
     "datasets": ["datasets", "datasets.io.csv", "datasets.io.json", "datasets.io.sql"],
     "dask": ["dask.multiprocessing", "distributed", "distributed.shuffle"],
 }
-SNAPSHOT = """
-import importlib, pickle, sys, types, warnings
-import safepickle
-from safepickle.hosts import activation
-
-warnings.filterwarnings("error", "safepickle")
-host, *modules = sys.argv[1:]
-packages = {name.partition(".")[0] for name in [*modules, "pickle", "multiprocessing"]}
-
-def snapshot():
-    state = {"dispatch": dict(pickle._Pickler.dispatch)}
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in packages:
-            for key, value in list(vars(module).items()):
-                state[name, key] = id(value)
-                if isinstance(value, type):
-                    state[name, key, "body"] = {k: id(v) for k, v in vars(value).items()}
-                elif isinstance(value, types.FunctionType):
-                    state[name, key, "code"] = value.__code__, value.__kwdefaults__, {**vars(value)}
-                elif key == "_current_process":
-                    state[name, key, "config"] = dict(value._config)
-    return state
-
-def differences(before):
-    after = snapshot()
-    return [key for key in before if before[key] != after.get(key)]
-"""
 
 
 @pytest.mark.parametrize("host", MODULES)
@@ -53,27 +25,8 @@ def test_every_seam_is_there_and_unpatch_restores_it(tmp_path, host):
     for name in MODULES[host]:
         if importlib.util.find_spec(name.partition(".")[0]) is None:
             pytest.skip(f"{name} is not installed")
-    script = """
-    safepickle.patch(host)
-    for name in modules:
-        importlib.import_module(name)
-    seams = importlib.import_module(f"safepickle.hosts.{host}").SEAMS
-    is_early_dask = host == "dask" and sys.modules["dask"].__version__ < "2025"
-    later = {"dask.tokenize"} if is_early_dask else set()
-    for name in seams.keys() - later:
-        assert name in sys.modules or name.partition(".")[0] not in packages, name
-    safepickle.unpatch()
-    before = snapshot()
-    for _ in range(2):
-        safepickle.patch(host)
-        safepickle.patch(host)
-        assert activation.is_on(host)
-        assert any(str(key[0]).partition(".")[0] == modules[0].partition(".")[0]
-                   for key in differences(before))
-        safepickle.unpatch()
-        assert not differences(before), differences(before)
-    """
-    run_script(SNAPSHOT + textwrap.dedent(script), tmp_path, host, *MODULES[host])
+    script = read_program(__file__, "restored_seams")
+    run_script(script, tmp_path, host, *MODULES[host])
 
 
 def test_it_imports_no_host(tmp_path):
@@ -93,67 +46,13 @@ def test_it_imports_no_host(tmp_path):
 
 
 def test_a_block_undoes_only_what_it_added(tmp_path):
-    script = """
-    import threading
-    from multiprocessing.reduction import ForkingPickler
-    from cloudpickle import dumps
-    import safepickle
-
-    def patched():
-        found = []
-        for dump in (dumps, ForkingPickler.dumps):
-            try:
-                found.append(bool(dump(threading.Lock())))
-            except TypeError:
-                found.append(False)
-        return found
-
-    with safepickle.patch("cloudpickle"):
-        assert patched() == [True, False]
-        try:
-            with safepickle.patch():
-                assert patched() == [True, True]
-                raise KeyError
-        except KeyError:
-            assert patched() == [True, False]
-    assert patched() == [False, False]
-    safepickle.patch()
-    safepickle.unpatch("cloudpickle")
-    assert patched() == [False, True]
-    safepickle.unpatch()
-    safepickle.unpatch()
-    import dill
-    assert not hasattr(dill.Pickler, "reducer_override")
-    """
+    script = read_program(__file__, "nested_patches")
     run_script(script, tmp_path)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_it_reaches_grandchildren_until_it_is_undone(tmp_path, method):
-    script = """
-    import multiprocessing, sys, threading
-
-    def probe(depth):
-        if depth:
-            sys.exit(run(depth - 1))
-        import cloudpickle
-        try:
-            cloudpickle.dumps(threading.Lock())
-        except TypeError:
-            sys.exit(3)
-
-    def run(depth):
-        child = multiprocessing.get_context(sys.argv[1]).Process(target=probe, args=(depth,))
-        child.start()
-        child.join()
-        return child.exitcode
-
-    if __name__ == "__main__":
-        import safepickle
-        with safepickle.patch("cloudpickle"):
-            assert run(1) == 0
-        assert run(0) == 3
-    """
+    script = read_program(__file__, "patched_grandchildren")
     run_script(script, tmp_path, method)
 
 
@@ -205,33 +104,5 @@ def test_ray_and_spark_are_patched_only_by_name():
 
 
 def test_multiprocess_pools_become_ours(tmp_path):
-    script = """
-    import os, signal
-    import multiprocess
-    from multiprocess import Pool
-    from multiprocess.pool import ThreadPool
-    import safepickle
-
-    def die():
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    if __name__ == "__main__":
-        with safepickle.patch("multiprocess"):
-            makers = {multiprocess.get_start_method(): Pool}
-            makers["spawn"] = multiprocess.get_context("spawn").Pool
-            for method, make in makers.items():
-                with make(1) as pool:
-                    assert isinstance(pool, safepickle.Pool)
-                    assert pool._ctx.get_start_method() == method
-                    try:
-                        pool.apply(die)
-                    except safepickle.WorkerDiedError:
-                        assert pool.map(lambda n: n + 1, [1]) == [2]
-                    else:
-                        raise AssertionError
-            with ThreadPool(1) as threads:
-                assert threads.apply(os.getpid) == os.getpid()
-        with Pool(1) as pool:
-            assert type(pool) is multiprocess.pool.Pool
-    """
+    script = read_program(__file__, "replaced_multiprocess_pools")
     run_script(script, tmp_path)

@@ -3,7 +3,7 @@
 import importlib.util
 
 import pytest
-from support import run_python, run_script, write_files
+from support import read_program, run_python, run_script, write_files
 
 import safepickle
 
@@ -31,35 +31,7 @@ def test_dask_keeps_tasks_apart_that_differ_only_in_a_queue(tmp_path):
 
 def test_dask_needs_only_its_pickler_and_without_that_install_raises(tmp_path):
     pytest.importorskip("distributed")
-    script = """
-    import asyncio, functools, threading
-    import dask.multiprocessing, distributed.protocol.pickle as protocol, distributed.worker, pytest
-    from distributed import Client, Scheduler
-    import safepickle, safepickle.dask
-
-    del dask.multiprocessing._dumps
-    for name in ("_run_task_async", "pack_data"):
-        vars(distributed.worker).pop(name, None)
-    gather_dep = distributed.worker.Worker.gather_dep
-    with safepickle.patch():
-        assert protocol.dumps(threading.Lock())
-        assert distributed.worker.Worker.gather_dep is gather_dep  # no half of a seam stays
-
-    protocol.dumps = functools.partial(protocol.dumps)
-    with pytest.warns(RuntimeWarning, match="leaves dask unpatched"):
-        safepickle.patch()
-    with pytest.raises(TypeError):  # a patched cloudpickle would let it out, to hang elsewhere
-        protocol.dumps(threading.Lock())
-
-    async def main():
-        here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
-        async with Scheduler(**here) as scheduler:
-            async with Client(scheduler.address, asynchronous=True) as client:
-                with pytest.raises(RuntimeError, match="scheduler at .* cannot be patched"):
-                    await safepickle.dask.install(client)
-
-    asyncio.run(main())
-    """
+    script = read_program(__file__, "dask_with_moved_names")
     run_script(script, tmp_path)
 
 
@@ -121,29 +93,7 @@ def test_joblibs_own_list_of_modules_to_send_by_value(tmp_path):
 
 def test_a_class_stays_itself_beside_what_joblib_wraps_with_its_own_cloudpickle(tmp_path):
     pytest.importorskip("joblib")
-    script = """
-    import enum, safepickle
-
-    class Colour(enum.Enum):
-        RED = 1
-
-    class Refused(Exception):
-        pass
-
-    safepickle.dumps(Colour)  # it has a key of ours before joblib's cloudpickle is imported
-    import joblib, pytest
-    safepickle.patch()
-
-    @joblib.wrap_non_picklable_objects
-    def check(colour):
-        if colour is None:
-            raise Refused
-        return colour is Colour.RED, Colour.RED
-
-    with pytest.raises(Refused):
-        joblib.Parallel(2)([joblib.delayed(check)(None)])
-    assert joblib.Parallel(2)([joblib.delayed(check)(Colour.RED)]) == [(True, Colour.RED)]
-    """
+    script = read_program(__file__, "joblib_wrapped_function")
     run_script(script, tmp_path)
 
 
@@ -188,66 +138,8 @@ def test_an_engine_keeps_its_class_and_isolation(tmp_path, options):
 
 def test_statements_about_models_give_the_same_rows_in_another_process(tmp_path):
     pytest.importorskip("sqlalchemy")
-    models = """
-    import sqlalchemy as sa
-    from sqlalchemy import orm
-
-    Base = orm.declarative_base()
-    links = sa.Table(
-        "links", Base.metadata,
-        sa.Column("user", sa.ForeignKey("users.id")), sa.Column("tag", sa.ForeignKey("tags.id")),
-    )
-
-    class Tag(Base):
-        __tablename__ = "tags"
-        id = sa.Column(sa.Integer, primary_key=True)
-
-    class User(Base):
-        __tablename__ = "users"
-        id = sa.Column(sa.Integer, primary_key=True)
-        name, kind = sa.Column("user_name", sa.String), sa.Column(sa.String)
-        twice = orm.column_property(id * 2)
-        tags = orm.relationship(Tag, secondary=links)
-        __mapper_args__ = {"polymorphic_on": kind, "polymorphic_identity": "user"}
-
-        def __repr__(self):
-            return self.name
-
-    class Admin(User):
-        __mapper_args__ = {"polymorphic_identity": "admin"}
-
-    def run(statements, condition):
-        engine = sa.create_engine("sqlite://")
-        Base.metadata.create_all(engine)
-        session = orm.Session(engine)
-        session.add_all([User(id=1, name="a"), User(id=2, name="b", tags=[Tag(id=7)])])
-        session.add(Admin(id=3, name="c"))
-        for statement in [*statements, sa.select(User).where(condition)]:
-            result = session.execute(statement)
-            print([row._asdict() for row in result] if statement.is_select else result.rowcount)
-    """
-    writer = """
-    import pathlib, safepickle
-    from models import *
-
-    other, table, select = orm.aliased(User, name="other"), User.__table__, sa.select
-    outside = sa.Table("tags", sa.MetaData(), sa.Column("id", sa.Integer))
-    statements = [
-        select(User).where(User.id > 1),
-        select(User).where(table.c.id > 1),
-        select(User.name, User.twice).where(User.id.in_([1, 3])),
-        select(Admin.name),
-        select(User).join(User.tags).where(Tag.id == 7),
-        select(User).where(User.tags.any()).options(orm.selectinload(User.tags)),
-        select(User, other).where(User.id == other.id + 1),
-        select(select(User.id).where(User.id < 3).subquery()),
-        select(User.id, outside.c.id).where(User.id < outside.c.id),
-        sa.update(User).where(User.id == 1).values(name="z"),
-        sa.delete(User).where(User.id == 3),
-    ]
-    pathlib.Path("work").write_bytes(safepickle.dumps((statements, User.id != 2)))
-    run(statements, User.id != 2)
-    """
+    models = read_program(__file__, "sqlalchemy_models")
+    writer = read_program(__file__, "dump_sqlalchemy_statements")
     reader = """
     import pathlib, safepickle
 

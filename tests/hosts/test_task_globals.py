@@ -4,43 +4,14 @@ import sys
 
 import pytest
 from hosts.test_tasks import METHODS, run
+from support import read_program, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
 
 def test_the_child_keeps_what_it_has(tmp_path):
-    script = """
-    LEVEL = 1
-
-    def power():
-        return pow(3, 2)
-
-    def step(is_first):
-        global count
-        count = 1 if is_first else count + 1
-        return count
-
-    def level(_):
-        return LEVEL
-
-    def optional():
-        try:
-            return EXTRA
-        except NameError:
-            return "absent"
-
-    if __name__ == "__main__":
-        from math import pow
-        LEVEL, EXTRA, count = 2, "present", 0
-        error = ValueError()
-        error.__cause__ = KeyError(threading.Lock())  # the host drops it, and so can send the task
-        with context.Pool(1) as pool:
-            print(pool.apply(power), pool.apply(level, (error,)), pool.apply(optional))
-            first = pool.apply(step, (True,))
-            count = 100
-            print(first, pool.apply(step, (False,)))
-    """
-    assert run(script, tmp_path, method="spawn") == "9 1 absent\n1 2\n"
+    script = read_program(__file__, "childs_own_globals")
+    assert run_script(script, tmp_path, "multiprocessing", "spawn") == "9 1 absent\n1 2\n"
 
 
 def test_a_missing_global_is_found_behind_a_table_or_a_default(tmp_path):
@@ -67,30 +38,8 @@ def test_a_missing_global_is_found_behind_a_table_or_a_default(tmp_path):
 
 @METHODS
 def test_a_lambda_sees_the_parents_classes_holders_and_sentinels(tmp_path, method):
-    script = """
-    import dataclasses, sqlite3
-    MISSING = object()
-    CONFIG = {"db": sqlite3.connect(":memory:"), "rate": 1}
-
-    @dataclasses.dataclass
-    class Settings:
-        rate: int = 1
-
-    class Flags:
-        debug = True
-
-    if __name__ == "__main__":
-        with context.Pool(1) as pool:
-            @dataclasses.dataclass
-            class Settings:
-                rate: int = 2
-
-            CONFIG["rate"] = 3
-            del Flags.debug
-            print(*pool.apply(lambda: (Settings().rate, CONFIG["rate"], hasattr(Flags, "debug"))))
-            print(pool.apply(lambda given=MISSING: given is MISSING))
-    """
-    assert run(script, tmp_path, method=method) == "2 3 False\nTrue\n"
+    script = read_program(__file__, "lambda_with_parents_globals")
+    assert run_script(script, tmp_path, "multiprocessing", method) == "2 3 False\nTrue\n"
 
 
 def test_a_lambda_has_the_values_of_the_moment_it_was_submitted(tmp_path):

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import DILL_WORKS, run_script
+from support import DILL_WORKS, read_program, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 METHODS = pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -26,95 +26,21 @@ def run(body, folder, library="multiprocessing", method="fork"):
 @LIBRARIES
 @METHODS
 def test_a_task_of_ours_gives_what_it_gives_in_the_parent(tmp_path, library, method):
-    script = """
-    RATE, WORDS, OWN, CONFIG = 1, {}, None, {"read": 1}
-    CHANGED = {}
-
-    class Price:
-        tax = 0
-
-        def total(self):
-            return RATE + self.tax
-
-    def start():
-        global OWN
-        OWN, CHANGED["by"] = CONFIG["read"], "worker"
-
-    def look(_=None):
-        return RATE, len(WORDS), Price().total(), CONFIG["read"], OWN, dict(CHANGED)
-
-    if __name__ == "__main__":
-        with context.Pool(1, start) as pool:
-            print(pool.apply(look))
-            RATE, WORDS["cat"], Price.tax, CONFIG["read"], OWN = 2, 7, 10, 5, "parent"
-            log = logging.Logger("own")  # neither library can send it
-            print(pool.map(lambda _: look(), [log])[0], pool.apply(look, (log,)))
-            print(pool.apply(look))
-    """
+    script = read_program(__file__, "tasks_of_both_kinds")
     hosts, ours = "(1, 0, 1, 1, 1, {'by': 'worker'})", "(2, 1, 12, 5, 1, {'by': 'worker'})"
-    assert run(script, tmp_path, library, method) == f"{hosts}\n{ours} {ours}\n{hosts}\n"
+    assert run_script(script, tmp_path, library, method) == f"{hosts}\n{ours} {ours}\n{hosts}\n"
 
 
 @METHODS
 def test_an_executor_and_a_process(tmp_path, method):
-    script = """
-    from concurrent.futures import ProcessPoolExecutor
-    RATE, COUNT = 1, 0
-
-    def rate():
-        return RATE
-
-    def count():
-        global COUNT
-        COUNT += 1
-        return COUNT
-
-    if __name__ == "__main__":
-        with ProcessPoolExecutor(1, context) as executor:
-            first = executor.submit(rate).result()
-            RATE = 2
-            print(first, executor.submit(lambda: rate()).result(), executor.submit(rate).result())
-            print([executor.submit(lambda: count()).result() for _ in range(3)], flush=True)
-        child = context.Process(target=lambda: print(RATE, rate()))
-        child.start()
-        child.join()
-    """
-    assert run(script, tmp_path, method=method) == "1 2 1\n[1, 2, 3]\n2 2\n"
+    script = read_program(__file__, "executor_and_process")
+    assert run_script(script, tmp_path, "multiprocessing", method) == "1 2 1\n[1, 2, 3]\n2 2\n"
 
 
 @LIBRARIES
 def test_only_what_the_task_needs_is_supplied(tmp_path, library):
-    script = """
-    class Loud:
-        def __reduce__(self):
-            print("pickled", flush=True)
-            return Loud, ()
-
-    class Job:
-        def __init__(self):
-            self.made_with = type(UNUSED).__name__
-
-        def run(self):
-            return self.helper()
-
-        def helper(self):
-            return NEEDED
-
-        def save(self):
-            return UNUSED
-
-    def cautious():
-        try:
-            return NEEDED
-        except Exception:
-            return "default"
-
-    if __name__ == "__main__":
-        NEEDED, UNUSED = 5, Loud()
-        with context.Pool(1) as pool:
-            print(pool.apply(cautious), pool.apply(Job().run), pool.apply(cautious))
-    """
-    assert run(script, tmp_path, library, "spawn") == "default 5 default\n"
+    script = read_program(__file__, "unneeded_global")
+    assert run_script(script, tmp_path, library, "spawn") == "default 5 default\n"
 
 
 @METHODS

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from pool import chores
-from support import run_python, run_script, write_files
+from support import read_program, run_python, run_script, write_files
 
 from safepickle import WorkerDiedError
 from safepickle.hosts.multiprocess_pool import HostPool
@@ -13,68 +13,14 @@ from safepickle.hosts.multiprocess_pool import HostPool
 
 @pytest.mark.parametrize("context", ["fork", "forkserver", "spawn"])
 def test_what_the_child_has_goes_by_name_and_the_rest_by_value(tmp_path, context):
-    source = """
-        import os, sys
-        from safepickle.hosts.multiprocess_pool import HostPool
-
-        rows = (row for row in "ab")  # cannot be pickled
-        ORIGIN, offset = os.getpid(), 0
-
-        class Point:
-            pass
-
-        def initialize(value):
-            global offset
-            offset = value
-
-        def task(point):
-            return next(rows), offset, type(point) is Point, Point()
-
-        if __name__ == "__main__":
-            with HostPool(1, initialize, (5,), context=sys.argv[1]) as pool:
-                *seen, point = pool.apply(task, (Point(),))
-                def task(x):
-                    return x + offset
-                print(seen, type(point) is Point, pool.map(task, [1]))
-                print(pool.apply(eval, ("__import__('__main__').ORIGIN",)) == ORIGIN)
-    """
+    source = read_program(__file__, "by_name_or_by_value")
     output = run_script(source, tmp_path, context)
     assert output == f"['a', 5, True] True [6]\n{context == 'fork'}\n"
 
 
-ISTARMAP = """
-    import sys, time
-    import multiprocess.pool as pools
-
-    def istarmap(self, func, iterable, chunksize=1):
-        batches = pools.Pool._get_tasks(func, iterable, chunksize)
-        result = pools.IMapIterator(self)
-        tasks = self._guarded_task_generation(result._job, pools.starmapstar, batches)
-        self._taskqueue.put((tasks, result._set_length))
-        return (item for chunk in result for item in chunk)
-
-    pools.Pool.istarmap = istarmap
-    if sys.argv[1:]:
-        import safepickle.auto
-    with pools.Pool(2) as pool:
-        print(list(pool.istarmap(pow, [(n, 2) for n in range(7)], 3)), list(pool.istarmap(pow, [])))
-        try:
-            list(pool.istarmap(divmod, [(1, 1), (1, 0)]))
-        except ZeroDivisionError:
-            print("raised")
-        for n in range(20):
-            while pool._taskqueue.qsize() > 2:
-                time.sleep(0.001)
-            last = pool.apply_async(abs, (-n,))
-        lazy, whole = pool.imap_unordered(abs, range(5)), pool.map_async(abs, range(8), 2)
-        while lazy._index != lazy._length or whole._number_left:
-            time.sleep(0.001)
-        print(last.get(), lazy._length)
-"""
-
-
 def test_published_recipes_that_use_private_names(tmp_path):
-    assert run_script(ISTARMAP, tmp_path, "patched") == run_script(ISTARMAP, tmp_path)
+    source = read_program(__file__, "recipes_with_private_names")
+    assert run_script(source, tmp_path, "patched") == run_script(source, tmp_path)
 
 
 def test_an_unguarded_script_under_spawn_fails_rather_than_hangs(tmp_path):

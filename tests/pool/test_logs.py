@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from pool.chores import log
-from support import run_script, write_files
+from support import read_program, run_script, write_files
 
 
 def test_records_follow_the_parents_level_as_it_changes(any_pool, caplog):
@@ -50,37 +50,7 @@ LIBRARY = """
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.propagate = False
 """
-SCRIPT = """
-    import logging, logging.handlers, sys
-    import multiprocess
-    import library, safepickle.pool
-
-    def task():
-        library.logger.warning("library")
-        logging.warning("root")
-
-    def relay(records):
-        logging.root.handlers[:] = [logging.handlers.QueueHandler(records)]
-
-    def nest():
-        with safepickle.Pool(1, context="fork") as inner:
-            inner.apply(logging.warning, ("nested",))
-
-    if __name__ == "__main__":
-        from safepickle.hosts import multiprocess_pool
-        make, context = getattr(multiprocess_pool, sys.argv[1]), sys.argv[2]
-        logging.basicConfig(stream=sys.stdout, format="parent's %(message)s")
-        memory = logging.handlers.BufferingHandler(100)
-        library.logger.addHandler(memory)
-        with make(1, context=context) as pool:
-            pool.apply(task)
-            pool.apply(nest)
-        records = multiprocess.get_context(context).Queue()
-        with make(1, relay, (records,), context=context) as pool:
-            pool.apply(logging.warning, ("relayed",))
-            logging.root.handle(records.get())
-        print(len(memory.buffer), "in memory")
-"""
+SCRIPT = read_program(__file__, "logging_workers")
 
 
 @pytest.mark.parametrize("arguments", ["Pool forkserver", "Pool fork", "HostPool fork"])

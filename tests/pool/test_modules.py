@@ -1,32 +1,9 @@
 """The user's own modules, in either kind of worker."""
 
 import pytest
+from support import read_program
 
-CONFIG = """
-import dataclasses, enum, functools
-class Mode(enum.Enum):
-    FAST = 1
-@dataclasses.dataclass
-class Settings:
-    dry_run: bool = False
-    mode: Mode = Mode.FAST
-class Single:
-    _instance = None
-    rate = 1
-    def scaled(self): return self.rate
-settings, TABLE, _LIMIT, RATE = Settings(), {}, 0, 1
-def table(given=TABLE): return given
-def send(): return "real"
-def notify(): return send()
-@functools.singledispatch
-def normalise(value): return value
-@functools.lru_cache
-def cached(): return RATE
-def converter(): return lambda: RATE
-def prepare():
-    global RATE
-    RATE = "worker's"
-"""
+CONFIG = read_program(__file__, "config")
 
 
 @pytest.mark.parametrize(
