@@ -23,12 +23,12 @@ from types import (
 from typing import Any, NamedTuple
 
 from safepickle.errors import Culprit, UnpicklableError, add_culprits_note, tabulate, type_name
+from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.instructions import is_at_raise
 from safepickle.introspect.origins import package_of
 from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.instances import raw_attributes
-from safepickle.reducers.reachable import OPAQUE
 
 _REGISTER = "give it a reducer with safepickle.register"
 # How pickle and libraries say that they will not pickle something.

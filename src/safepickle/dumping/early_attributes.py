@@ -6,11 +6,11 @@ import gc
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.hash_cycles import ANY_NAME, names_read
 from safepickle.reducers.instances import raw_attributes
-from safepickle.reducers.reachable import OPAQUE
 
 T = TypeVar("T")
 

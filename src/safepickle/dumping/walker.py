@@ -22,13 +22,13 @@ from safepickle.dumping.early_attributes import Lender, is_settled
 from safepickle.dumping.fast import Memo
 from safepickle.dumping.reductions import Reductions
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers.by_name import places
+from safepickle.reducers.by_name import uncopyable
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.hash_cycles import keys_that_read_state
-from safepickle.reducers.reachable import OPAQUE
 
 Work = Iterator[Any]  # writes an object's opcodes, and yields each child at its turn
 
@@ -285,12 +285,20 @@ class Walker:
             self._replaced[address] = obj, stand_in
         elif step.failed & _RAISED:
             return False
-        elif placed := places.reduce_uncopyable(obj, context):
+        elif placed := self._by_place(step):
             self._replaced[address] = obj, placed
         else:
             return False
         self._rescued = True
         return True
+
+    def _by_place(self, step: _Step) -> Reduction:
+        """What failed only through its parts has state of its own, which its place would lose."""
+        if self.failures and self.failures[-1].trail is step:
+            above = (outer.obj for outer in reversed(self._stack))
+            return uncopyable.reduce_part(step.obj, above, self.context)
+        is_definition = issubclass(type(step.obj), OPAQUE)
+        return uncopyable.reduce_global(step.obj, self.context) if is_definition else None
 
     def _discard(self, objects: Iterable[Any]) -> Work:
         for obj in objects:

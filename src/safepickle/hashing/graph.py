@@ -16,7 +16,7 @@ from safepickle.hashing.nodes import Node, Route, record
 from safepickle.hashing.reader import Packages, Reader
 from safepickle.hashing.sources import Sources
 from safepickle.rebuild.constants import ATOMS
-from safepickle.reducers.by_name import places
+from safepickle.reducers.by_name import uncopyable
 from safepickle.registry import Registry
 
 _LONGEST_ATOM = 1024  # longer text is hashed once, however often it is used
@@ -161,7 +161,7 @@ class Graph:
             while route.node is not None and id(route) not in tried:
                 tried.add(id(route))
                 if route.obj is not None and (
-                    placed := places.reduce_uncopyable(route.obj, self.context)
+                    placed := uncopyable.reduce_global(route.obj, self.context)
                 ):
                     node = route.node.parts[route.index]
                     node.kind, node.parts = self.named(*placed[1][:2]).kind, []

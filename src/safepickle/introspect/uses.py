@@ -66,17 +66,6 @@ def assigned_attributes(code: CodeType) -> set[str]:
     return names_given_to("STORE_ATTR", code)
 
 
-@functools.lru_cache(maxsize=64)
-def attributes_set_by_calls(code: CodeType) -> frozenset[str]:
-    """The names in statements such as `self.name = Thing()`."""
-    steps = steps_of(code)
-    return frozenset(
-        store.value
-        for source, store in zip(steps, steps[2:], strict=False)
-        if store.name == "STORE_ATTR" and source.name.startswith("CALL")
-    )
-
-
 def assigned_globals(code: CodeType) -> frozenset[str]:
     """The names that code, or code nested in it, sets through a `global` statement."""
     return frozenset(

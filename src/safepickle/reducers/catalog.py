@@ -13,7 +13,6 @@ from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.reducers import instances
 from safepickle.reducers.builtin import Holds, builtin_registry, holds_of
-from safepickle.reducers.by_name import services
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import inherited, named_instances
@@ -26,27 +25,27 @@ else:
     torch = lazy_module("reducers.libraries.torch")
 
 CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
-_LEFT_TO_PICKLE = (Call, BuiltinFunctionType)
-_CODE_TYPES = (type, FunctionType, CodeType, CellType, MethodType, ModuleType, *_LEFT_TO_PICKLE)
+_CODE_TYPES = (
+    *(type, FunctionType, BuiltinFunctionType, MethodType),
+    *(CodeType, CellType, ModuleType, Call),
+)
 
 
 def reducer_for(cls: type) -> BuiltinReducer | None:
     """The built-in reducer for a type, then cloudpickle's, then a check of pickle's default."""
-    if cls in _LEFT_TO_PICKLE:
+    if cls is Call:
         return None
     reducer: BuiltinReducer | None = builtin_registry.lookup(cls)
     if reducer is not None:
         if reducer not in (instances.reduce_value, instances.reduce_container):
             return reducer
         standard = origins.is_standard(cls.__module__)
-        reducer = None if standard else inherited.wrap_container(cls, reducer)
-    elif cls in CLOUDPICKLE_TABLE:
+        return None if standard else inherited.wrap_container(cls, reducer)
+    if cls in CLOUDPICKLE_TABLE:
         return _reduce_with_cloudpickle
-    elif getattr(vars(cls).get("__getstate__"), "__module__", "") == "torch.nn.utils.parametrize":
+    if getattr(vars(cls).get("__getstate__"), "__module__", "") == "torch.nn.utils.parametrize":
         return torch.reduce_parametrized  # torch makes a class for each instance
-    else:
-        reducer = named_instances.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
-    return services.with_services(cls, reducer)
+    return named_instances.wrap(cls, inherited.wrap(cls, instances.reducer_for_plain(cls)))
 
 
 def reducer_for_subclass(cls: type) -> BuiltinReducer | None:

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
+from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.hooks import hashes_by_identity
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.reachable import OPAQUE
 
 ANY_NAME = "*"  # among the names that a method reads: it works them out as it runs
 

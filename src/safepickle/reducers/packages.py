@@ -25,6 +25,7 @@ _PACKAGES_BY_FILE = {
     ],
     "stdlib.c_types": ["_ctypes", "ctypes"],
     "definitions.functions": [
+        "builtins.builtin_function_or_method",
         "builtins.cell",
         "builtins.classmethod",
         "builtins.code",
@@ -85,8 +86,8 @@ _PACKAGES_BY_FILE = {
     ],
     "by_name.services": [
         "celery",
+        "django.apps",
         "django.utils.connection",
-        "networkx",
         "opentelemetry",
         "prometheus_client",
         "werkzeug",
@@ -95,8 +96,6 @@ _PACKAGES_BY_FILE = {
         "_struct",
         "argparse",
         "builtins.super",
-        "calendar",
-        "decimal",
         "functools.KeyWrapper",
         "logging",
         "multiprocess.context",
@@ -104,8 +103,6 @@ _PACKAGES_BY_FILE = {
         "os",
         "random",
         "re",
-        "reprlib",
-        "unittest",
     ],
     "stdlib.threads": [
         "_contextvars",

@@ -27,6 +27,7 @@ from safepickle.pool.transport.shared_arrays import is_private, shared_owner
 from safepickle.rebuild import script
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import SCRIPT_NAMES
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.definitions.functions import submodules_used
@@ -157,7 +158,7 @@ class _Offer(InChild):
         return {name: value for name, value in variables.items() if self._is_offered(name)}
 
     def payload(self, variables: dict[str, Any]) -> bytes:
-        context = DumpContext(destination=self, wrappers=[self._keep_apart])
+        context = DumpContext(destination=self, wrappers=[settings.always_named, self._keep_apart])
         try:
             return b"".join(dump_chunks(_Variables(variables), context))
         except UnpicklableError as refusal:

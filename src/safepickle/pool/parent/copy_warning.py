@@ -9,8 +9,8 @@ import warnings
 
 from safepickle.dumping.context import DumpContext
 from safepickle.errors import type_name
+from safepickle.introspect.collector import reachable
 from safepickle.introspect.origins import package_defining
-from safepickle.reducers.reachable import reachable
 
 # Their objects only carry a call's arguments.
 _CARRIERS = frozenset(

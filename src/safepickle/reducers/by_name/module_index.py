@@ -22,7 +22,7 @@ _variables_of = vars(ModuleType)["__dict__"].__get__  # vars() would wake a lazy
 _body_of = vars(type)["__dict__"].__get__
 
 Namespace = Mapping[Any, Any]
-Scope = Literal["home", "package globals", "package", "all"]
+Scope = Literal["home", "package", "all"]
 
 
 class Place(NamedTuple):
@@ -58,7 +58,7 @@ class Module:
         self.is_importing = getattr(self.spec, "_initializing", False) is True
         self._size = len(variables)
         self._namespaces: dict[str, Namespace] | None = None
-        self._types: dict[bool, set[int]] = {}
+        self._types: set[int] | None = None
         self._made: frozenset[str] | None = None
         self._code: CodeType | None = None
         self._constants: dict[str, list[object]] | None = None
@@ -67,10 +67,8 @@ class Module:
         same = variables is self.variables and variables.get("__spec__") is self.spec
         return same and len(variables) == self._size and not self.is_importing
 
-    def namespaces(self, in_classes: bool = True) -> dict[str, Namespace]:
+    def namespaces(self) -> dict[str, Namespace]:
         """The globals and the bodies of the module's own classes, live, by their paths' start."""
-        if not in_classes:
-            return {"": self.variables}
         if self._namespaces is None or len(self.variables) != self._size:
             found: dict[str, Namespace] = {"": self.variables}
             for name, value in self.variables.copy().items():
@@ -81,21 +79,19 @@ class Module:
             self._namespaces, self._size = found, len(self.variables)
         return self._namespaces
 
-    def values(self, in_classes: bool = True) -> Iterator[Any]:
-        return itertools.chain.from_iterable(map(_values, self.namespaces(in_classes).values()))
+    def values(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(map(_values, self.namespaces().values()))
 
-    def has_instance_of(self, cls: type, in_classes: bool) -> bool:
+    def has_instance_of(self, cls: type) -> bool:
         """Whether it had one when it was read, which is enough for what its import made."""
-        if in_classes not in self._types:
-            self._types[in_classes] = set(map(id, map(type, self.values(in_classes))))
-        return id(cls) in self._types[in_classes]
+        if self._types is None:
+            self._types = set(map(id, map(type, self.values())))
+        return id(cls) in self._types
 
-    def find(
-        self, matches: Callable[[Any], bool], in_classes: bool = True
-    ) -> list[tuple[Place, Any]]:
+    def find(self, matches: Callable[[Any], bool]) -> list[tuple[Place, Any]]:
         return [
             (Place(self.name, start + name), value)
-            for start, namespace in self.namespaces(in_classes).items()
+            for start, namespace in self.namespaces().items()
             for name, value in tuple(namespace.items())
             if matches(value) and _is_plain_name(name)
         ]
@@ -212,10 +208,10 @@ class Imported:
             modules = self.named([cls.__module__] if origins.is_library(package) else [])
         else:
             modules = self.libraries() if within == "all" else self.library(package)
-        found, in_classes = {}, within != "package globals"
+        found = {}
         for module in modules:
-            if module.has_instance_of(cls, in_classes):
-                for place, value in module.find(lambda value: type(value) is cls, in_classes):
+            if module.has_instance_of(cls):
+                for place, value in module.find(lambda value: type(value) is cls):
                     found.setdefault(id(value), []).append(place)
         self._instances[id(cls), within] = found
         if any(module.is_importing for module in modules):

@@ -14,7 +14,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from safepickle.introspect import origins
 from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import names
 from safepickle.reducers.by_name.module_index import (
@@ -94,12 +93,6 @@ def reduce_placed(obj: Any, context: Context) -> Reduction:
     """For types whose module-level instances are shared on purpose, such as context variables."""
     place = next(likely_places(obj, context, any_library=True), None)
     return by_place(obj, place) if place else NotImplemented
-
-
-def reduce_uncopyable(obj: Any, context: Context) -> Reduction:
-    """The last resort. What the standard library keeps, such as threads, has no counterpart."""
-    place = place_of(obj, context)
-    return by_place(obj, place) if place and not origins.is_standard(place.module) else None
 
 
 def reduce_stateless(obj: Any, context: Context) -> Reduction:

@@ -19,6 +19,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from safepickle.imports import importing
+from safepickle.introspect.collector import reachable
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.classes import Outline
@@ -29,7 +30,6 @@ from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import unwrapping
 from safepickle.reducers.definitions.functions import lazy_annotations
-from safepickle.reducers.reachable import reachable
 
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 _ALWAYS = ("__module__", "__qualname__", "__doc__", "__orig_bases__")

@@ -9,7 +9,7 @@ import importlib.util
 import itertools
 import sys
 from collections.abc import Iterable
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError, attempt
@@ -21,6 +21,7 @@ from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, mars
 from safepickle.rebuild.constants import ATOMS, SCRIPT_NAMES
 from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.module_index import imported
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context, Variables
@@ -112,7 +113,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
         return _reduce_single_dispatch(func)
     facts = facts_of(code)
     namespace, variables, steps = context.globals_of(func)
-    needs = list(steps)
+    variables, needs = settings.referred_in(variables, context), list(steps)
     if _is_hidden(func, context) and context.shares_module_globals:
         # It shares its module's globals. The copies serve where there is no such module.
         home = functools.partial(Call, rebuild.home, func.__globals__["__name__"], namespace)
@@ -136,6 +137,10 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
         namespace = after([table], namespace)
         needs.append(Call(dict.update, table, modules))
     attributes = _attributes(func, code, facts, context.portable)
+    if func.__defaults__:
+        attributes["__defaults__"] = tuple(settings.referred(v, context) for v in func.__defaults__)
+    if func.__kwdefaults__:
+        attributes["__kwdefaults__"] = settings.referred_in(func.__kwdefaults__, context)
     state = variables, attributes, tuple(needs)
     context.references[id(func)] = state, closure
     if context.portable:
@@ -146,7 +151,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
 
 
 def _attributes(func: Any, code: CodeType, facts: Facts, portable: bool) -> dict[str, Any]:
-    """The attributes that a new function made from the code would lack."""
+    """The attributes that a new function made from the code would lack, but for its defaults."""
     attributes: dict[str, Any] = {}
     if portable or func.__name__ != code.co_name:
         attributes["__name__"] = func.__name__
@@ -156,10 +161,6 @@ def _attributes(func: Any, code: CodeType, facts: Facts, portable: bool) -> dict
         attributes["__module__"] = func.__module__
     if portable or func.__doc__ is not facts.doc:
         attributes["__doc__"] = func.__doc__
-    if func.__defaults__:
-        attributes["__defaults__"] = func.__defaults__
-    if func.__kwdefaults__:
-        attributes["__kwdefaults__"] = func.__kwdefaults__
     if func.__dict__:
         attributes["__dict__"] = func.__dict__
     if sys.version_info >= (3, 12) and func.__type_params__:
@@ -298,7 +299,17 @@ def reduce_cell(cell: CellType, context: Context) -> Reduction:
         return rebuild.cell, ()
     if type(value) in ATOMS:
         return rebuild.cell, (value,)
-    return rebuild.cell, (), (None, {"cell_contents": value})  # the value may lead back here
+    contents = {"cell_contents": settings.referred(value, context)}
+    return rebuild.cell, (), (None, contents)  # the value may lead back here
+
+
+@builtin(BuiltinFunctionType)
+def reduce_builtin(func: BuiltinFunctionType, context: Context) -> Reduction:
+    """`random.random` is a method of the global generator, which the loader has too."""
+    owner = func.__self__
+    if type(owner) is ModuleType or (named := settings.referred(owner, context)) is owner:
+        return NotImplemented
+    return getattr, (named, func.__name__)
 
 
 @builtin(MethodType)
@@ -307,6 +318,8 @@ def reduce_method(method: MethodType, context: Context) -> Reduction:
     func, instance = method.__func__, method.__self__
     cls = instance if isinstance(instance, type) else type(instance)
     name = getattr(func, "__name__", "")
+    if (named := settings.referred(instance, context)) is not instance:
+        return getattr, (named, name)  # such as `random.randint`
     if context.by_name(cls):
         owner = getattr(func, "__qualname__", "").rpartition(".")[0].rpartition(".")[2]
         for attribute in (name, f"_{owner.lstrip('_')}{name}"):
@@ -344,7 +357,7 @@ def _reduce_module_by_value(module: ModuleType, context: Context) -> Reduction:
     if "__path__" in state:  # a namespace package's path object is tied to the import system
         state["__path__"] = list(state["__path__"])
     blank = context.blank_module(variables, type(module))
-    return filled(rebuild.same, (blank,), rebuild.fill_module, state)
+    return filled(rebuild.same, (blank,), rebuild.fill_module, settings.referred_in(state, context))
 
 
 def _is_copy(module: ModuleType) -> bool:
@@ -361,10 +374,10 @@ def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     named = hasattr(wrapper, "__qualname__") and context.by_name(wrapper)
     if named and not lacks_module(wrapper.__module__, context):
         return NotImplemented
-    settings = wrapper.cache_parameters()
+    options = wrapper.cache_parameters()
     state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
     state.pop("__annotate__", None)
-    arguments = wrapper.__wrapped__, settings["maxsize"], settings["typed"]
+    arguments = wrapper.__wrapped__, options["maxsize"], options["typed"]
     if named:
         copy = filled(rebuild.cached, arguments, fill_raw, state)
         return _own_or(wrapper.__module__, wrapper.__qualname__, copy)

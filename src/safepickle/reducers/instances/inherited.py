@@ -18,6 +18,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from safepickle.introspect import origins
+from safepickle.introspect.collector import OPAQUE
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_dunder
@@ -26,7 +27,6 @@ from safepickle.reducers.calls import Reduction
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import container_items, raw_attributes
-from safepickle.reducers.reachable import OPAQUE
 
 _REDUCE = ("__reduce_ex__", "__reduce__")
 _STATE = (*_REDUCE, "__getstate__", "__setstate__")

@@ -15,7 +15,7 @@ from safepickle.rebuild import instances
 from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.rebuild.functions import same
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.by_name import places
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_attributes, with_changes
@@ -149,9 +149,8 @@ def reduce_generator(generator: Any, context: Context) -> Reduction:
 
 @builtin("numpy.random.mtrand.RandomState")
 def reduce_random_state(state: Any, context: Context) -> Reduction:
-    """`np.random.normal` and its siblings are methods of one state, which `np.random.seed` sets."""
     if state is np.random.mtrand._rand:
-        return places.by_place(state, places.Place("numpy.random.mtrand", "_rand"))
+        return settings.reduce_global_generator(state, context)
     base = np.random.RandomState
     if type(state) is not base:
         native = base.get_state(state, legacy=False), Call(getattr, base, "set_state")

@@ -11,6 +11,7 @@ from safepickle.rebuild import functions, wrappers
 from safepickle.rebuild.instances import blank
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import Place, by_place
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
@@ -76,10 +77,7 @@ def reduce_parametrized(module: Any, context: Context) -> Reduction:
 
 @builtin("torch._C.Generator")
 def reduce_generator(generator: Any, context: Context) -> Reduction:
-    """`torch.manual_seed` sets the default one."""
-    if generator is torch.default_generator:
-        return by_place(generator, Place("torch", "default_generator"))
-    return NotImplemented
+    return settings.reduce_global_generator(generator, context)
 
 
 @builtin("torch._ops.OpOverload", "torch._ops.OpOverloadPacket")

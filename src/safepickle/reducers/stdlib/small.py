@@ -16,7 +16,7 @@ from safepickle.introspect import origins
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.by_name import places
+from safepickle.reducers.by_name import places, settings
 from safepickle.reducers.calls import Call, Reduction, after, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, raw_attributes, with_changes
@@ -24,15 +24,10 @@ from safepickle.reducers.referents import layout_check, parts_of
 
 builtin = Family(Holds.SETTINGS)
 
-# Most of these are behind their module's functions, such as `multiprocessing.set_start_method`.
 _SERVICES = {
-    "calendar": "c",
-    "decimal": "DefaultContext",
     "logging": "Logger.manager",
     "multiprocess.context": "_default_context",
     "multiprocessing.context": "_default_context",
-    "reprlib": "aRepr",
-    "unittest": "defaultTestLoader",
 }
 
 
@@ -67,9 +62,8 @@ def reduce_match(match: re.Match[Any], context: Context) -> Reduction:
 
 @builtin("random.Random", over_hooks=True)
 def reduce_random(generator: Any, context: Context) -> Reduction:
-    """`random.random` and its siblings are methods of one generator, which `random.seed` sets."""
     if generator is random._inst:  # type: ignore[attr-defined,unused-ignore]
-        return places.by_place(generator, places.Place("random", "_inst"))
+        return settings.reduce_global_generator(generator, context)
     cls: Any = type(generator)
     if isinstance(generator, random.SystemRandom):
         return from_state(generator, with_changes(generator))
@@ -82,17 +76,13 @@ def reduce_random(generator: Any, context: Context) -> Reduction:
 
 
 @builtin(
-    "calendar.TextCalendar",
-    "reprlib.Repr",
-    "decimal.Context",
     "logging.Manager",
-    "unittest.loader.TestLoader",
     "multiprocessing.context.DefaultContext",
     "multiprocess.context.DefaultContext",
     subclasses=False,
 )
 def reduce_service(obj: Any, context: Context) -> Reduction:
-    """Settings that the standard library keeps for the whole process. Other instances are data."""
+    """What the standard library runs the whole process by. Other instances are data."""
     for module, path in _SERVICES.items():
         if origins.resolve(module, path) is obj and context.is_sending:
             return places.by_place(obj, places.Place(module, path))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from safepickle.introspect.collector import OPAQUE, reachable
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.rebuild.bytecode import facts_of
@@ -16,7 +17,6 @@ from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of
-from safepickle.reducers.reachable import OPAQUE, reachable
 
 builtin = Family(Holds.VIEW)
 

@@ -9,6 +9,7 @@ from typing import Any
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.destination import Destination, used_globals
 from safepickle.rebuild import names, tracking
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import NEW_OBJECT
 from safepickle.reducers.calls import Call, Reduction, filled
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, leave_to_pickle
@@ -122,7 +123,7 @@ class ToSlots(ToWorker):
         self.replaced: set[int] = set()
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
-        reducer = super().wrap(cls, inner)
+        reducer = settings.always_named(cls, super().wrap(cls, inner))
         has_finalizer = type(getattr(cls, "__del__", None)) is FunctionType
         if not (self._stand_ins or has_finalizer):
             return reducer

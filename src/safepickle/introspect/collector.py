@@ -1,4 +1,4 @@
-"""The objects that an object leads to, as the garbage collector sees them. No hook is run."""
+"""What objects hold, as the garbage collector sees it. None of their code is run."""
 
 from __future__ import annotations
 

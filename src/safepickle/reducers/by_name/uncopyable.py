@@ -1,0 +1,83 @@
+"""The last resort for an object that cannot be copied: its place in a module that the loader has.
+
+Only what is itself refused goes this way, such as a connection. The object that holds it is copied,
+and so keeps its state.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from types import FunctionType
+from typing import Any
+
+from safepickle.introspect import origins
+from safepickle.introspect.collector import reachable
+from safepickle.rebuild.bytecode import closure_variables
+from safepickle.reducers.by_name import places
+from safepickle.reducers.calls import Reduction
+from safepickle.reducers.context import Context
+from safepickle.reducers.instances import raw_attributes
+
+_CONTAINERS = (dict, list, set, bytearray, collections.deque)
+
+
+def reduce_global(obj: object, context: Context) -> Reduction:
+    """The reduction of a module's global, or of an attribute of one of its classes, or None."""
+    place = _place_of(obj, context)
+    return place and places.by_place(obj, place)
+
+
+def reduce_part(part: object, above: Iterable[object], context: Context) -> Reduction:
+    """As `reduce_global`, for an attribute of a module's object too.
+
+    `above` is what the dump went through on its way to the part, nearest first.
+    """
+    if reduction := reduce_global(part, context):
+        return reduction
+    held, path, owners = part, "", []
+    for owner in above:
+        attributes = _attributes(owner)
+        name = next((name for name, value in attributes.items() if value is held), None)
+        if type(name) is not str or not name.isidentifier():
+            continue  # such as the dict that is the next owner's state
+        held, path = owner, f".{name}{path}"
+        owners.append(owner)
+        if place := _place_of(owner, context):
+            if _is_wired_to(part, owners):
+                return None
+            return places.by_place(part, place._replace(path=place.path + path))
+    return None
+
+
+def _place_of(obj: object, context: Context) -> places.Place | None:
+    """What the standard library keeps, such as threads, has no counterpart in the loader."""
+    place = places.place_of(obj, context)
+    return None if place is None or origins.is_standard(place.module) else place
+
+
+def _attributes(owner: object) -> dict[str, Any]:
+    if issubclass(type(owner), (type, FunctionType)):
+        return {}
+    variables, slots = raw_attributes(owner)
+    return {**dict.copy(variables), **slots}
+
+
+def _is_wired_to(part: object, owners: list[object]) -> bool:
+    """Whether a part works on what would be copied, as a thread does on its owner's queue.
+
+    The loader's own would go on serving the loader's queue, and never see the copy.
+    """
+    copied = {id(owner) for owner in owners}
+    for owner in owners:
+        copied.update(id(value) for value in _attributes(owner).values() if _has_state(value))
+    copied.discard(id(part))
+    return any(id(obj) in copied for obj in reachable([part], _captured))
+
+
+def _has_state(value: object) -> bool:
+    return issubclass(type(value), _CONTAINERS) or bool(_attributes(value))
+
+
+def _captured(definition: Any) -> Iterable[object]:
+    return closure_variables(definition).values() if type(definition) is FunctionType else ()
