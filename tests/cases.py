@@ -29,6 +29,7 @@ The cases are model-written variations on public bug reports, chosen where other
 """
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -72,6 +73,8 @@ def prepare(case, folder):
         pytest.skip(f"needs {missing}")
     scripts = {f"{stage}_script.py": case.get(stage, "") for stage in ("make", "setup", "check")}
     write_files(folder, {**case.get("files", {}), **scripts})
+    # The script stands for one that was saved before its interpreter, which is warm, started.
+    os.utime(Path(folder, "make_script.py"), (0, 0))
 
 
 def dump(case, way, folder):

@@ -7,10 +7,13 @@ import os
 import pickle
 import sys
 import threading
+import time
 from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+IMPORTED_AT = time.time()  # a source file that is newer may differ from the code that it gave
 
 # A module that another thread is importing at a fork stays locked in the child for ever. So a fork
 # waits for this lock.

@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import enum
-import functools
 import io
 import itertools
 import pickle
@@ -36,8 +35,8 @@ from safepickle.errors import attempt, type_name
 from safepickle.hashing import catalog, objects
 from safepickle.hashing.graph import Graph
 from safepickle.hashing.nodes import Form, Node, attributes, record
+from safepickle.introspect.classes import DISPATCHER_CODE, is_native
 from safepickle.introspect.hooks import CONTENT_HOOKS
-from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
 from safepickle.rebuild.instances import native_base
 from safepickle.reducers.builtin import builtin_registry
 from safepickle.reducers.calls import Call
@@ -56,7 +55,6 @@ _VALUES = (str, bytes, int, float, complex)
 _MAPPINGS = (collections.OrderedDict, dict)
 _BUILT_IN = (*_MAPPINGS, *_PLAIN, *_VALUES, collections.deque)
 _FILES = (io.IOBase, tempfile._TemporaryFileWrapper)
-_DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 # What enum, dataclasses and protobuf leave on a class as they make it, and a copy may lack.
 _SCAFFOLDING = ("._new_member_", "._use_args_", ".__module__", ".__weakref__", ".__dict__")
 
@@ -84,7 +82,7 @@ class StateGraph(Graph):
         known = next(
             base
             for base in cls.__mro__
-            if _is_native(base) or not library_state.is_librarys(base) or self.context.by_name(base)
+            if is_native(base) or not library_state.is_librarys(base) or self.context.by_name(base)
         )
         return cls if known is object else known
 
@@ -136,7 +134,7 @@ class StateGraph(Graph):
     def _function(self, func: FunctionType) -> Node:
         if self.context.by_name(func):
             return self.named(func.__module__, func.__qualname__)
-        if func.__code__ is _DISPATCHER_CODE:
+        if func.__code__ is DISPATCHER_CODE:
             return self._rebuilt(func)
         parts = dict(children(func))
         used = {label: parts.pop(label) for label in list(parts) if label.startswith(".<globals>")}
@@ -215,7 +213,7 @@ class StateGraph(Graph):
 
     def _instance(self, obj: Any) -> Node:
         cls = type(obj)
-        base = cls if _is_native(cls) else native_base(cls)
+        base = cls if is_native(cls) else native_base(cls)
         if issubclass(cls, _BUILT_IN):
             parts = _built_in_value(obj)
         elif base is object:
@@ -232,10 +230,6 @@ class StateGraph(Graph):
         parts = {**parts, **objects.own_attributes(obj), ".__class__": self.class_of(obj)}
         parts = {label: parts[label] for label in sorted(parts)}
         return record(type_name(self._known_class(cls)), parts, _has_identity(cls))
-
-
-def _is_native(cls: type) -> bool:
-    return bool(cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE)
 
 
 def _is_rebuilt(cls: type) -> bool:

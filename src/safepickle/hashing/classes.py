@@ -11,7 +11,8 @@ from typing import Any
 from safepickle.hashing.functions import annotations_of, script_name
 from safepickle.hashing.nodes import Form, Node, attributes, record
 from safepickle.hashing.reader import Reader
-from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE
+from safepickle.introspect.classes import MEMBER_MACHINERY, is_native
+from safepickle.rebuild.constants import CLASS_MACHINERY
 from safepickle.rebuild.data_classes import GUARD
 from safepickle.rebuild.definition import is_dunder
 from safepickle.reducers.context import Variables
@@ -19,21 +20,18 @@ from safepickle.reducers.context import Variables
 _REPR_GUARD = GUARD(repr).__code__
 _METHODS = (FunctionType, classmethod, staticmethod, property)
 # Positions, caches, and what Python or a library derives from the rest of the body.
-_INCIDENTAL = frozenset(
-    {"_abc_impl", "__firstlineno__", "__static_attributes__", "__slotnames__", "__module__"}
-    | {"__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"}
-    | {"__classdictcell__"}
+_INCIDENTAL = (
+    CLASS_MACHINERY
+    | {"__firstlineno__", "__static_attributes__", "__module__", "__annotations__"}
     | {"__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"}
     | {"__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__pydantic_complete__"}
     | {"_member_map_", "_member_names_", "_value2member_map_", "_hashable_values_"}
     | {"_unhashable_values_", "_unhashable_values_map_", "_new_member_", "_use_args_"}
 )
-_MEMBER_BOOKKEEPING = ("__objclass__", "_sort_order_", "_inverted_")
 
 
 def describe_class(cls: type, graph: Reader) -> Node:
-    is_native = cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE
-    if is_native or graph.context.by_name(cls) or _is_packaged_under_another_name(cls, graph):
+    if is_native(cls) or graph.context.by_name(cls) or _is_packaged_under_another_name(cls, graph):
         return graph.named(str(cls.__module__), cls.__qualname__)
     parts = {
         ".__qualname__": cls.__qualname__,
@@ -103,5 +101,5 @@ def describe_member(member: enum.Enum, graph: Reader) -> Node:
         return graph.named(cls.__module__, f"{cls.__qualname__}.{member._name_}")
     # A `__new__` of the user's may have set its own attributes before these two.
     variables = {"_value_": None, "_name_": None, **vars(member)}
-    parts = {".__class__": cls, **attributes(variables, without=_MEMBER_BOOKKEEPING)}
+    parts = {".__class__": cls, **attributes(variables, without=MEMBER_MACHINERY)}
     return record("enum member", parts)

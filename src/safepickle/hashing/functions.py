@@ -15,6 +15,7 @@ from safepickle.hashing import packages
 from safepickle.hashing.nodes import Node, attributes, record
 from safepickle.hashing.objects import describe_reduced
 from safepickle.hashing.reader import Reader
+from safepickle.introspect.classes import DISPATCHER_CODE
 from safepickle.introspect.instructions import Chain
 from safepickle.introspect.reading import IMPORT_BY_STRING, Binding, Reading, reading_of
 from safepickle.rebuild.bytecode import closure_variables, facts_of
@@ -25,7 +26,6 @@ from safepickle.script.shell import users_variables
 
 Parts = Iterator[tuple[str, Any]]
 
-_DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 TORCH_COMPILER = "torch._dynamo.eval_frame"  # its wrappers close over the compiler's caches
 _WHOLE: Collection[Chain] = ((),)
 # With these, code can reach a global whose name it gets as data.
@@ -38,7 +38,7 @@ def describe_function(func: FunctionType, graph: Reader) -> Node:
     if graph.context.by_name(func):
         return graph.named(func.__module__, func.__qualname__)
     code = func.__code__
-    if code is _DISPATCHER_CODE:
+    if code is DISPATCHER_CODE:
         return describe_reduced(func, graph)
     if func.__globals__.get("__name__") == TORCH_COMPILER and "__wrapped__" in vars(func):
         original = vars(func).get("_torchdynamo_orig_callable", vars(func)["__wrapped__"])

@@ -24,10 +24,10 @@ REDUCE_HOOKS = ("__reduce_ex__", "__reduce__")
 STATE_HOOKS = ("__getstate__", "__setstate__")
 NEW_ARGUMENT_HOOKS = ("__getnewargs_ex__", "__getnewargs__")
 CONTENT_HOOKS = (*REDUCE_HOOKS, "__getstate__")  # these choose what is saved of an instance
+CONSTRUCTORS = ("__init__", "__new__")
 _DUMP_HOOKS = (*CONTENT_HOOKS, *NEW_ARGUMENT_HOOKS)
 
 _CALLS = "safepickle.reducers.calls"  # a `Call` only hands over its parts, and needs no watching
-_CONSTRUCTORS = ("__init__", "__new__")
 _NATIVE = (NoneType, MethodDescriptorType, WrapperDescriptorType, BuiltinFunctionType)
 # The hooks of these packages write to no memory that they, or others, have handed out.
 _READ_ONLY_HOOKS = frozenset(
@@ -55,7 +55,7 @@ def outgrew_its_hook(cls: type) -> bool:
     for base in cls.__mro__:
         if base.__module__ == "builtins" or any(name in vars(base) for name in REDUCE_HOOKS):
             break
-        if any(type(vars(base).get(name)) not in _NATIVE for name in _CONSTRUCTORS):
+        if any(type(vars(base).get(name)) not in _NATIVE for name in CONSTRUCTORS):
             return True
     return False
 

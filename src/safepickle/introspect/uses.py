@@ -155,3 +155,8 @@ def reads_arguments(code: CodeType) -> bool:
     if not parameters.isdisjoint(code.co_cellvars):
         return True
     return any("LOAD_FAST" in step.name and step.value in parameters for step in steps_of(code))
+
+
+def has_loop(code: CodeType) -> bool:
+    """Whether code has a `for` statement or a comprehension."""
+    return any(step.name == "FOR_ITER" for step in steps_of(code))

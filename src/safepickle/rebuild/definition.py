@@ -26,7 +26,7 @@ from typing import Any
 
 from safepickle.errors import attempt
 from safepickle.rebuild.bytecode import closure_variables, facts_of
-from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
+from safepickle.rebuild.constants import CLASS_MACHINERY, FIELD_FLAGS, SCRIPT_NAMES, is_constant
 
 __all__: list[str] = []
 
@@ -39,13 +39,14 @@ WRAPPED = {
     functools.cached_property: ("func",),
     _CACHE: ("__wrapped__",),
 }
+_WRAPPERS = tuple(WRAPPED)
 _LAYOUT = (GetSetDescriptorType, MemberDescriptorType)
-_BOOKKEEPING = frozenset(
-    {"__module__", "__dict__", "__weakref__", "_abc_impl", "__annotations__", "__match_args__"}
-    | {"__annotate__", "__annotate_func__", "__dataclass_fields__", "__dataclass_params__"}
-    | {"__doc__"}  # since 3.15 a dataclass has a descriptor there, until it is first read
+_BOOKKEEPING = CLASS_MACHINERY.union(
+    {"__module__", "__dict__", "__weakref__", "__annotations__", "__match_args__"},
+    {"__dataclass_fields__", "__dataclass_params__"},
+    {"__doc__"},  # since 3.15 a dataclass has a descriptor there, until it is first read
 )
-_FIELD_OPTIONS = operator.attrgetter("name", "init", "repr", "hash", "compare", "kw_only")
+_name_and_flags = operator.attrgetter("name", *FIELD_FLAGS)
 _DATACLASS_OPTIONS = operator.attrgetter("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 
 
@@ -56,6 +57,24 @@ def is_dunder(name: Any) -> bool:
 def is_behaviour(value: Any) -> bool:
     """Methods, descriptors and inner classes, as opposed to a class's data."""
     return isinstance(value, type) or hasattr(type(value), "__get__")
+
+
+def functions_in(value: Any) -> list[FunctionType]:
+    """The Python functions behind a function or descriptor, and those that they wrap."""
+    found: list[FunctionType] = []
+    parts = [value]
+    for part in parts:
+        kind = type(part)
+        if kind is FunctionType:
+            found.append(part)
+            inner = [vars(part).get("__wrapped__")]
+        elif issubclass(kind, _WRAPPERS):
+            names = next(WRAPPED[base] for base in _WRAPPERS if issubclass(kind, base))
+            inner = [getattr(part, name, None) for name in names]
+        else:
+            continue
+        parts += [new for new in inner if new is not None and all(new is not p for p in parts)]
+    return found
 
 
 def stamp(value: Any) -> bytes | None:
@@ -132,7 +151,7 @@ class _Digest:
         """What its generated methods were written from."""
         fields = [
             (
-                _FIELD_OPTIONS(field),
+                _name_and_flags(field),
                 field._field_type.name,
                 field.default is MISSING or [self.of_value(field.default)],
                 field.default_factory is MISSING or [self.of_value(field.default_factory)],

@@ -23,10 +23,12 @@ __all__ = [
     "fill_raw",
     "fill_remade",
     "fill_remade_container",
+    "interned",
     "made_by",
     "new_or_blank",
     "refill_container",
     "remade",
+    "value_or_blank",
 ]
 
 # How a constructor fails when it is given arguments that were meant for its base's.
@@ -100,6 +102,36 @@ def new_or_blank(cls: Any) -> Any:
         if is_new and not (weakref.getweakrefcount(made[0]) and cls.__new__(cls) is made[0]):
             return made[0]
     return blank(cls)
+
+
+def value_or_blank(cls: Any, arguments: tuple[Any, ...], may_share: bool, *value: Any) -> Any:
+    """A string, number or tuple from its class's `__new__`, unless that would change its value.
+
+    `may_share` says that an equal instance from the class's cache is the right one.
+    """
+    with contextlib.suppress(*_WRONG_ARGUMENTS):
+        made = [cls.__new__(cls, *arguments)]
+        base = native_base(cls)
+        is_equal = type(made[0]) is cls and base.__getnewargs__(made[0]) == value
+        if is_equal and (may_share or not is_held_elsewhere(made)):
+            return made[0]
+    return blank(cls, *value)
+
+
+def interned(cls: Any, attributes: dict[str, Any]) -> Any:
+    """The instance that `__new__` keeps for these values, which it must store unchanged."""
+    obj = cls.__new__(cls, *attributes.values())
+    for name, value in attributes.items():
+        try:
+            stored = object.__getattribute__(obj, name)
+        except AttributeError:  # it is left to `__init__`, and comes with the state
+            continue
+        if stored != value:
+            raise LoadError(
+                f"the __new__ of {type_name(cls)} changes its argument for {name}, so the "
+                "instance cannot be found again; define __getnewargs__ in the class"
+            )
+    return obj
 
 
 def made_by(

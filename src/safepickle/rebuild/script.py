@@ -14,6 +14,7 @@ from typing import Any
 
 from safepickle.errors import attempt
 from safepickle.rebuild import tracking
+from safepickle.rebuild.definition import functions_in
 
 __all__ = [
     "Copies",
@@ -53,20 +54,8 @@ def namespace() -> dict[str, Any]:
 
 def functions_of(value: Any) -> list[FunctionType]:
     """A function and those that it wraps, or the methods of a class."""
-    kind = type(value)
-    if issubclass(kind, type):
-        members = [m for m in list(vars(value).values()) if not issubclass(type(m), type)]
-        return [func for member in members for func in functions_of(member)]
-    if kind in (classmethod, staticmethod):
-        return functions_of(value.__func__)
-    if kind is property:
-        return [f for f in (value.fget, value.fset, value.fdel) if type(f) is FunctionType]
-    found = []
-    while (kind is FunctionType or kind.__name__ == "_lru_cache_wrapper") and value not in found:
-        found.append(value)
-        value = vars(value).get("__wrapped__")
-        kind = type(value)
-    return [func for func in found if type(func) is FunctionType]
+    members = list(vars(value).values()) if issubclass(type(value), type) else [value]
+    return [func for member in members for func in functions_in(member)]
 
 
 def named(qualname: str) -> Any:

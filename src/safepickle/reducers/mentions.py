@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from safepickle.imports import lazy_module
 from safepickle.rebuild.bytecode import nested_codes
-from safepickle.rebuild.definition import is_dunder
+from safepickle.rebuild.definition import functions_in, is_dunder
 from safepickle.reducers.class_cache import cached_for_libraries
 
 if TYPE_CHECKING:
@@ -18,22 +17,8 @@ else:
     uses = lazy_module("introspect.uses")
 
 _DEPTH = 2  # a hook's helpers and theirs count; beyond them lies the whole library
+_SET_BY_NAME = frozenset({"setattr", "__setattr__", "__dict__", "vars"})
 _LISTS = (tuple, list, set, frozenset)
-
-
-def functions_in(value: object) -> list[FunctionType]:
-    """The Python functions behind an attribute of a class, and those that they wrap."""
-    if issubclass(type(value), (classmethod, staticmethod)):
-        return functions_in(value.__func__)  # type: ignore[attr-defined]
-    if issubclass(type(value), property):
-        return [*functions_in(value.fget), *functions_in(value.fset)]  # type: ignore[attr-defined]
-    if type(value) is functools.cached_property:
-        return functions_in(value.func)
-    found: list[FunctionType] = []
-    while type(value) is FunctionType and value not in found:
-        found.append(value)
-        value = vars(value).get("__wrapped__")
-    return found
 
 
 def strings_in(values: Iterable[Any]) -> Iterator[str]:
@@ -86,9 +71,13 @@ def assigned(functions: Iterable[FunctionType]) -> frozenset[str]:
     names: set[str] = set()
     for code in _codes(functions):
         names |= uses.assigned_attributes(code)
-        if not {"setattr", "__setattr__"}.isdisjoint(code.co_names):
+        if not _SET_BY_NAME.isdisjoint(code.co_names):
             names.update(strings_in(code.co_consts))
     return frozenset(names)
+
+
+def assigned_globals(func: FunctionType) -> frozenset[str]:
+    return uses.assigned_globals(func.__code__)
 
 
 def quoted(functions: Iterable[FunctionType]) -> frozenset[str]:
@@ -100,9 +89,13 @@ def reads_arguments(func: FunctionType) -> bool:
     return uses.reads_arguments(func.__code__)
 
 
+def has_loop(func: FunctionType) -> bool:
+    return any(map(uses.has_loop, _codes([func])))
+
+
 @cached_for_libraries
 def known_to(cls: type) -> frozenset[str]:
-    """The attributes that the class's own body declares, assigns or names in a string."""
+    """The attributes that the class's own body declares, lists or assigns."""
     body = vars(cls).copy()
     functions = [func for value in body.values() for func in functions_in(value)]
     listed = [v for v in body.values() if type(v) in _LISTS]
@@ -110,7 +103,7 @@ def known_to(cls: type) -> frozenset[str]:
     # A plain value in the body is a default, which a subclass's instances may well replace.
     described = [name for name, value in body.items() if hasattr(type(value), "__get__")]
     declared = declared if type(declared) is dict else ()
-    return assigned(functions).union(described, declared, quoted(functions), strings_in(listed))
+    return assigned(functions).union(described, declared, strings_in(listed))
 
 
 def _codes(functions: Iterable[FunctionType]) -> Iterator[CodeType]:

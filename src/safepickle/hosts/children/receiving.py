@@ -20,6 +20,7 @@ from safepickle.hosts.children.needs import Place
 from safepickle.imports import lazy_module
 from safepickle.pool.worker.daemons import starters
 from safepickle.rebuild import script
+from safepickle.rebuild.constants import CLASS_MACHINERY
 
 if TYPE_CHECKING:
     from safepickle.rebuild import definition as definitions
@@ -32,9 +33,8 @@ else:
 _ABSENT: Any = object()
 _EDITIONS_KEPT = 4
 _LAYOUT = (GetSetDescriptorType, MemberDescriptorType)
-_BOOKKEEPING = frozenset(
-    {"__module__", "__doc__", "__slots__", "__slotnames__", "__orig_bases__", "__parameters__"}
-    | {"__annotations__", "__annotate_func__", "__annotations_cache__", "_abc_impl"}
+_BOOKKEEPING = CLASS_MACHINERY.union(
+    {"__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__", "__annotations__"}
 )
 
 

@@ -36,6 +36,7 @@ _FILLERS = (  # all that change their first argument
     )
 )
 _MAKERS = _in_rebuild(  # these make an instance of their first argument, which had to be listed
+    "instances.interned instances.value_or_blank "
     "instances.blank instances.new_or_blank instances.derived instances.constructed "
     "instances.made_by instances.remade enums.member wrappers.parameter "
     "arrays.array arrays.blank_array arrays.scalar arrays.text"

@@ -1,37 +1,34 @@
 """What a class's own statement said, which the hooks of imported bases must see at the load.
 
 A finished class also holds what those hooks added: generated methods, and often a marker that
-tells them to do nothing the next time. Its source tells the two apart. Without source, the hooks'
-code does.
+tells them to do nothing the next time. Its source tells the two apart. Without source that is known
+to be what ran, the hooks' code does.
 """
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import copy
 import functools
 import itertools
-import linecache
 import sys
-from collections.abc import Iterable, Iterator
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from safepickle.imports import importing
+from safepickle.errors import UnpicklableError
+from safepickle.introspect import source
+from safepickle.introspect.classes import FIELD_OPTIONS
 from safepickle.introspect.collector import reachable
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.classes import Outline
 from safepickle.rebuild.constants import HEAP_TYPE, is_constant
-from safepickle.rebuild.definition import is_dunder
+from safepickle.rebuild.definition import functions_in, is_dunder
 from safepickle.reducers import mentions
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import unwrapping
 from safepickle.reducers.definitions.functions import lazy_annotations
 
-_FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 _ALWAYS = ("__module__", "__qualname__", "__doc__", "__orig_bases__")
 _MOST_OBJECTS = 5000  # looked at in one attribute, before it is taken to lead back to its class
 
@@ -40,7 +37,7 @@ def statement_of(
     cls: type, body: dict[str, Any], hooks: list[FunctionType], context: Context
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The namespace and keywords for the hooks. `body` has what the class must be made with."""
-    outline = rebuild.OUTLINES.get(cls) or _outline_from_source(cls) or _guess_outline(cls, hooks)
+    outline = rebuild.OUTLINES.get(cls) or _outline_of(cls, hooks)
     own = vars(cls)
     late_steps(cls, context).clear()  # those of an earlier pass
     unwrapping.note_added(cls, hooks, context)
@@ -118,7 +115,7 @@ def _field(field: Any, cls: type, context: Context) -> Call | None:
     import dataclasses
 
     plain = dataclasses.field(default=field.default, kw_only=False)
-    options = {name: getattr(field, name) for name in _FIELD_OPTIONS}
+    options = {name: getattr(field, name) for name in FIELD_OPTIONS}
     changed = {k: v for k, v in options.items() if v is not getattr(plain, k)}
     if field.kw_only is dataclasses.MISSING:
         del changed["kw_only"]
@@ -151,73 +148,42 @@ def _leads_to(cls: type, value: Any, context: Context) -> bool:
     return len(found) == _MOST_OBJECTS or any(obj is cls for obj in found)
 
 
-def _outline_from_source(cls: type) -> Outline | None:
-    """Read from the statement that holds one of its methods, or the only one with its name."""
-    prefix = cls.__qualname__ + "."
-    functions = [
-        func for value in vars(cls).copy().values() for func in mentions.functions_in(value)
-    ]
-    codes = [func.__code__ for func in functions if func.__qualname__.startswith(prefix)]
-    for code in codes:
-        for node in _class_statements(code.co_filename, cls.__name__):
-            if node.lineno <= code.co_firstlineno <= (node.end_lineno or 0):
-                return _outline(node, cls)
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    nodes = _class_statements(file, cls.__name__) if isinstance(file, str) else []
-    return _outline(nodes[0], cls) if len(nodes) == 1 else None
+def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
+    """The outline from the class's source, if that is known to be what ran."""
+    statement = source.class_statement(cls)
+    if statement is None:
+        return _guess_outline(cls, hooks)
+    outline, computed, is_current = statement
+    acting = [hook for hook in hooks if not _only_sets_attributes(hook)]
+    wanted = {name for hook in acting for name in _keywords_of(hook)}
+    if is_current:
+        if unknown := sorted((wanted | mentions.quoted(acting)).intersection(computed)):
+            raise UnpicklableError(
+                f"its keyword {unknown[0]} is no literal, so the hooks of its bases cannot be "
+                "given it again; make it one, or define the class in an importable module"
+            )
+        return outline
+    if wanted or (acting and (outline.keywords or computed)):
+        raise UnpicklableError(
+            "its source file has changed since the program started, so the keywords for the hooks "
+            "of its bases are unknown; start again, or define the class in an importable module"
+        )
+    return _guess_outline(cls, hooks)
 
 
-def _class_statements(filename: str, name: str) -> list[ast.ClassDef]:
-    return [node for node in _parse("".join(linecache.getlines(filename))) if node.name == name]
+def _only_sets_attributes(hook: FunctionType) -> bool:
+    """Whether a hook leaves nothing behind but attributes, which the original's then replace."""
+    code = hook.__code__
+    others = {*code.co_names, *code.co_freevars} - mentions.assigned([hook])
+    return others <= {"super", "__class__", "__init_subclass__"}
 
 
-@functools.lru_cache(maxsize=8)
-def _parse(text: str) -> list[ast.ClassDef]:
-    try:
-        with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
-            tree = ast.parse(text)
-    except SyntaxError:  # the file has been edited
-        return []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
-
-
-def _outline(node: ast.ClassDef, cls: type) -> Outline:
-    def mangled(name: str) -> str:
-        private = name.startswith("__") and not is_dunder(name)
-        return f"_{cls.__name__.lstrip('_')}{name}" if private else name
-
-    names, annotated = [], []
-    for part in _in_scope(node.body):
-        if isinstance(part, ast.AnnAssign) and isinstance(part.target, ast.Name):
-            annotated.append(mangled(part.target.id))
-        elif isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-            names.append(mangled(part.id))
-        elif isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-            names.append(mangled(part.name))
-    keywords = _literals((k.arg, k.value) for k in node.keywords if k.arg)
-    assignments = [
-        (mangled(target.id), part.value)
-        for part in node.body
-        if isinstance(part, (ast.Assign, ast.AnnAssign)) and part.value
-        for target in (part.targets if isinstance(part, ast.Assign) else [part.target])
-        if isinstance(target, ast.Name) and names.count(mangled(target.id)) == 1
-    ]
-    return Outline(tuple(dict.fromkeys(names)), tuple(annotated), keywords, _literals(assignments))
-
-
-def _literals(expressions: Iterable[tuple[str, ast.expr]]) -> dict[str, Any]:
-    values = {}
-    for name, expression in expressions:
-        with contextlib.suppress(ValueError, TypeError):  # not a literal, so its value is gone
-            values[name] = ast.literal_eval(expression)
-    return values
-
-
-def _in_scope(nodes: Any) -> Iterator[ast.AST]:
-    for node in nodes:
-        yield node
-        if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)):
-            yield from _in_scope(ast.iter_child_nodes(node))
+def _keywords_of(hook: FunctionType) -> tuple[str, ...]:
+    """The parameters that a class statement's keywords can fill."""
+    code = hook.__code__
+    given = 1 if hook.__name__ == "__init_subclass__" else 4  # a metaclass gets three more
+    positional = code.co_varnames[given : code.co_argcount]
+    return positional + code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
 
 
 def _guess_outline(cls: type, hooks: list[FunctionType]) -> Outline:
@@ -225,7 +191,7 @@ def _guess_outline(cls: type, hooks: list[FunctionType]) -> Outline:
     by_hooks = mentions.assigned(mentions.with_helpers(hooks, cls))
 
     def was_added(name: str, value: Any) -> bool:
-        if functions := mentions.functions_in(value):
+        if functions := functions_in(value):
             generated = functions[-1].__code__.co_filename == "<string>"
             return is_dunder(name) and generated and "__dataclass_fields__" in vars(cls)
         if is_dunder(name):

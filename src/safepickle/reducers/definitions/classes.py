@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any
 from safepickle.errors import UnpicklableError, type_name
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
+from safepickle.introspect.classes import MEMBER_MACHINERY, is_native
 from safepickle.introspect.hooks import NEW_ARGUMENT_HOOKS, REDUCE_HOOKS
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, registrations, tracking
-from safepickle.rebuild.constants import HEAP_TYPE, IMMUTABLE_TYPE, is_constant
+from safepickle.rebuild.constants import CLASS_MACHINERY, IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
 from safepickle.reducers import mentions
 from safepickle.reducers.builtin import Family, Holds
@@ -49,11 +50,6 @@ Statement = Callable[[Any, dict[str, Any], Context], tuple[Any, Any] | None]
 _CAN_BE_MADE: weakref.WeakSet[type] = weakref.WeakSet()
 
 _INTERPRETER_TYPES = {cls: name for name, cls in names.INTERPRETER_TYPES.items()}
-# Made again with the class, or caches.
-_REMADE = frozenset(
-    {"_abc_impl", "__slotnames__", "__annotate_func__", "__annotations_cache__", "__annotate__"}
-    | {"__classdictcell__"}
-)
 # Only the class statement can set these.
 _CREATION_ONLY = frozenset(
     {"__slots__", "__dict__", "__class__", "__name__", "__bases__", "__mro__", "__weakref__"}
@@ -61,9 +57,8 @@ _CREATION_ONLY = frozenset(
 # An instance in the class's own body needs these while the class is still loading.
 _LOAD_HOOKS = ("__setstate__", "__hash__", "__eq__", "__reduce__", "__reduce_ex__")
 _CALLERS_OF_NEW = frozenset({*NEW_ARGUMENT_HOOKS, *REDUCE_HOOKS})
-_C_METHODS = frozenset({type(str.join), type(str.__len__)})
 _ENUM_HOOKS = ("_missing_", "_generate_next_value_", "_numeric_repr_")
-_MEMBER_BOOKKEEPING = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
+_MADE_WITH_MEMBER = ("_value_", "_name_", *MEMBER_MACHINERY)
 
 
 @builtin(type, over_hooks=True)
@@ -76,9 +71,9 @@ def reduce_class(
     """
     if context.by_name(cls):
         is_fixed = cls.__flags__ & IMMUTABLE_TYPE  # the quickest sign of a class written in C
-        if is_fixed or not lacks_module(cls.__module__, context) or _is_native(cls):
+        if is_fixed or not lacks_module(cls.__module__, context) or is_native(cls):
             return NotImplemented
-    elif _is_native(cls):
+    elif is_native(cls):
         return _reduce_native_class(cls, context)
     elif (elsewhere := _reduce_by_other_name(cls, context)) is not None:
         return elsewhere
@@ -127,7 +122,10 @@ def _filling(cls: type, attributes: dict[str, Any], context: Context) -> tuple[A
 
 
 def _imported_hooks(cls: type, context: Context) -> list[FunctionType]:
-    """The functions that will see the class being made. The standard library's need no body."""
+    """The `__init_subclass__` and metaclass methods that run when the class is made again.
+
+    The standard library's are left out, since they work on an empty class.
+    """
     meta: type = type(cls)
     bases = cls.__mro__[1:-1]
     is_standard = meta is type or meta is abc.ABCMeta
@@ -157,16 +155,6 @@ def _check_native_metaclass(cls: type, body: dict[str, Any]) -> None:
             f"({error}); define it in an importable module"
         ) from error
     _CAN_BE_MADE.add(cls)
-
-
-def _is_native(cls: type) -> bool:
-    """Whether a class is written in C. Some that are have the flags of any other."""
-    if cls.__flags__ & IMMUTABLE_TYPE or not cls.__flags__ & HEAP_TYPE:
-        return True
-    values = list(vars(cls).values())
-    if _C_METHODS.isdisjoint(map(type, values)):
-        return False
-    return any(type(v) in _C_METHODS and v.__objclass__ is cls for v in values)
 
 
 def _reduce_native_class(cls: type, context: Context) -> Reduction:
@@ -221,7 +209,7 @@ def _attributes(cls: type, context: Context) -> dict[str, Any]:
     # These two come first in a copy, and a copy must dump as its origin does.
     body = vars(cls).copy()
     attributes: dict[str, Any] = {key: None for key in ("__module__", "__doc__") if key in body}
-    for name in _REMADE.intersection(body):
+    for name in CLASS_MACHINERY.intersection(body):
         del body[name]
     if type(annotations := body.get("__annotations__")) is dict and not annotations:
         del body["__annotations__"]
@@ -306,7 +294,7 @@ def _reduce_enum(cls: Any, context: Context) -> Reduction:
     meta = None if type(cls) is enum.EnumMeta else type(cls)
     arguments = meta, cls.__name__, cls.__bases__, body, *_identity(cls, context)
     own = {
-        name: {k: v for k, v in vars(member).items() if k not in _MEMBER_BOOKKEEPING}
+        name: {k: v for k, v in vars(member).items() if k not in _MADE_WITH_MEMBER}
         for name, member in members.items()
     }
     aliases = [

@@ -13,10 +13,12 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodT
 from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError, attempt
-from safepickle.imports import importing, lazy_module
+from safepickle.imports import lazy_module
+from safepickle.introspect.classes import DISPATCHER_CODE
 from safepickle.introspect.origins import package_of
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
+from safepickle.rebuild import source as from_source
 from safepickle.rebuild.bytecode import Facts, closure_variables, facts_of, marshal_code
 from safepickle.rebuild.constants import ATOMS, SCRIPT_NAMES
 from safepickle.rebuild.instances import derived, fill_raw
@@ -33,14 +35,13 @@ from safepickle.reducers.definitions.unimportable import (
 )
 
 if TYPE_CHECKING:
-    from safepickle.reducers.definitions import source
+    from safepickle.introspect import source
 else:
-    source = lazy_module("reducers.definitions.source")
+    source = lazy_module("introspect.source")
 
 builtin = Family(Holds.VALUE)
 
 _BUILTINS = vars(builtins)
-_DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _DISPATCHER_PARTS = ("register", "dispatch", "registry", "_clear_cache")
 _LAZY_ANNOTATIONS = sys.version_info >= (3, 14)
 _LOOK_UP_BY_STRING = frozenset({"getattr", "attrgetter", "vars", "__dict__", "eval"})
@@ -109,7 +110,7 @@ def made_by_hooks(context: Context) -> set[FunctionType]:
 
 def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     code = func.__code__
-    if code is _DISPATCHER_CODE:
+    if code is DISPATCHER_CODE:
         return _reduce_single_dispatch(func)
     facts = facts_of(code)
     namespace, variables, steps = context.globals_of(func)
@@ -144,10 +145,32 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     state = variables, attributes, tuple(needs)
     context.references[id(func)] = state, closure
     if context.portable:
-        with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
-            made = source.function_from_source(func, namespace, context)
-        return filled(*made, rebuild.fill_function, state)
+        arguments = _source_arguments(func, namespace, context)
+        return filled(from_source.function, arguments, rebuild.fill_function, state)
     return rebuild.function, (code, namespace, closure), state, None, None, rebuild.fill_function
+
+
+def _source_arguments(func: FunctionType, namespace: Any, context: Context) -> tuple[Any, ...]:
+    """For `portable=True`, the arguments that make a function from its source."""
+    code = func.__code__
+    text, depth = context.shared(("source", id(code)), code, lambda: _source_of(func, context))
+    cells = dict(zip(code.co_freevars, func.__closure__ or (), strict=True))
+    return text, depth, f"{code.co_filename}:{code.co_firstlineno}", namespace, cells
+
+
+def _source_of(func: FunctionType, context: Context) -> tuple[str, int]:
+    file = func.__code__.co_filename
+    text = context.shared(("file", file), None, lambda: source.file_text(func))
+    if not text:
+        raise UnpicklableError(
+            f"it has no source in {file}, and portable=True needs it; define it in a file"
+        )
+    if found := source.function_source(func.__code__, text):
+        return found
+    raise UnpicklableError(
+        f"its source in {file} does not match the running code; "
+        "define it again, or dump it without portable=True"
+    )
 
 
 def _attributes(func: Any, code: CodeType, facts: Facts, portable: bool) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from safepickle.introspect.classes import FIELD_OPTIONS
 from safepickle.rebuild import source
 
-_FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 _CLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 
 
@@ -50,7 +50,7 @@ def _dataclass_recipe(cls: Any, attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _field_options(field: Any) -> dict[str, Any]:
-    options = {name: getattr(field, name) for name in _FIELD_OPTIONS}
+    options = {name: getattr(field, name) for name in FIELD_OPTIONS}
     given = {name: value for name, value in options.items() if value is not dataclasses.MISSING}
     return {**given, "metadata": dict(field.metadata)}
 

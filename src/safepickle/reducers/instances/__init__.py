@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import copyreg
 import operator
 import sys
@@ -11,7 +10,7 @@ from types import FunctionType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
-from safepickle.introspect.hooks import STATE_HOOKS, answers_when_empty
+from safepickle.introspect.hooks import CONSTRUCTORS, REDUCE_HOOKS, STATE_HOOKS, answers_when_empty
 from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers.builtin import Family, Holds
@@ -35,7 +34,6 @@ _HOOKS = frozenset(
         "__getnewargs_ex__",
     }
 )
-_CONSTRUCTORS = ("__new__", "__init__")
 _VALUES = (tuple, str, bytes, int, float, complex)
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 
@@ -209,21 +207,16 @@ def _describes_its_new(cls: Any) -> bool:
 
 
 def _reduce_constructed(obj: Any, context: Context) -> Reduction:
-    """A `__new__` with its own arguments. It still runs if it gives the value back."""
+    """An instance whose `__new__` has arguments of its own. Only the load may call that."""
     cls = type(obj)
     base = rebuild.native_base(cls)
     if base is object:
         return filled(*_maker(obj, context), rebuild.fill, attributes_of(obj))
     if base not in _VALUES:
         return NotImplemented
-    with contextlib.suppress(Exception):  # the very fault that the load would meet
-        made = [cls.__new__(cls, *cls.__getnewargs__(obj))]
-        is_new = type(made[0]) is cls and not rebuild.is_held_elsewhere(made)
-        if made[0] is obj or (is_new and base.__eq__(made[0], obj) is True):
-            if _guards_slots(cls):
-                return _reduce_past_hooks(obj, context)
-            return _reduce_forwarding(obj, context) if _forwards(cls) else NotImplemented
-    return filled(rebuild.blank, (cls, *base.__getnewargs__(obj)), rebuild.fill, attributes_of(obj))
+    arguments, value = cls.__getnewargs__(obj), base.__getnewargs__(obj)
+    made = cls, arguments, own_new.is_whole_call(obj, arguments, context), *value
+    return filled(rebuild.value_or_blank, made, rebuild.fill, attributes_of(obj))
 
 
 def _maker(obj: Any, context: Context) -> tuple[Any, tuple[Any, ...]]:
@@ -233,9 +226,9 @@ def _maker(obj: Any, context: Context) -> tuple[Any, tuple[Any, ...]]:
         # A class sent by value has no `__new__` yet, for an instance in its own body.
         ways = [(copyreg.__newobj_ex__, cls, *call), (rebuild.blank, cls)]  # type: ignore[attr-defined]
         return rebuild.remade, (cls, ways, [])
-    arguments = own_new.interning_arguments(obj, context)
-    if arguments is not None:
-        return copyreg.__newobj__, (cls, *arguments)  # type: ignore[attr-defined]
+    attributes = own_new.interning_attributes(obj, context)
+    if attributes is not None:
+        return rebuild.interned, (cls, attributes)
     return rebuild.blank if own_new.requires_arguments(cls) else rebuild.new_or_blank, (cls,)
 
 
@@ -321,7 +314,7 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
         intact = new_fits and not (own_dict or forwards or _guards_slots(cls))
     else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base
-        changed = _overrides(cls, parent, (*_CONSTRUCTORS, "__getstate__"))
+        changed = _overrides(cls, parent, (*CONSTRUCTORS, "__getstate__"))
         intact = not changed and not any(raw_attributes(obj))
     if (intact and not _overrides(cls, base, _ITEM_HOOKS)) or _has_compiled_layer(cls, base):
         return NotImplemented
@@ -366,12 +359,11 @@ def _pickles_arguments(obj: Any, base: Any) -> tuple[Any, ...]:
 def reduce_value(obj: Any, context: Context) -> Reduction:
     """A subclass of a value, such as a date, whose inherited reducer knows only the base."""
     cls = type(obj)
-    hooks = ("__reduce__", "__reduce_ex__")
-    base: Any = next(c for c in cls.__mro__ if any(hook in vars(c) for hook in hooks))
+    base: Any = next(c for c in cls.__mro__ if any(hook in vars(c) for hook in REDUCE_HOOKS))
     base = bytearray if isinstance(obj, bytearray) else base
     variables, slots = raw_attributes(obj)
     added = variables or (slots and _overrides(cls, base, tuple(slots)))
-    if not (added or _overrides(cls, base, _CONSTRUCTORS)) or _has_compiled_layer(cls, base):
+    if not (added or _overrides(cls, base, CONSTRUCTORS)) or _has_compiled_layer(cls, base):
         return NotImplemented
     if issubclass(base, (set, frozenset)):
         arguments: Any = (list(base.__iter__(obj)),)

@@ -57,20 +57,11 @@ def _has_all(returned: Iterable[Any], wanted: Iterable[Any]) -> bool:
     return not missing
 
 
-def is_changed_by_new(obj: Any, arguments: tuple[Any, ...]) -> bool:
-    """Whether the one argument is this immutable value, which its class would not give back."""
-    cls: Any = type(obj)
-    base = rebuild.native_base(cls)
-    if len(arguments) != 1 or not _is_value_of(obj, base, arguments[0]):
+def is_own_value(obj: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether the one argument is the immutable value itself, as its `__new__` has left it."""
+    if len(arguments) != 1:
         return False
-    try:
-        again = cls.__new__(cls, *arguments)
-    except (TypeError, ValueError, AttributeError):  # the very fault that the load would meet
-        return True
-    return type(again) is not cls or not _is_value_of(obj, base, again)
-
-
-def _is_value_of(obj: Any, base: Any, value: Any) -> bool:
+    base, value = rebuild.native_base(type(obj)), arguments[0]
     if base in _SCALARS:
         return isinstance(value, base) and base.__eq__(obj, value) is True
     if base not in _FIXED or not isinstance(value, (*_FIXED, list, set)):

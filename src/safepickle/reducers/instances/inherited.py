@@ -19,19 +19,24 @@ from typing import Any, NamedTuple
 
 from safepickle.introspect import origins
 from safepickle.introspect.collector import OPAQUE
+from safepickle.introspect.hooks import (
+    CONSTRUCTORS,
+    CONTENT_HOOKS,
+    NEW_ARGUMENT_HOOKS,
+    REDUCE_HOOKS,
+    STATE_HOOKS,
+)
 from safepickle.rebuild import instances as rebuild
+from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
-from safepickle.rebuild.definition import is_dunder
+from safepickle.rebuild.definition import functions_in, is_dunder
 from safepickle.reducers import mentions
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Context
-from safepickle.reducers.instances import container_items, raw_attributes
+from safepickle.reducers.instances import container_items, own_new, raw_attributes
 
-_REDUCE = ("__reduce_ex__", "__reduce__")
-_STATE = (*_REDUCE, "__getstate__", "__setstate__")
-_NEW_ARGUMENTS = ("__getnewargs_ex__", "__getnewargs__")
-_CONSTRUCTORS = ("__init__", "__new__")
+_SAVE_AND_RESTORE = (*REDUCE_HOOKS, *STATE_HOOKS)
 # A hook that uses one of these sees the subclass's attributes, and so drops any on purpose.
 _SEES_VARIABLES = frozenset({"__dict__", "vars", "dir"})
 _SEES_SLOTS = frozenset({"__slots__", "_slotnames", "dir"})
@@ -70,7 +75,9 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     known = hooks.known or frozenset()
     has_variables = hooks.blind_to_variables and cls.__dictoffset__
     may_be_whole = hooks.constructors_fit and not hooks.blind_to_slots
-    trusted = _trusted_counts(cls, hooks)
+    # For most of a library's own classes, only the number of arguments to `__new__` decides.
+    goes_by_count = hooks.set_by_init == frozenset() and not hooks.has_unused_new_arguments
+    sound_counts: set[int] = set()
 
     def reduce(obj: Any, context: Context) -> Reduction:
         reduction = NotImplemented if inner is None else inner(obj, context)
@@ -85,22 +92,16 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
             if make is cls:
                 if whole:
                     return reduction
-            elif make is _NEW and len(arguments) - 1 in trusted and arguments[0] is cls:
-                return reduction
+            elif goes_by_count and make is _NEW and len(arguments) > 1 and arguments[0] is cls:
+                if len(arguments) in sound_counts:
+                    return reduction
+                mended = _mend(obj, reduction, hooks, context)
+                if mended is reduction:
+                    sound_counts.add(len(arguments))
+                return mended
         return _mend(obj, reduction, hooks, context)
 
     return reduce
-
-
-def _trusted_counts(cls: type, hooks: _Hooks) -> range:
-    """The numbers of arguments to `__new__` with which `_mend` would find nothing to do."""
-    if hooks.set_by_init != frozenset() or hooks.has_unused_new_arguments:
-        return range(0)
-    at = hooks.new_arguments_at
-    counts = range(sys.maxsize)
-    if at and hooks.constructors_at["__new__"] < at:
-        counts = (at in hooks.in_library and _counts_accepted(cls.__new__, {})) or range(0)
-    return range(max(counts.start, 0 if hooks.new_takes_nothing else 1), counts.stop)
 
 
 def wrap_container(cls: type, inner: BuiltinReducer) -> BuiltinReducer | None:
@@ -133,9 +134,9 @@ def _in_one_library(cls: type, at: int) -> bool:
 
 def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
     mro = cls.__mro__
-    reduce_at = _defined_at(cls, _REDUCE)
-    new_at = _defined_at(cls, _NEW_ARGUMENTS) if rebuild.native_base(cls) is object else None
-    state_at = _defined_at(cls, _STATE)
+    reduce_at = _defined_at(cls, REDUCE_HOOKS)
+    new_at = _defined_at(cls, NEW_ARGUMENT_HOOKS) if rebuild.native_base(cls) is object else None
+    state_at = _defined_at(cls, _SAVE_AND_RESTORE)
     variables = slots = False
     known: frozenset[str] | None = frozenset()
     set_by_init, new_takes_nothing = None, False
@@ -144,7 +145,9 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
         slots = slots and bool(rebuild.slots_of(cls))
         if not is_error and _in_one_library(cls, state_at):
             set_by_init = mentions.assigned(mentions.methods(mro[:state_at], ["__init__"]))
-            if not mentions.methods(mro[state_at:], _STATE):  # C, whose code cannot be read
+            if not mentions.methods(
+                mro[state_at:], _SAVE_AND_RESTORE
+            ):  # C, whose code cannot be read
                 return None
             new_takes_nothing = _new_takes_nothing(cls)
         if set_by_init == frozenset():  # seldom needed then, and whole classes are slow to read
@@ -185,14 +188,14 @@ _hooks_of_error = cached_for_libraries(functools.partial(_read_hooks, is_error=T
 
 @cached_for_libraries
 def _known_to_hooks(cls: type) -> frozenset[str]:
-    owners = cls.__mro__[_defined_at(cls, _STATE) :]
-    read = mentions.mentioned(mentions.methods(owners, _STATE))
+    owners = cls.__mro__[_defined_at(cls, _SAVE_AND_RESTORE) :]
+    read = mentions.mentioned(mentions.methods(owners, _SAVE_AND_RESTORE))
     return read.union(*map(mentions.known_to, owners))
 
 
 def _lists_its_state(cls: type, at: int) -> bool:
     """Whether a subclass tells the hook what to keep, in a list of names that the hook reads."""
-    read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _STATE))
+    read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _SAVE_AND_RESTORE))
     if "getattr" not in read:
         return False
     bodies = map(vars, cls.__mro__[:at])
@@ -203,18 +206,18 @@ def _lists_its_state(cls: type, at: int) -> bool:
 def _blind_spots(cls: Any) -> tuple[bool, bool]:
     """Whether the hooks never look at the instance's variables as a whole, and at its slots."""
     names: frozenset[str] = frozenset()
-    for hook in (*_REDUCE, "__getstate__"):
+    for hook in CONTENT_HOOKS:
         for owner in (base for base in cls.__mro__[:-1] if hook in vars(base)):
             functions = mentions.methods([owner], [hook])
             if (
                 not functions
-                and hook in _REDUCE
+                and hook in REDUCE_HOOKS
                 and mentions.methods(cls.__mro__, ["__getstate__"])
             ):
                 break  # the standard containers and errors are given their state by that
             own = mentions.mentioned(mentions.with_helpers(functions, cls))
             names |= own
-            if own.isdisjoint(_STATE):  # it does not hand over to another hook
+            if own.isdisjoint(_SAVE_AND_RESTORE):  # it does not hand over to another hook
                 return names.isdisjoint(_SEES_VARIABLES), names.isdisjoint(_SEES_SLOTS)
             if hook not in own:
                 break
@@ -234,7 +237,7 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
     padded: Any = (*reduction, None, None, None, None)
     make, arguments, state, items, pairs, setter = padded[:6]
     if hooks.has_unused_new_arguments and make in (_NEW, _NEW_WITH_KEYWORDS):
-        make, arguments = _with_own_new_arguments(obj, make, arguments)
+        make, arguments = _with_own_new_arguments(obj, make, arguments, context)
         reduction = make, arguments, *reduction[2:]
     if hooks.set_by_init is None:
         added = _added(obj, (state, arguments), hooks, context)
@@ -255,40 +258,65 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
         return reduction
     shared: list[bool] = []  # the load notes here whether it found the object or made it
     arguments = cls, ways or [pickles_way], shared
-    state = state, setter, copyable, shared, *_set_better_by_constructor(obj, make, copyable)
+    kept: list[str] = []
+    if copyable and make not in (_NEW, _NEW_WITH_KEYWORDS):
+        constructors = mentions.methods(cls.__mro__, ["__init__"])
+        kept = _own_ids(obj, constructors, copyable)
+        copyable = {**copyable, **_globals_among(copyable, constructors, context)}
+    state = state, setter, copyable, shared, *kept
     if restored is not None:
         state = state, container_items.mutable_base(cls), restored
         return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade_container
     return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade
 
 
-def _set_better_by_constructor(obj: Any, make: Any, added: dict[str, Any]) -> list[str]:
-    """The attributes that hold a global that `__init__` names, or the object's or process's id."""
-    if make in (_NEW, _NEW_WITH_KEYWORDS) or not added:
-        return []
-    constructors = mentions.methods(type(obj).__mro__, ["__init__"])
-    used = {id(f.__globals__.get(name)) for f in constructors for name in f.__code__.co_names}
-    return [
-        name
+def _own_ids(obj: Any, constructors: list[FunctionType], added: dict[str, Any]) -> list[str]:
+    """The attributes that a constructor sets to the id of its process or object, and sets anew.
+
+    If two have that value, nothing tells which is meant, and both travel.
+    """
+    names = []
+    for function, value in (("getpid", os.getpid()), ("id", id(obj))):
+        holders = [name for name, held in added.items() if type(held) is int and held == value]
+        callers = [func for func in constructors if function in func.__code__.co_names]
+        if len(holders) == 1 and holders[0] in mentions.assigned(callers):
+            names += holders
+    return names
+
+
+def _globals_among(
+    added: dict[str, Any], constructors: list[FunctionType], context: Context
+) -> dict[str, Call]:
+    """For each attribute that holds a global which an imported constructor names, that global."""
+    places = {
+        id(func.__globals__[name]): Call(getattr, sys.modules[func.__module__], name)
+        for func in constructors
+        if context.by_name(func) and func.__globals__.get("__name__") == func.__module__
+        for name in facts_of(func.__code__).global_names
+        if name in func.__globals__ and name not in mentions.assigned_globals(func)
+    }
+    return {
+        name: places[id(value)]
         for name, value in added.items()
-        if (type(value) is int and value in (id(obj), os.getpid()))
-        or (id(value) in used and not is_constant(value) and not _goes_by_name(value))
-    ]
+        if id(value) in places and not is_constant(value) and not _goes_by_name(value)
+    }
 
 
 def _goes_by_name(value: object) -> bool:
-    """Whether a value loads as the loader's own, so that the original's choice of it holds."""
+    """Whether a value loads as the loader's own anyway."""
     return issubclass(type(value), (*OPAQUE, enum.Enum))
 
 
-def _with_own_new_arguments(obj: Any, make: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+def _with_own_new_arguments(
+    obj: Any, make: Any, arguments: tuple[Any, ...], context: Context
+) -> tuple[Any, Any]:
     """The subclass's positional arguments, and those of the base's keywords that still fit."""
     cls = type(obj)
     own = cls.__getnewargs__(obj)
     keywords = arguments[2] if make is _NEW_WITH_KEYWORDS else {}
-    if keywords and _accepts(cls.__new__, own, keywords):
+    if keywords and _accepts(cls.__new__, own, keywords, context):
         return _NEW_WITH_KEYWORDS, (cls, own, keywords)
-    return (_NEW, (cls, *own)) if _accepts(cls.__new__, own, {}) else (make, arguments)
+    return (_NEW, (cls, *own)) if _accepts(cls.__new__, own, {}, context) else (make, arguments)
 
 
 def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context) -> dict[str, Any]:
@@ -334,7 +362,13 @@ def _is_cached_hash(obj: Any, name: str, value: Any) -> bool:
     """Strings hash differently in each process, so the loader must work this one out again."""
     hook = type(obj).__hash__
     reads_it = type(hook) is FunctionType and name in hook.__code__.co_names
-    return reads_it and type(value) is int and abs(value) >> 32 != 0 and hash(obj) == value
+    if not reads_it or type(value) is not int or abs(value) >> 32 == 0 or hash(obj) != value:
+        return False
+    # A large serial number may serve as the hash too, but no code takes that from `hash`.
+    functions = mentions.methods(type(obj).__mro__, (*CONSTRUCTORS, "__post_init__", "__hash__"))
+    functions = mentions.with_helpers(functions, type(obj))
+    hashing = [f for f in functions if not {"hash", "__hash__"}.isdisjoint(f.__code__.co_names)]
+    return name in mentions.assigned(hashing)
 
 
 def _needed_in_library(
@@ -352,7 +386,7 @@ def _needed_in_library(
 
 
 def _new_takes_nothing(cls: type) -> bool:
-    at = _defined_at(cls, _NEW_ARGUMENTS) or 0
+    at = _defined_at(cls, NEW_ARGUMENT_HOOKS) or 0
     return not any(map(mentions.reads_arguments, mentions.methods(cls.__mro__[:at], ["__new__"])))
 
 
@@ -379,7 +413,7 @@ def _ways(
     bases = rebuild.made_by, cls, owner, tuple(arguments), {}, True
     if make is cls:
         depths = hooks.constructors_at
-        changed = next((name for name in _CONSTRUCTORS if depths[name] < at), None)
+        changed = next((name for name in CONSTRUCTORS if depths[name] < at), None)
         return _choose(obj, way, bases, changed, hooks, added, whole, context) if changed else None
     is_classmethod = type(make) is MethodType and make.__self__ is cls
     if is_classmethod and not hooks.constructors_fit and at not in hooks.in_library:
@@ -394,7 +428,7 @@ def _ways(
 
 def _constructors_at(cls: type) -> dict[str, int]:
     """For each constructor, the first class of the MRO that defines it."""
-    found = {name: _defined_at(cls, (name,)) for name in _CONSTRUCTORS}
+    found = {name: _defined_at(cls, (name,)) for name in CONSTRUCTORS}
     return {name: len(cls.__mro__) if at is None else at for name, at in found.items()}
 
 
@@ -417,12 +451,14 @@ def _choose(
     """Between the subclass's constructor `name` and the base's, which `bases` calls."""
     _, cls, owner, arguments, keywords, _ = bases
     ours, theirs = getattr(cls, name), getattr(owner, name)
-    if not _accepts(ours, arguments, keywords):
-        return [bases] if _accepts(theirs, arguments, keywords) else None
+    if not _accepts(ours, arguments, keywords, context):
+        return [bases] if _accepts(theirs, arguments, keywords, context) else None
     in_library = cls.__mro__.index(owner) in hooks.in_library
-    if name == "__new__" and not in_library and container_items.is_changed_by_new(obj, arguments):
+    # The value has been through the subclass's `__new__`, which might change it once more.
+    is_final = name == "__new__" and not in_library and container_items.is_own_value(obj, arguments)
+    if is_final and whole and not own_new.is_kept(obj, context):
         return [bases]
-    if (in_library and not added) or not _accepts(theirs, arguments, keywords):
+    if (in_library and not added) or not _accepts(theirs, arguments, keywords, context):
         return None
     if in_library or not _passes_own_attributes(cls, owner, name, context):
         return [way, bases] if added else None
@@ -444,60 +480,33 @@ def _passes_own_attributes(cls: type, owner: type, constructor: str, context: Co
 @cached_for_libraries
 def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
     answers = {}
-    for hooks in (_REDUCE, _NEW_ARGUMENTS):
+    for hooks in (REDUCE_HOOKS, NEW_ARGUMENT_HOOKS):
         at = _defined_at(cls, hooks) or 0
         below, above = cls.__mro__[:at], cls.__mro__[at:]
         read = mentions.mentioned(mentions.with_helpers(mentions.methods(above[:1], hooks), cls))
-        constructors = mentions.methods(above, _CONSTRUCTORS)
+        constructors = mentions.methods(above, CONSTRUCTORS)
         stored = mentions.assigned(constructors) | mentions.quoted(constructors)
         overridden = {name for base in below for name in vars(base).copy() if not is_dunder(name)}
-        overridden |= mentions.assigned(mentions.methods(below, _CONSTRUCTORS))
+        overridden |= mentions.assigned(mentions.methods(below, CONSTRUCTORS))
         answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)
-        answers.update({(at, name): answer for name in _CONSTRUCTORS})
+        answers.update({(at, name): answer for name in CONSTRUCTORS})
     return answers
 
 
 def _parameters(method: Any) -> list[str]:
-    functions = mentions.functions_in(method)
+    functions = functions_in(method)
     code = functions[-1].__code__ if functions else None
     return list(code.co_varnames[1 : code.co_argcount]) if code else []
 
 
-def _accepts(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+def _accepts(
+    method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], context: Context
+) -> bool:
     """Whether a constructor's signature fits. One written in C is taken to."""
-    # `inspect` takes twenty times as long, so it gets only what counting cannot settle.
-    if (counts := _counts_accepted(method, keywords)) is not None:
-        return len(arguments) in counts
+    if type(method) is not FunctionType:
+        return True
     try:
-        inspect.signature(method).bind(None, *arguments, **keywords)
+        context.fact(inspect.signature, method).bind(None, *arguments, **keywords)
     except TypeError:
         return False
     return True
-
-
-def _counts_accepted(method: Any, keywords: dict[str, Any]) -> range | None:
-    """How many arguments a constructor takes beside these keywords, if its code tells."""
-    if type(method) is not FunctionType:
-        return range(sys.maxsize)
-    inner = method
-    if "__wrapped__" in vars(method) and "__signature__" not in vars(method):
-        inner = method.__wrapped__  # type: ignore[attr-defined]
-    if type(inner) is not FunctionType or "__wrapped__" in vars(inner):
-        return None
-    is_described = (inner is not method or keywords) and "__signature__" in vars(inner)
-    if is_described or not _needs_only_counting(inner, keywords):
-        return None
-    most = inner.__code__.co_argcount - 1
-    starred = inner.__code__.co_flags & inspect.CO_VARARGS
-    return range(most - len(inner.__defaults__ or ()), sys.maxsize if starred else most + 1)
-
-
-def _needs_only_counting(func: FunctionType, keywords: dict[str, Any]) -> bool:
-    """Whether it requires no keyword, and any that are given go to its `**` parameter."""
-    code = func.__code__
-    if code.co_kwonlyargcount != len(func.__kwdefaults__ or ()):
-        return False
-    return not keywords or (
-        bool(code.co_flags & inspect.CO_VARKEYWORDS)
-        and keywords.keys().isdisjoint(code.co_varnames[: code.co_argcount])
-    )

@@ -47,13 +47,14 @@ def reads_arguments(cls: type) -> bool:
     if any(map(mentions.reads_arguments, mentions.methods(cls.__mro__, ["__new__"]))):
         return True
     # A cache tells calls apart by every argument, even one that the function ignores.
-    return not all(func and _takes_only_class(func) for func in map(_function, _wrappers(cls)))
+    return not all(func and _parameter_count(func) == 1 for func in map(_function, _wrappers(cls)))
 
 
-def _takes_only_class(func: FunctionType) -> bool:
+def _parameter_count(func: FunctionType) -> int | None:
+    """How many parameters a function has, or None if it takes any number."""
     code = func.__code__
     starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    return code.co_argcount + code.co_kwonlyargcount == 1 and not starred
+    return None if starred else code.co_argcount + code.co_kwonlyargcount
 
 
 def requires_arguments(cls: Any) -> bool:
@@ -64,21 +65,40 @@ def requires_arguments(cls: Any) -> bool:
     return bool(code.co_argcount + code.co_kwonlyargcount - optional > 1)
 
 
-def interning_arguments(obj: Any, context: Context) -> tuple[Any, ...] | None:
-    """If `__new__` keeps its instances, the arguments for which it gives this one.
+def is_kept(obj: Any, context: Context) -> bool:
+    """Whether the class's `__new__` has this instance in a table, and may give it again."""
+    return id(obj) in context.fact(_kept_by_new, type(obj)) or bool(cached_call(obj, context))
 
-    That is none for a singleton, or for one of a plain list. It is not called to find out, since
-    a wrong guess would leave a stray instance in its table.
-    """
+
+def is_whole_call(obj: Any, arguments: tuple[Any, ...], context: Context) -> bool:
+    """Whether these arguments are all by which a cache in `__new__` can have told this instance."""
+    cls: Any = type(obj)
+    new = _function(cls.__new__)
+    if new is not None and _parameter_count(new) == 1 + len(arguments):
+        return True
+    return _key_of(obj, context) == arguments or cached_call(obj, context) == (arguments, {})
+
+
+def _key_of(obj: Any, context: Context) -> tuple[Any, ...] | None:
+    """The parts of the key under which `__new__` keeps an instance. A singleton's has none."""
     cls = type(obj)
     keys = context.fact(_kept_by_new, cls)
     if id(obj) not in keys:
         return None
     key = keys[id(obj)][1]
     parts = key if isinstance(key, tuple) else (key,)
-    arguments = tuple(part for part in parts if part is not cls and part is not _NO_KEY)
+    return tuple(part for part in parts if part is not cls and part is not _NO_KEY)
+
+
+def interning_attributes(obj: Any, context: Context) -> dict[str, Any] | None:
+    """If `__new__` keeps its instances, the attributes that hold its arguments for this one.
+
+    The load checks that `__new__` stores them unchanged.
+    """
+    cls = type(obj)
+    arguments = _key_of(obj, context)
     if not arguments:
-        return None if requires_arguments(cls) else ()
+        return None if arguments is None or requires_arguments(cls) else {}
     # A key may be a serial number or a digest. It is the arguments if the attributes say so too.
     if type(cls.__new__) is not FunctionType:
         return None
@@ -87,9 +107,11 @@ def interning_arguments(obj: Any, context: Context) -> tuple[Any, ...] | None:
     fewest = len(names) - len(cls.__new__.__defaults__ or ())
     if not fewest <= len(arguments) <= len(names) or code.co_kwonlyargcount:
         return None
-    agree = all(_has_value(obj, *pair) for pair in zip(names, arguments, strict=False))
+    holders = [_holder(obj, *pair) for pair in zip(names, arguments, strict=False)]
     # A class sent by value brings its table along, and has no `__new__` until that has loaded.
-    return arguments if agree and context.by_name(cls) else None
+    if not all(holders) or not context.by_name(cls):
+        return None
+    return dict(zip(holders, arguments, strict=True))
 
 
 def cached_call(obj: Any, context: Context) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
@@ -124,9 +146,13 @@ def _keys_in_cache(cls: Any) -> dict[int, tuple[Any, tuple[Any, ...]]]:
     }
 
 
-def _has_value(obj: Any, parameter: str, value: Any) -> bool:
-    held = (getattr(obj, name, _NO_KEY) for name in (parameter, f"_{parameter}"))
-    return is_constant(value) and any(type(h) is type(value) and h == value for h in held)
+def _holder(obj: Any, parameter: str, value: Any) -> str:
+    """The name of the attribute that is called as a parameter and has its value, or else ""."""
+    for name in (parameter, f"_{parameter}") if is_constant(value) else ():
+        held = getattr(obj, name, _NO_KEY)
+        if type(held) is type(value) and held == value:
+            return name
+    return ""
 
 
 def _kept_by_new(cls: type) -> dict[int, tuple[Any, Any]]:
@@ -142,7 +168,9 @@ def _kept_by_new(cls: type) -> dict[int, tuple[Any, Any]]:
         if issubclass(type(store), (dict, weakref.WeakValueDictionary)):
             kept += [(value, key) for key, value in list(store.items())]
         elif type(store) in (list, set):
-            kept += [(value, _NO_KEY) for value in list(store)]
+            # A `__new__` that searches its list would answer with the entry for its defaults.
+            if not any(map(mentions.has_loop, functions)):
+                kept += [(value, _NO_KEY) for value in list(store)]
         else:
             kept.append((store, _NO_KEY))
     return {id(pair[0]): pair for pair in kept if type(pair[0]) is cls}

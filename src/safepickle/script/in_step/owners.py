@@ -17,7 +17,7 @@ from cloudpickle import list_registry_pickle_by_value
 
 from safepickle.introspect import origins
 from safepickle.rebuild import names, tracking
-from safepickle.rebuild.constants import IMMUTABLE_TYPE, SCRIPT_NAMES
+from safepickle.rebuild.constants import CLASS_MACHINERY, IMMUTABLE_TYPE, SCRIPT_NAMES
 from safepickle.rebuild.definition import WRAPPED
 from safepickle.reducers.context import Variables
 from safepickle.script.in_step import user_modules
@@ -28,10 +28,9 @@ VIRTUAL_SUBCLASSES = "<registered>"  # stands among an abstract class's names fo
 CLASS_FIELDS = ("__name__", "__qualname__", "__bases__")
 _FUNCTION_FIELDS = ("__defaults__", "__kwdefaults__", "__dict__")
 # Python sets these for itself, in each process.
-_MACHINERY = frozenset(
-    {"__builtins__", "__cached__", "__loader__", "__path__", "__spec__", "__warningregistry__"}
-    | {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
-    | {"__conditional_annotations__", "__dict__", "__slotnames__", "__weakref__", "_abc_impl"}
+_MACHINERY = CLASS_MACHINERY.union(
+    {"__builtins__", "__cached__", "__loader__", "__path__", "__spec__", "__warningregistry__"},
+    {"__conditional_annotations__", "__dict__", "__weakref__"},
 )
 # Made from a class statement, for Python's own use or a library's.
 _BOOKKEEPING = (
