@@ -21,12 +21,12 @@ class Call:
         return self.function, self.arguments
 
 
-def after(steps: list[Call], value: Any) -> Call:
+def value_after(steps: list[Call], value: Any) -> Call:
     """`value`, loaded once the steps have run."""
     return Call(list.pop, [*steps, value])
 
 
-def filled(
+def two_phase(
     make: Callable[..., Any], arguments: tuple[Any, ...], fill: Callable[..., Any], state: Any
 ) -> Reduction:
     """`obj = make(*arguments)`, then `fill(obj, state)`. Only the state may refer back to `obj`."""

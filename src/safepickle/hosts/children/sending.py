@@ -28,7 +28,7 @@ from safepickle.rebuild import script
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.reducers.by_name import settings
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script import namespace, own_parts
@@ -250,7 +250,7 @@ class _Offer(InChild):
         else:
             steps += [step for f in _functions_of(obj) for step in self._steps_for(f, context)]
         made = name, receiving.shape_of(obj), *copy[:2]
-        return filled(receiving.definition, made, receiving.fill_definition, (*copy[2:], steps))
+        return two_phase(receiving.definition, made, receiving.fill_definition, (*copy[2:], steps))
 
     def _class_contents(self, cls: type, context: Context) -> list[object]:
         """The receiver keeps its own class, so the parent's methods and data are put on that."""

@@ -11,7 +11,7 @@ from safepickle.rebuild import functions, script, tracking
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.instances import fill_raw
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script.loader import home_module, script_name
@@ -133,7 +133,7 @@ def own_or_copy(obj: Any, copy: Reduction) -> Reduction:
         return copy
     make, arguments, fill, state = in_two_steps(copy)
     name = "__main__", obj.__qualname__
-    return filled(
+    return two_phase(
         functions.own_or_copy,
         (*name, make, arguments),
         functions.fill_unless_own,

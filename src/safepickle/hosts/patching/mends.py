@@ -20,7 +20,7 @@ from safepickle.rebuild import enums, files, names, script
 from safepickle.rebuild.definition import definition
 from safepickle.reducers import catalog, instances
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Call, Reduction, after
+from safepickle.reducers.calls import Call, Reduction, value_after
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.stdlib import exceptions
 
@@ -71,7 +71,7 @@ def layer(obj: Any, inner: BuiltinReducer, context: Context, saving: Saving) -> 
         return answer
     _, mode, position = answer[1]
     create = Call(io.FileIO.close, Call(io.FileIO, obj.name, "a"))
-    return files.writer, (after([create], os.fspath(obj.name)), mode, position)
+    return files.writer, (value_after([create], os.fspath(obj.name)), mode, position)
 
 
 def _take_layers(file: Any, saving: Saving) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 from safepickle.hosts.patching.corrections import FILES, standard_streams
 from safepickle.pool.worker.daemons import starters
 from safepickle.rebuild import unshared as rebuild
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.stdlib import threads
 
@@ -88,7 +88,7 @@ def _guarded(obj: Any, reduction: Reduction) -> Reduction:
         homes = [(socket.gethostname(), pid) for pid in starters()]
     if issubclass(type(obj), threading.Event) and obj.is_set():
         methods = ("clear",)
-    return filled(make, arguments, rebuild.fill_guarded, (setter, state, methods, advice, homes))
+    return two_phase(make, arguments, rebuild.fill_guarded, (setter, state, methods, advice, homes))
 
 
 def _share_log(stream: Any, context: Context) -> None:

@@ -23,7 +23,7 @@ from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.classes import Outline
 from safepickle.rebuild.constants import HEAP_TYPE, is_constant
 from safepickle.rebuild.definition import functions_in, is_dunder
-from safepickle.reducers import mentions
+from safepickle.reducers import code_names
 from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import unwrapping
@@ -42,7 +42,7 @@ def statement_of(
     late_steps(cls, context).clear()  # those of an earlier pass
     unwrapping.note_added(cls, hooks, context)
     namespace = {k: v for k, v in body.items() if k in _ALWAYS or not is_constant(v)}
-    by_hooks = "__slots__" in mentions.mentioned(hooks) and "__slots__" not in outline.names
+    by_hooks = "__slots__" in code_names.mentioned(hooks) and "__slots__" not in outline.names
     if by_hooks:
         namespace.pop("__slots__", None)
     elif "__slots__" in body:
@@ -157,7 +157,7 @@ def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
     acting = [hook for hook in hooks if not _only_sets_attributes(hook)]
     wanted = {name for hook in acting for name in _keywords_of(hook)}
     if is_current:
-        if unknown := sorted((wanted | mentions.quoted(acting)).intersection(computed)):
+        if unknown := sorted((wanted | code_names.quoted(acting)).intersection(computed)):
             raise UnpicklableError(
                 f"its keyword {unknown[0]} is no literal, so the hooks of its bases cannot be "
                 "given it again; make it one, or define the class in an importable module"
@@ -174,7 +174,7 @@ def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
 def _only_sets_attributes(hook: FunctionType) -> bool:
     """Whether a hook leaves nothing behind but attributes, which the original's then replace."""
     code = hook.__code__
-    others = {*code.co_names, *code.co_freevars} - mentions.assigned([hook])
+    others = {*code.co_names, *code.co_freevars} - code_names.assigned([hook])
     return others <= {"super", "__class__", "__init_subclass__"}
 
 
@@ -188,7 +188,7 @@ def _keywords_of(hook: FunctionType) -> tuple[str, ...]:
 
 def _guess_outline(cls: type, hooks: list[FunctionType]) -> Outline:
     """All but generated methods, and the flags and private names that the hooks assign."""
-    by_hooks = mentions.assigned(mentions.with_helpers(hooks, cls))
+    by_hooks = code_names.assigned(code_names.with_helpers(hooks, cls))
 
     def was_added(name: str, value: Any) -> bool:
         if functions := functions_in(value):

@@ -22,10 +22,10 @@ from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, registrations, tracking
 from safepickle.rebuild.constants import CLASS_MACHINERY, IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
-from safepickle.reducers import mentions
+from safepickle.reducers import code_names
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Call, Reduction, after, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import data_classes
 from safepickle.reducers.definitions.functions import (
@@ -100,11 +100,11 @@ def reduce_class(
     if steps := _registrations(cls, bool(hooks)):
         fill, state = registrations.fill_and_register, (fill, state, steps)
     if stated is None:
-        return filled(rebuild.bare_class, arguments, fill, state)
+        return two_phase(rebuild.bare_class, arguments, fill, state)
     holder = class_hooks.holder_of(cls, context)
     if late := class_hooks.late_steps(cls, context):
-        state = after(late, state)
-    return filled(rebuild.stated_class, (*arguments, *stated, holder), fill, state)
+        state = value_after(late, state)
+    return two_phase(rebuild.stated_class, (*arguments, *stated, holder), fill, state)
 
 
 def _registrations(cls: type, has_hooks: bool) -> list[Any]:
@@ -136,7 +136,7 @@ def _imported_hooks(cls: type, context: Context) -> list[FunctionType]:
     return [
         hook
         for owner, hook_names in owners
-        for hook in mentions.methods([owner], hook_names)
+        for hook in code_names.methods([owner], hook_names)
         if context.by_name(owner) and not origins.is_standard(owner.__module__)
     ]
 
@@ -274,7 +274,7 @@ def _class_state(cls: type, attributes: dict[str, Any], context: Context) -> Any
         return state
     methods = {name: value for name, value in attributes.items() if type(value) is FunctionType}
     early = [Call(rebuild.attach, cls, {name: attributes[name]}) for name in hooks]
-    return after([*early, Call(rebuild.attach, cls, methods)], state)
+    return value_after([*early, Call(rebuild.attach, cls, methods)], state)
 
 
 def _reduce_enum(cls: Any, context: Context) -> Reduction:
@@ -303,7 +303,7 @@ def _reduce_enum(cls: Any, context: Context) -> Reduction:
         if members.get(member._name_) is member and value != member._value_
     ]
     state = _class_state(cls, attributes, context), own, aliases
-    return filled(enums.bare_enum, (*arguments, cls._member_type_, made), enums.fill_enum, state)
+    return two_phase(enums.bare_enum, (*arguments, cls._member_type_, made), enums.fill_enum, state)
 
 
 def _is_enums_own(value: Any) -> bool:
@@ -339,7 +339,7 @@ def reduce_property(prop: Any, context: Context) -> Reduction:
     parts = [vars(property)[name].__get__(prop) for name in ("fget", "fset", "fdel")]
     if cls is property:
         return property, (*parts, prop.__doc__)
-    return filled(
+    return two_phase(
         instances.derived, (cls, property, tuple(parts)), instances.fill, attributes_of(prop)
     )
 

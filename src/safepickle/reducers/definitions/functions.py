@@ -25,7 +25,7 @@ from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.module_index import imported
-from safepickle.reducers.calls import Call, Reduction, after, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context, Variables
 from safepickle.reducers.definitions import submodules
 from safepickle.reducers.definitions.unimportable import (
@@ -76,7 +76,7 @@ def _own_or(module: str, qualname: str, copy: Reduction) -> Reduction:
     make, arguments, state, _, _, fill = copy
     name = if_not_shadowed(module, module)
     made, filling = (name, qualname, make, arguments), (name, qualname, fill, state)
-    return filled(rebuild.own_or_copy, made, rebuild.fill_unless_own, filling)
+    return two_phase(rebuild.own_or_copy, made, rebuild.fill_unless_own, filling)
 
 
 def _is_hidden(func: FunctionType, context: Context) -> bool:
@@ -135,7 +135,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     if facts.imports and (modules := modules_imported(func, facts, context)):
         table = Call(rebuild.importer, namespace)
         # The importer must be in place before the function is made, and its modules after.
-        namespace = after([table], namespace)
+        namespace = value_after([table], namespace)
         needs.append(Call(dict.update, table, modules))
     attributes = _attributes(func, code, facts, context.portable)
     if func.__defaults__:
@@ -146,7 +146,7 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
     context.references[id(func)] = state, closure
     if context.portable:
         arguments = _source_arguments(func, namespace, context)
-        return filled(from_source.function, arguments, rebuild.fill_function, state)
+        return two_phase(from_source.function, arguments, rebuild.fill_function, state)
     return rebuild.function, (code, namespace, closure), state, None, None, rebuild.fill_function
 
 
@@ -380,7 +380,9 @@ def _reduce_module_by_value(module: ModuleType, context: Context) -> Reduction:
     if "__path__" in state:  # a namespace package's path object is tied to the import system
         state["__path__"] = list(state["__path__"])
     blank = context.blank_module(variables, type(module))
-    return filled(rebuild.same, (blank,), rebuild.fill_module, settings.referred_in(state, context))
+    return two_phase(
+        rebuild.same, (blank,), rebuild.fill_module, settings.referred_in(state, context)
+    )
 
 
 def _is_copy(module: ModuleType) -> bool:
@@ -402,7 +404,7 @@ def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     state.pop("__annotate__", None)
     arguments = wrapper.__wrapped__, options["maxsize"], options["typed"]
     if named:
-        copy = filled(rebuild.cached, arguments, fill_raw, state)
+        copy = two_phase(rebuild.cached, arguments, fill_raw, state)
         return _own_or(wrapper.__module__, wrapper.__qualname__, copy)
     return rebuild.cached, arguments, state
 
@@ -420,7 +422,9 @@ def _reduce_single_dispatch(func: Any) -> Reduction:
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         attributes[name] = getattr(func, name)
     state = dict(func.registry), attributes
-    return filled(rebuild.single_dispatch, (func.__wrapped__,), rebuild.fill_single_dispatch, state)
+    return two_phase(
+        rebuild.single_dispatch, (func.__wrapped__,), rebuild.fill_single_dispatch, state
+    )
 
 
 @builtin(classmethod, staticmethod)

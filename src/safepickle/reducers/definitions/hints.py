@@ -11,7 +11,7 @@ from safepickle.introspect import origins
 from safepickle.rebuild import hints as rebuild
 from safepickle.rebuild import tracking
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 
 builtin = Family(Holds.VALUE)
@@ -72,7 +72,7 @@ def reduce_alias(alias: Any, context: Context) -> Reduction:
 
 def _lazy(arguments: tuple[Any, ...], parts: tuple[Any, ...]) -> Reduction:
     values: list[Any] = []
-    return filled(rebuild.lazy, (*arguments, values), rebuild.fill_lazy, (values, parts))
+    return two_phase(rebuild.lazy, (*arguments, values), rebuild.fill_lazy, (values, parts))
 
 
 @builtin("typing.ForwardRef", "annotationlib.ForwardRef")

@@ -11,7 +11,7 @@ from typing import Any
 
 from safepickle.rebuild.bytecode import closure_variables, nested_codes
 from safepickle.rebuild.definition import functions_in
-from safepickle.reducers import mentions
+from safepickle.reducers import code_names
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions.functions import made_by_hooks
 
@@ -57,5 +57,5 @@ def _wrapped_by(wrapper: FunctionType, cls: type) -> FunctionType | None:
 
 def _codes_in(hooks: list[FunctionType], cls: type) -> set[CodeType]:
     """The code of the inner functions that the hooks and their helpers can make."""
-    outer = {func.__code__ for func in mentions.with_helpers(hooks, cls)}
+    outer = {func.__code__ for func in code_names.with_helpers(hooks, cls)}
     return {inner for code in outer for inner in nested_codes(code) if inner is not code}

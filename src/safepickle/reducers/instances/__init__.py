@@ -15,7 +15,7 @@ from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name.places import reduce_stateless
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import own_new
 
@@ -85,7 +85,7 @@ def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any
 
 def from_state(obj: Any, state: Any) -> Reduction:
     """Rebuild an instance from a state alone, without its constructor or its hooks."""
-    return filled(rebuild.blank, (type(obj),), rebuild.fill_raw, state)
+    return two_phase(rebuild.blank, (type(obj),), rebuild.fill_raw, state)
 
 
 def with_attributes(obj: Any, make: Any, arguments: tuple[Any, ...], *native: Any) -> Reduction:
@@ -95,7 +95,7 @@ def with_attributes(obj: Any, make: Any, arguments: tuple[Any, ...], *native: An
     """
     variables, slots = raw_attributes(obj)
     state = *(native or (None, None)), {**variables, **slots}, (False, True)
-    return filled(make, arguments, rebuild.fill_remade, state)
+    return two_phase(make, arguments, rebuild.fill_remade, state)
 
 
 def expect(obj: Any, *attributes: str) -> None:
@@ -211,12 +211,12 @@ def _reduce_constructed(obj: Any, context: Context) -> Reduction:
     cls = type(obj)
     base = rebuild.native_base(cls)
     if base is object:
-        return filled(*_maker(obj, context), rebuild.fill, attributes_of(obj))
+        return two_phase(*_maker(obj, context), rebuild.fill, attributes_of(obj))
     if base not in _VALUES:
         return NotImplemented
     arguments, value = cls.__getnewargs__(obj), base.__getnewargs__(obj)
     made = cls, arguments, own_new.is_whole_call(obj, arguments, context), *value
-    return filled(rebuild.value_or_blank, made, rebuild.fill, attributes_of(obj))
+    return two_phase(rebuild.value_or_blank, made, rebuild.fill, attributes_of(obj))
 
 
 def _maker(obj: Any, context: Context) -> tuple[Any, tuple[Any, ...]]:
@@ -279,7 +279,7 @@ def _reduce_past_hooks(obj: Any, context: Context) -> Reduction:
     else:
         make = makers.__newobj__
         arguments = cls.__getnewargs__(obj) if hasattr(cls, "__getnewargs__") else ()
-    return filled(make, (cls, *arguments), rebuild.fill, attributes_of(obj))
+    return two_phase(make, (cls, *arguments), rebuild.fill, attributes_of(obj))
 
 
 def _overrides(cls: type, base: type, names: tuple[str, ...]) -> bool:
@@ -328,8 +328,8 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     state = base, items, attributes
     if calls_class and needs_constructor(obj, attributes):
         made = cls, _pickles_arguments(obj, base), (rebuild.derived, cls, base, arguments)
-        return filled(rebuild.constructed, made, rebuild.refill_container, state)
-    return filled(rebuild.derived, (cls, base, arguments), rebuild.fill_container, state)
+        return two_phase(rebuild.constructed, made, rebuild.refill_container, state)
+    return two_phase(rebuild.derived, (cls, base, arguments), rebuild.fill_container, state)
 
 
 def _pickles_arguments(obj: Any, base: Any) -> tuple[Any, ...]:
@@ -376,5 +376,5 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
     state = attributes_of(obj)
     if _overrides(cls, base, STATE_HOOKS) and needs_constructor(obj, state):
         made = cls, arguments, (rebuild.derived, cls, base, arguments)
-        return filled(rebuild.constructed, made, rebuild.fill, state)
-    return filled(rebuild.derived, (cls, base, arguments), rebuild.fill, state)
+        return two_phase(rebuild.constructed, made, rebuild.fill, state)
+    return two_phase(rebuild.derived, (cls, base, arguments), rebuild.fill, state)

@@ -30,7 +30,7 @@ from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import functions_in, is_dunder
-from safepickle.reducers import mentions
+from safepickle.reducers import code_names
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Context
@@ -44,7 +44,7 @@ _get = object.__getattribute__
 _copyreg: Any = copyreg
 _NEW, _NEW_WITH_KEYWORDS = _copyreg.__newobj__, _copyreg.__newobj_ex__
 
-Way = tuple[Any, ...]  # a function and its arguments
+Construction = tuple[Any, ...]  # a function and its arguments
 
 
 class _Hooks(NamedTuple):
@@ -95,11 +95,11 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
             elif goes_by_count and make is _NEW and len(arguments) > 1 and arguments[0] is cls:
                 if len(arguments) in sound_counts:
                     return reduction
-                mended = _mend(obj, reduction, hooks, context)
-                if mended is reduction:
+                repaired = _repair(obj, reduction, hooks, context)
+                if repaired is reduction:
                     sound_counts.add(len(arguments))
-                return mended
-        return _mend(obj, reduction, hooks, context)
+                return repaired
+        return _repair(obj, reduction, hooks, context)
 
     return reduce
 
@@ -107,15 +107,15 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
 def wrap_container(cls: type, inner: BuiltinReducer) -> BuiltinReducer | None:
     """The standard containers and values have reducers, which obey an inherited `__getstate__`."""
     at = _defined_at(cls, ("__getstate__",))
-    return wrap(cls, inner) if at and mentions.methods(cls.__mro__, ["__getstate__"]) else inner
+    return wrap(cls, inner) if at and code_names.methods(cls.__mro__, ["__getstate__"]) else inner
 
 
-def mend_error(
+def repair_error(
     error: BaseException, reduction: Reduction, context: Context, own_too: bool
 ) -> Reduction:
     """An error gains attributes on its way up the stack, so with `own_too` any hook is checked."""
     hooks = context.fact(_hooks_of_error if own_too else _hooks_of, type(error))
-    return reduction if hooks is None else _mend(error, reduction, hooks, context)
+    return reduction if hooks is None else _repair(error, reduction, hooks, context)
 
 
 def _defined_at(cls: type, names: tuple[str, ...]) -> int | None:
@@ -144,8 +144,8 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
         variables, slots = (False, False) if _lists_its_state(cls, state_at) else _blind_spots(cls)
         slots = slots and bool(rebuild.slots_of(cls))
         if not is_error and _in_one_library(cls, state_at):
-            set_by_init = mentions.assigned(mentions.methods(mro[:state_at], ["__init__"]))
-            if not mentions.methods(
+            set_by_init = code_names.assigned(code_names.methods(mro[:state_at], ["__init__"]))
+            if not code_names.methods(
                 mro[state_at:], _SAVE_AND_RESTORE
             ):  # C, whose code cannot be read
                 return None
@@ -189,13 +189,13 @@ _hooks_of_error = cached_for_libraries(functools.partial(_read_hooks, is_error=T
 @cached_for_libraries
 def _known_to_hooks(cls: type) -> frozenset[str]:
     owners = cls.__mro__[_defined_at(cls, _SAVE_AND_RESTORE) :]
-    read = mentions.mentioned(mentions.methods(owners, _SAVE_AND_RESTORE))
-    return read.union(*map(mentions.known_to, owners))
+    read = code_names.mentioned(code_names.methods(owners, _SAVE_AND_RESTORE))
+    return read.union(*map(code_names.attributes_set_by, owners))
 
 
 def _lists_its_state(cls: type, at: int) -> bool:
     """Whether a subclass tells the hook what to keep, in a list of names that the hook reads."""
-    read = mentions.mentioned(mentions.methods(cls.__mro__[at:], _SAVE_AND_RESTORE))
+    read = code_names.mentioned(code_names.methods(cls.__mro__[at:], _SAVE_AND_RESTORE))
     if "getattr" not in read:
         return False
     bodies = map(vars, cls.__mro__[:at])
@@ -208,14 +208,14 @@ def _blind_spots(cls: Any) -> tuple[bool, bool]:
     names: frozenset[str] = frozenset()
     for hook in CONTENT_HOOKS:
         for owner in (base for base in cls.__mro__[:-1] if hook in vars(base)):
-            functions = mentions.methods([owner], [hook])
+            functions = code_names.methods([owner], [hook])
             if (
                 not functions
                 and hook in REDUCE_HOOKS
-                and mentions.methods(cls.__mro__, ["__getstate__"])
+                and code_names.methods(cls.__mro__, ["__getstate__"])
             ):
                 break  # the standard containers and errors are given their state by that
-            own = mentions.mentioned(mentions.with_helpers(functions, cls))
+            own = code_names.mentioned(code_names.with_helpers(functions, cls))
             names |= own
             if own.isdisjoint(_SAVE_AND_RESTORE):  # it does not hand over to another hook
                 return names.isdisjoint(_SEES_VARIABLES), names.isdisjoint(_SEES_SLOTS)
@@ -230,7 +230,7 @@ def _has_unused_new_arguments(cls: type) -> bool:
     return plain is not None and keyed is not None and plain < keyed
 
 
-def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Reduction:
+def _repair(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Reduction:
     if type(reduction) is not tuple or len(reduction) < 2 or type(reduction[1]) is not tuple:
         return reduction
     cls = type(obj)
@@ -244,8 +244,10 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
     else:
         added = _needed_in_library(obj, make, arguments, state, hooks, context)
     copyable = added and {k: value for k, value in added.items() if context.mark_optional(value)}
-    pickles_way = (make, *arguments)
-    ways = _ways(obj, pickles_way, hooks, copyable, len(copyable) == len(added), context)
+    pickles_call = (make, *arguments)
+    constructions = _constructions(
+        obj, pickles_call, hooks, copyable, len(copyable) == len(added), context
+    )
     restored = None
     if hooks.may_change_items and hooks.reduce_at:
         listed = [None if part is None else list(part) for part in (items, pairs)]
@@ -254,13 +256,13 @@ def _mend(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> Re
         restored = container_items.items_to_restore(
             obj, hooks.reduce_at, (arguments, state, *listed), context
         )
-    if ways is None and not copyable and restored is None:
+    if constructions is None and not copyable and restored is None:
         return reduction
     shared: list[bool] = []  # the load notes here whether it found the object or made it
-    arguments = cls, ways or [pickles_way], shared
+    arguments = cls, constructions or [pickles_call], shared
     kept: list[str] = []
     if copyable and make not in (_NEW, _NEW_WITH_KEYWORDS):
-        constructors = mentions.methods(cls.__mro__, ["__init__"])
+        constructors = code_names.methods(cls.__mro__, ["__init__"])
         kept = _own_ids(obj, constructors, copyable)
         copyable = {**copyable, **_globals_among(copyable, constructors, context)}
     state = state, setter, copyable, shared, *kept
@@ -279,7 +281,7 @@ def _own_ids(obj: Any, constructors: list[FunctionType], added: dict[str, Any]) 
     for function, value in (("getpid", os.getpid()), ("id", id(obj))):
         holders = [name for name, held in added.items() if type(held) is int and held == value]
         callers = [func for func in constructors if function in func.__code__.co_names]
-        if len(holders) == 1 and holders[0] in mentions.assigned(callers):
+        if len(holders) == 1 and holders[0] in code_names.assigned(callers):
             names += holders
     return names
 
@@ -293,7 +295,7 @@ def _globals_among(
         for func in constructors
         if context.by_name(func) and func.__globals__.get("__name__") == func.__module__
         for name in facts_of(func.__code__).global_names
-        if name in func.__globals__ and name not in mentions.assigned_globals(func)
+        if name in func.__globals__ and name not in code_names.assigned_globals(func)
     }
     return {
         name: places[id(value)]
@@ -365,10 +367,10 @@ def _is_cached_hash(obj: Any, name: str, value: Any) -> bool:
     if not reads_it or type(value) is not int or abs(value) >> 32 == 0 or hash(obj) != value:
         return False
     # A large serial number may serve as the hash too, but no code takes that from `hash`.
-    functions = mentions.methods(type(obj).__mro__, (*CONSTRUCTORS, "__post_init__", "__hash__"))
-    functions = mentions.with_helpers(functions, type(obj))
+    functions = code_names.methods(type(obj).__mro__, (*CONSTRUCTORS, "__post_init__", "__hash__"))
+    functions = code_names.with_helpers(functions, type(obj))
     hashing = [f for f in functions if not {"hash", "__hash__"}.isdisjoint(f.__code__.co_names)]
-    return name in mentions.assigned(hashing)
+    return name in code_names.assigned(hashing)
 
 
 def _needed_in_library(
@@ -387,25 +389,32 @@ def _needed_in_library(
 
 def _new_takes_nothing(cls: type) -> bool:
     at = _defined_at(cls, NEW_ARGUMENT_HOOKS) or 0
-    return not any(map(mentions.reads_arguments, mentions.methods(cls.__mro__[:at], ["__new__"])))
+    return not any(
+        map(code_names.reads_arguments, code_names.methods(cls.__mro__[:at], ["__new__"]))
+    )
 
 
-def _ways(
-    obj: Any, way: Way, hooks: _Hooks, added: dict[str, Any], whole: bool, context: Context
-) -> list[Way] | None:
-    """The calls to try in turn at the load, or None if pickle's `way` gives the right object.
+def _constructions(
+    obj: Any,
+    call: Construction,
+    hooks: _Hooks,
+    added: dict[str, Any],
+    whole: bool,
+    context: Context,
+) -> list[Construction] | None:
+    """The calls to try in turn at the load, or None if pickle's own gives the right object.
 
     `whole` says that `added` has all that a skipped constructor would have set.
     """
     cls = type(obj)
-    make, *arguments = way
+    make, *arguments = call
     if make in (_NEW, _NEW_WITH_KEYWORDS) and arguments[0] is cls:
         given, keywords = (tuple(arguments[1:]), {}) if make is _NEW else arguments[1:]
         at = hooks.new_arguments_at
         if not at or not hooks.constructors_at["__new__"] < at:
             return None
         bases = rebuild.made_by, cls, cls.__mro__[at], given, keywords, False
-        return _choose(obj, way, bases, "__new__", hooks, added, whole, context)
+        return _choose(obj, call, bases, "__new__", hooks, added, whole, context)
     at = hooks.reduce_at
     if not at:
         return None
@@ -414,16 +423,16 @@ def _ways(
     if make is cls:
         depths = hooks.constructors_at
         changed = next((name for name in CONSTRUCTORS if depths[name] < at), None)
-        return _choose(obj, way, bases, changed, hooks, added, whole, context) if changed else None
+        return _choose(obj, call, bases, changed, hooks, added, whole, context) if changed else None
     is_classmethod = type(make) is MethodType and make.__self__ is cls
     if is_classmethod and not hooks.constructors_fit and at not in hooks.in_library:
         of_base = getattr(owner, make.__name__, None)
         if getattr(of_base, "__func__", None) is make.__func__:
-            return [way, (of_base, *arguments)]
-    if at in hooks.in_library or _names_class(cls, way) or not context.mark_optional(cls):
+            return [call, (of_base, *arguments)]
+    if at in hooks.in_library or _names_class(cls, call) or not context.mark_optional(cls):
         return None
     # What a function returns shows only at the load, where `remade` corrects its type.
-    return [bases, way] if make is owner else [way]
+    return [bases, call] if make is owner else [call]
 
 
 def _constructors_at(cls: type) -> dict[str, int]:
@@ -432,22 +441,22 @@ def _constructors_at(cls: type) -> dict[str, int]:
     return {name: len(cls.__mro__) if at is None else at for name, at in found.items()}
 
 
-def _names_class(cls: type, way: Way) -> bool:
-    make = way[0]
-    parts = [getattr(make, "__self__", None), getattr(make, "func", None), *_parts(way)]
+def _names_class(cls: type, call: Construction) -> bool:
+    make = call[0]
+    parts = [getattr(make, "__self__", None), getattr(make, "func", None), *_parts(call)]
     return any(part is cls for part in parts)
 
 
 def _choose(
     obj: Any,
-    way: Way,
-    bases: Way,
+    call: Construction,
+    bases: Construction,
     name: str,
     hooks: _Hooks,
     added: dict[str, Any],
     whole: bool,
     context: Context,
-) -> list[Way] | None:
+) -> list[Construction] | None:
     """Between the subclass's constructor `name` and the base's, which `bases` calls."""
     _, cls, owner, arguments, keywords, _ = bases
     ours, theirs = getattr(cls, name), getattr(owner, name)
@@ -461,7 +470,7 @@ def _choose(
     if (in_library and not added) or not _accepts(theirs, arguments, keywords, context):
         return None
     if in_library or not _passes_own_attributes(cls, owner, name, context):
-        return [way, bases] if added else None
+        return [call, bases] if added else None
     count = len(arguments)
     renamed = _parameters(ours)[:count] not in ([], _parameters(theirs)[:count])
     if renamed and whole:
@@ -469,7 +478,7 @@ def _choose(
     # The subclass's constructor may change the arguments once more as it passes them on.
     for attributes in raw_attributes(obj):
         added.update({k: v for k, v in attributes.items() if any(v is a for a in arguments)})
-    return [way, bases]
+    return [call, bases]
 
 
 def _passes_own_attributes(cls: type, owner: type, constructor: str, context: Context) -> bool:
@@ -483,11 +492,13 @@ def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
     for hooks in (REDUCE_HOOKS, NEW_ARGUMENT_HOOKS):
         at = _defined_at(cls, hooks) or 0
         below, above = cls.__mro__[:at], cls.__mro__[at:]
-        read = mentions.mentioned(mentions.with_helpers(mentions.methods(above[:1], hooks), cls))
-        constructors = mentions.methods(above, CONSTRUCTORS)
-        stored = mentions.assigned(constructors) | mentions.quoted(constructors)
+        read = code_names.mentioned(
+            code_names.with_helpers(code_names.methods(above[:1], hooks), cls)
+        )
+        constructors = code_names.methods(above, CONSTRUCTORS)
+        stored = code_names.assigned(constructors) | code_names.quoted(constructors)
         overridden = {name for base in below for name in vars(base).copy() if not is_dunder(name)}
-        overridden |= mentions.assigned(mentions.methods(below, CONSTRUCTORS))
+        overridden |= code_names.assigned(code_names.methods(below, CONSTRUCTORS))
         answer = not read.isdisjoint(stored) and read.isdisjoint(overridden)
         answers.update({(at, name): answer for name in CONSTRUCTORS})
     return answers

@@ -8,7 +8,7 @@ from typing import Any
 
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild import names
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import raw_attributes
 
@@ -63,4 +63,4 @@ def _found_or_copied(obj: Any, find: tuple[Any, ...]) -> Reduction:
     shared: list[bool] = []
     arguments = cls, [find, (rebuild.blank, cls)], shared
     state = None, None, {**variables, **slots}, shared
-    return filled(rebuild.remade, arguments, rebuild.fill_remade, state)
+    return two_phase(rebuild.remade, arguments, rebuild.fill_remade, state)

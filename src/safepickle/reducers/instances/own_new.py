@@ -12,7 +12,7 @@ from typing import Any
 
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
-from safepickle.reducers import mentions
+from safepickle.reducers import code_names
 from safepickle.reducers.context import Context
 
 _NO_KEY: Any = object()
@@ -44,7 +44,7 @@ def _function(new: Any) -> Any:
 
 def reads_arguments(cls: type) -> bool:
     """Whether what `__new__` returns may depend on its arguments."""
-    if any(map(mentions.reads_arguments, mentions.methods(cls.__mro__, ["__new__"]))):
+    if any(map(code_names.reads_arguments, code_names.methods(cls.__mro__, ["__new__"]))):
         return True
     # A cache tells calls apart by every argument, even one that the function ignores.
     return not all(func and _parameter_count(func) == 1 for func in map(_function, _wrappers(cls)))
@@ -157,8 +157,8 @@ def _holder(obj: Any, parameter: str, value: Any) -> str:
 
 def _kept_by_new(cls: type) -> dict[int, tuple[Any, Any]]:
     """Each instance that `__new__` can see, with its key, by address."""
-    functions: list[FunctionType] = mentions.methods(cls.__mro__, ["__new__"])
-    names = mentions.mentioned(functions)
+    functions: list[FunctionType] = code_names.methods(cls.__mro__, ["__new__"])
+    names = code_names.mentioned(functions)
     scopes = [*map(vars, cls.__mro__), *(func.__globals__ for func in functions)]
     stores = [scope[name] for scope in scopes for name in names if name in scope]
     stores += [value for func in functions for value in closure_variables(func).values()]
@@ -169,7 +169,7 @@ def _kept_by_new(cls: type) -> dict[int, tuple[Any, Any]]:
             kept += [(value, key) for key, value in list(store.items())]
         elif type(store) in (list, set):
             # A `__new__` that searches its list would answer with the entry for its defaults.
-            if not any(map(mentions.has_loop, functions)):
+            if not any(map(code_names.has_loop, functions)):
                 kept += [(value, _NO_KEY) for value in list(store)]
         else:
             kept.append((store, _NO_KEY))

@@ -14,7 +14,7 @@ from safepickle.rebuild.files import unchanged_path
 from safepickle.rebuild.instances import fill_raw
 from safepickle.rebuild.names import provided
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.stdlib.files import path_of
@@ -30,7 +30,7 @@ _VARIABLE_SETTINGS = ("mask", "scale", "always_mask", "chartostring")
 @builtin("h5py._hl.files.File")
 def reduce_h5py_file(file: Any, context: Context) -> Reduction:
     arguments = type(file), _h5py_handle(file, context)
-    return filled(rebuild.h5py_file, arguments, fill_raw, _added(file, file.file))
+    return two_phase(rebuild.h5py_file, arguments, fill_raw, _added(file, file.file))
 
 
 @builtin("h5py._hl.group.Group", "h5py._hl.dataset.Dataset", "h5py._hl.datatype.Datatype")
@@ -42,9 +42,9 @@ def reduce_h5py_member(member: Any, context: Context) -> Reduction:
         raise UnpicklableError("it has no name in its file; send the values")
     state = _added(member, again)
     if type(member) is type(again):
-        return filled(operator.getitem, (handle, member.name), fill_raw, state)
+        return two_phase(operator.getitem, (handle, member.name), fill_raw, state)
     arguments = type(member), Call(operator.getitem, handle, member.name)
-    return filled(rebuild.h5py_file, arguments, fill_raw, state)
+    return two_phase(rebuild.h5py_file, arguments, fill_raw, state)
 
 
 @builtin("h5py._objects.ObjectID", over_hooks=True)

@@ -16,7 +16,7 @@ from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.rebuild.functions import same
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
-from safepickle.reducers.calls import Call, Reduction, after, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_attributes, with_changes
 
@@ -58,7 +58,7 @@ def reduce_scalar(value: Any, context: Context) -> Reduction:
     else:
         make, arguments = rebuild.scalar, (cls, value.dtype, np.asarray(value).tobytes())  # type: ignore[assignment]
     state = attributes_of(value) if cls.__flags__ & HEAP_TYPE and cls is not np.record else None
-    return filled(make, arguments, instances.fill, state)
+    return two_phase(make, arguments, instances.fill, state)
 
 
 @builtin("numpy.dtypes.LongLongDType", "numpy.dtypes.ULongLongDType")
@@ -84,12 +84,14 @@ def reduce_array(array: Any, context: Context) -> Reduction:
     plain = np.ndarray.view(array, np.ndarray)
     if dtype.hasobject or not dtype.itemsize or dtype.isbuiltin == 2:
         state = np.ndarray.__reduce__(plain)[2], flags.writeable, attributes
-        return filled(rebuild.blank_array, (cls,), rebuild.fill_array, state)
+        return two_phase(rebuild.blank_array, (cls,), rebuild.fill_array, state)
     order = "F" if flags.fnc else "C"
     raw = plain.ravel(order).view(np.uint8)
     data = pickle.PickleBuffer(raw) if context.protocol >= 5 else bytearray(raw.data)
     arguments = cls, plain.shape, dtype, order, data
-    return filled(rebuild.array, arguments, rebuild.fill_array, (None, flags.writeable, attributes))
+    return two_phase(
+        rebuild.array, arguments, rebuild.fill_array, (None, flags.writeable, attributes)
+    )
 
 
 @builtin("numpy.memmap")
@@ -127,7 +129,7 @@ def _reduce_subclass(obj: Any, base: type, source: Any, *native: Any) -> Reducti
         return with_attributes(obj, instances.derived, arguments, *native)
     made = Call(instances.derived, *arguments)
     steps = [Call(instances.fill_remade, made, (*native, {}, (False, True)))] if native else []
-    return filled(same, (after(steps, made),), instances.fill, attributes_of(obj))
+    return two_phase(same, (value_after(steps, made),), instances.fill, attributes_of(obj))
 
 
 @builtin("numpy.random.bit_generator.BitGenerator")

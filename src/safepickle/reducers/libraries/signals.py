@@ -12,7 +12,7 @@ from safepickle.rebuild import names
 from safepickle.rebuild.instances import blank
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import services
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
@@ -74,4 +74,4 @@ def _connected_again(
     signal: Any, base: type, tables: tuple[str, ...], connections: list[Any]
 ) -> Reduction:
     attributes = {name: value for name, value in vars(signal).items() if name not in tables}
-    return filled(blank, (type(signal),), rebuild.fill_signal, (base, attributes, connections))
+    return two_phase(blank, (type(signal),), rebuild.fill_signal, (base, attributes, connections))

@@ -10,7 +10,7 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
@@ -53,7 +53,7 @@ def reduce_engine(engine: Any, context: Context) -> Reduction:
     if type(engine).__module__.startswith("sqlalchemy.future"):  # 1.4's engine with 2.0's ways
         options["future"] = True
     listeners = [_listeners(target) for target in (engine, pool, engine.dialect)]
-    return filled(rebuild.engine, (engine.url, options), rebuild.fill_engine, listeners)
+    return two_phase(rebuild.engine, (engine.url, options), rebuild.fill_engine, listeners)
 
 
 def _pool_options(pool: Any) -> dict[str, Any]:

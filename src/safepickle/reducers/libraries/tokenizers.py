@@ -6,7 +6,7 @@ from typing import Any
 
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 
 builtin = Family(Holds.VALUE)
@@ -18,4 +18,4 @@ def reduce_tokenizer(tokenizer: Any, context: Context) -> Reduction:
     if not tokenizer.encode_special_tokens:
         return NotImplemented
     make, arguments, state = tokenizer.__reduce_ex__(max(context.protocol, 2))[:3]
-    return filled(make, arguments, fill_then_set, (state, {"encode_special_tokens": True}))
+    return two_phase(make, arguments, fill_then_set, (state, {"encode_special_tokens": True}))

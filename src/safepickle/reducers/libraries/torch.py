@@ -13,7 +13,7 @@ from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import Place, by_place
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, expect
 
@@ -53,7 +53,7 @@ def reduce_tensor(tensor: Any, context: Context) -> Reduction:
     if not tensor.is_leaf or tensor.grad is None:
         return NotImplemented
     make, arguments = tensor.__reduce_ex__(context.protocol)
-    return filled(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
+    return two_phase(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
 
 
 def _inherits_parameters_hook(cls: Any) -> bool:
@@ -64,7 +64,7 @@ def _reduce_parameter_subclass(parameter: Any) -> Reduction:
     """The hook of `Parameter` makes a plain one, whatever the class."""
     arguments = type(parameter), parameter.data, parameter.requires_grad
     state = attributes_of(parameter), parameter.grad
-    return filled(wrappers.parameter, arguments, wrappers.fill_parameter, state)
+    return two_phase(wrappers.parameter, arguments, wrappers.fill_parameter, state)
 
 
 def reduce_parametrized(module: Any, context: Context) -> Reduction:
@@ -72,7 +72,7 @@ def reduce_parametrized(module: Any, context: Context) -> Reduction:
     expect(torch.nn.utils.parametrize, "_inject_new_class", "_inject_property")
     cls = type(module)
     state = super(cls, module).__getstate__(), list(module.parametrizations)
-    return filled(blank, cls.__bases__, wrappers.fill_parametrized, state)
+    return two_phase(blank, cls.__bases__, wrappers.fill_parametrized, state)
 
 
 @builtin("torch._C.Generator")

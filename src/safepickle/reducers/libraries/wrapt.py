@@ -9,7 +9,7 @@ import wrapt
 from safepickle.introspect import origins
 from safepickle.rebuild import wrappers as rebuild
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
@@ -28,7 +28,7 @@ def reduce_proxy(proxy: Any, context: Context) -> Reduction:
         return _reduce_decorated(proxy, context)
     expect(proxy, "__self_dict__")
     arguments = type(proxy), _BaseProxy, (proxy.__wrapped__,)
-    return filled(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))
+    return two_phase(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))
 
 
 def _reduce_decorated(proxy: Any, context: Context) -> Reduction:
@@ -38,4 +38,4 @@ def _reduce_decorated(proxy: Any, context: Context) -> Reduction:
     expect(proxy, "__self_dict__")
     parts = proxy.__wrapped__, proxy._self_wrapper, proxy._self_enabled
     arguments = type(proxy), wrapt.FunctionWrapper, parts
-    return filled(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))
+    return two_phase(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))

@@ -12,7 +12,7 @@ from safepickle.errors import UnpicklableError
 from safepickle.rebuild import foreign as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import classes
 from safepickle.reducers.instances import with_changes
@@ -37,7 +37,7 @@ def reduce_library(library: Any, context: Context) -> Reduction:
     flags = library._FuncPtr._flags_
     arguments = type(library), name, bool(flags & _USE_ERRNO), bool(flags & _USE_LAST_ERROR)
     state = with_changes(library, ("_name", "_handle", "_FuncPtr"))
-    return filled(rebuild.library, arguments, instances.fill_raw, state)
+    return two_phase(rebuild.library, arguments, instances.fill_raw, state)
 
 
 def _handle_of(name: str | None) -> int | None:
@@ -60,11 +60,11 @@ def reduce_function(function: Any, context: Context) -> Reduction:
     if isinstance(owner, ctypes.CDLL) and isinstance(name, str):
         found = _looked_up(owner, name)
         if found is not None and bytes(found) == bytes(function):
-            return filled(operator.getitem, (owner, name), rebuild.fill_function, state)
+            return two_phase(operator.getitem, (owner, name), rebuild.fill_function, state)
     if type(owner).__name__ == "CThunkObject":
         targets = [part for part in parts_of(owner) if callable(part) and not _is_c_type(part)]
         if len(targets) == 1 and _from_cache(type(function)):
-            return filled(type(function), (*targets,), rebuild.fill_function, state)
+            return two_phase(type(function), (*targets,), rebuild.fill_function, state)
     raise UnpicklableError(
         "it is known only by its address; send its library, and look it up by name there"
     )

@@ -10,7 +10,7 @@ from typing import Any
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, inherited, needs_constructor
 
@@ -52,11 +52,11 @@ def with_links(error: BaseException, links: rebuild.Links, context: Context) -> 
     if needs_constructor(error, attributes):
         given = OSError.__reduce__(error)[1] if isinstance(error, OSError) else args
         made = cls, given, (instances.blank, cls, *parts)
-        reduction = filled(instances.constructed, made, rebuild.fill_exception, state)
+        reduction = two_phase(instances.constructed, made, rebuild.fill_exception, state)
     else:
-        reduction = filled(instances.blank, (cls, *parts), rebuild.fill_exception, state)
+        reduction = two_phase(instances.blank, (cls, *parts), rebuild.fill_exception, state)
     if type(getattr(cls, "__getstate__", None)) is FunctionType:
-        return inherited.mend_error(error, reduction, context, own_too=False)
+        return inherited.repair_error(error, reduction, context, own_too=False)
     return reduction
 
 
@@ -71,7 +71,7 @@ def _own_reduction(error: BaseException, context: Context) -> Reduction:
             reduction = error.__reduce_ex__(context.protocol)
             if constructor_changed and reduction[0] is cls:
                 return None
-            return inherited.mend_error(error, reduction, context, own_too=True)
+            return inherited.repair_error(error, reduction, context, own_too=True)
         constructor_changed = constructor_changed or "__init__" in vars(base)
     return None
 
@@ -119,7 +119,7 @@ class _StandIn:
             message = "<exception str() failed>"  # as the interpreter prints it
         state = None, None, _links(self.error, self.context)
         arguments = cls.__module__, cls.__qualname__, message
-        return filled(rebuild.stand_in, arguments, rebuild.link_exception, state)
+        return two_phase(rebuild.stand_in, arguments, rebuild.link_exception, state)
 
 
 @builtin(TracebackType)

@@ -14,9 +14,9 @@ from typing import Any
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import files as rebuild
 from safepickle.rebuild.instances import fill_raw
-from safepickle.reducers import mentions
+from safepickle.reducers import code_names
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import (
     from_state,
@@ -230,9 +230,9 @@ def reduce_compressed(file: Any, context: Context) -> Reduction:
     if cls is base:
         return rebuild.compressed, arguments
     variables, slots = raw_attributes(file)
-    own = mentions.known_to(base)
+    own = code_names.attributes_set_by(base)
     added = {name: value for name, value in variables.items() if name not in own}
-    return filled(rebuild.subclass_file, arguments, fill_raw, (added, slots))
+    return two_phase(rebuild.subclass_file, arguments, fill_raw, (added, slots))
 
 
 @builtin("tempfile._TemporaryFileWrapper")

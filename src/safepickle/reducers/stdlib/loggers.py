@@ -9,7 +9,7 @@ from safepickle.rebuild import instances
 from safepickle.rebuild import loggers as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
 
@@ -25,7 +25,7 @@ def reduce_logger(logger: Any, context: Context) -> Reduction:
     if is_registered(logger):
         return logging.getLogger, () if logger is logging.root else (logger.name,)
     if hasattr(getattr(type(logger), "__getstate__", None), "__code__"):
-        return filled(instances.blank, (type(logger),), instances.fill, attributes_of(logger))
+        return two_phase(instances.blank, (type(logger),), instances.fill, attributes_of(logger))
     # The manager holds every other logger; the class supplies the loader's own.
     return from_state(logger, with_changes(logger, ("manager",), _cache={}))
 
@@ -53,4 +53,4 @@ def reduce_socket_handler(handler: Any, context: Context) -> Reduction:
 def _reduce(handler: Any, **changes: Any) -> Reduction:
     own_lock = ("lock",) if vars(handler).get("lock") is not None else ()
     state = with_changes(handler, own_lock, **changes)
-    return filled(rebuild.handler, (type(handler),), instances.fill, state)
+    return two_phase(rebuild.handler, (type(handler),), instances.fill, state)

@@ -17,7 +17,7 @@ from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places, settings
-from safepickle.reducers.calls import Call, Reduction, after, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, raw_attributes, with_changes
 from safepickle.reducers.referents import layout_check, parts_of
@@ -36,7 +36,7 @@ def reduce_struct(packer: struct.Struct, context: Context) -> Reduction:
     if type(packer) is struct.Struct:
         return struct.Struct, (packer.format,)
     arguments = type(packer), struct.Struct, (packer.format,)
-    return filled(instances.derived, arguments, instances.fill, attributes_of(packer))
+    return two_phase(instances.derived, arguments, instances.fill, attributes_of(packer))
 
 
 @builtin("re.Match")
@@ -71,8 +71,8 @@ def reduce_random(generator: Any, context: Context) -> Reduction:
         return NotImplemented
     state = generator.getstate(), vars(generator)
     if slots := raw_attributes(generator)[1]:  # before `setstate`, which may read them
-        state = after([Call(instances.fill_raw, generator, (None, slots))], state)  # type: ignore[assignment]
-    return filled(instances.blank, (cls,), rebuild.fill_random, state)
+        state = value_after([Call(instances.fill_raw, generator, (None, slots))], state)  # type: ignore[assignment]
+    return two_phase(instances.blank, (cls,), rebuild.fill_random, state)
 
 
 @builtin(

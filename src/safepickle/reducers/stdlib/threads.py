@@ -14,7 +14,7 @@ from safepickle.rebuild import threads as rebuild
 from safepickle.rebuild.instances import slots_of
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name.places import reduce_placed
-from safepickle.reducers.calls import Reduction, filled
+from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
 from safepickle.reducers.referents import layout_check
@@ -71,7 +71,7 @@ def reduce_simple_queue(queue: Any, context: Context) -> Reduction:
     if cls.__base__ is not object:
         raise UnpicklableError("a subclass of SimpleQueue hides its items; use queue.Queue")
     _check_queue_layout()
-    return filled(cls, (), rebuild.fill_queue, _items_of(queue))
+    return two_phase(cls, (), rebuild.fill_queue, _items_of(queue))
 
 
 def _items_of(queue: Any) -> list[Any]:
@@ -103,7 +103,7 @@ def reduce_local(local: Any, context: Context) -> Reduction:
     complete = len(values) == len(variables)
     slots = {name: getattr(local, name) for name in slots_of(cls) if hasattr(local, name)}
     state = values, slots
-    return filled(rebuild.local, (cls, arguments, keywords, complete), rebuild.fill_local, state)
+    return two_phase(rebuild.local, (cls, arguments, keywords, complete), rebuild.fill_local, state)
 
 
 def _arguments_of(local: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -139,12 +139,14 @@ def reduce_context_variable(variable: contextvars.ContextVar[Any], context: Cont
     value = variable.get(_ABSENT)
     carried = value is not _ABSENT and context.mark_optional(value)
     arguments = variable.name, *default
-    return filled(rebuild.variable, arguments, rebuild.set_variable, (value,) if carried else None)
+    return two_phase(
+        rebuild.variable, arguments, rebuild.set_variable, (value,) if carried else None
+    )
 
 
 @builtin("_contextvars.Context")
 def reduce_context(variables: contextvars.Context, context: Context) -> Reduction:
-    return filled(rebuild.context, (), rebuild.fill_context, list(variables.items()))
+    return two_phase(rebuild.context, (), rebuild.fill_context, list(variables.items()))
 
 
 @builtin("concurrent.futures._base.Future")

@@ -14,7 +14,7 @@ from safepickle.rebuild import standard as rebuild
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of
 
@@ -25,7 +25,7 @@ builtin = Family(Holds.VIEW)
 def reduce_reference(ref: weakref.ref[Any], context: Context) -> Reduction:
     target = weakref.ref.__call__(ref)
     arguments = () if target is None else (weak_target(target, context), ref.__callback__)
-    return filled(rebuild.reference, (type(ref), *arguments), instances.fill, attributes_of(ref))
+    return two_phase(rebuild.reference, (type(ref), *arguments), instances.fill, attributes_of(ref))
 
 
 @builtin("weakref.WeakMethod")
@@ -114,4 +114,4 @@ def reduce_container(container: Any, context: Context) -> Reduction:
     machinery = vars(base())
     attributes = {name: value for name, value in vars(container).items() if name not in machinery}
     state = base, items, attributes
-    return filled(instances.derived, (type(container), base, ()), rebuild.fill_weak, state)
+    return two_phase(instances.derived, (type(container), base, ()), rebuild.fill_weak, state)

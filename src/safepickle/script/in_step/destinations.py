@@ -11,7 +11,7 @@ from safepickle.dumping.destination import Destination, used_globals
 from safepickle.rebuild import names, tracking
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import NEW_OBJECT
-from safepickle.reducers.calls import Call, Reduction, filled
+from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, leave_to_pickle
 from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script.in_step import needs, worker_slots
@@ -76,7 +76,7 @@ class ToWorker(Destination):
 
     def _class_by_value(self, reduction: Reduction) -> Reduction:
         make, arguments, state, _, _, fill = reduction
-        return filled(make, arguments, worker_slots.fill_class, (fill, state))
+        return two_phase(make, arguments, worker_slots.fill_class, (fill, state))
 
     def _reduce_sentinel(self, obj: object, context: Context, inner: BuiltinReducer) -> Reduction:
         reduction = inner(obj, context)

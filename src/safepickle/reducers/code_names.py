@@ -94,7 +94,7 @@ def has_loop(func: FunctionType) -> bool:
 
 
 @cached_for_libraries
-def known_to(cls: type) -> frozenset[str]:
+def attributes_set_by(cls: type) -> frozenset[str]:
     """The attributes that the class's own body declares, lists or assigns."""
     body = vars(cls).copy()
     functions = [func for value in body.values() for func in functions_in(value)]
