@@ -11,7 +11,7 @@ from support import run_script
 
 import safepickle
 from safepickle import Pool
-from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.backends import multiprocess, multiprocessing
 from safepickle.pool.starting import launcher
 from safepickle.pool.worker import stacks
 

@@ -19,7 +19,7 @@ from pool.chores import echo, invert, square, wait_for
 
 import safepickle
 from safepickle import Pool
-from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.backends import multiprocess, multiprocessing
 
 SQUARES = [x * x for x in range(50)]
 

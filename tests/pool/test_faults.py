@@ -19,7 +19,7 @@ from pool import chores
 from pool.chores import Reduces, Refuses, echo, fail, square, still_works, wait_for
 
 from safepickle import Pool, TaskTimeoutError, UnpicklableError, WorkerDiedError
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.backends import multiprocess
 
 posix_only = pytest.mark.skipif(not chores.IS_POSIX, reason="needs fork, or a POSIX signal")
 MISSING = importlib.import_module, "not_installed_anywhere"

@@ -9,7 +9,7 @@ from pool.chores import call_kept, keep
 from support import run_script, write_files
 
 from safepickle import Pool, UnpicklableError
-from safepickle.pool.libraries import multiprocess, multiprocessing
+from safepickle.pool.backends import multiprocess, multiprocessing
 from safepickle.pool.worker import native_threads
 
 LIBRARIES = pytest.mark.parametrize("library", [multiprocess, multiprocessing])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from safepickle.dumping.context import ByValue
+    from safepickle.hosts.clusters import Cluster
 
 __all__ = ["HOSTS", "Patch", "patch", "unpatch"]
 
@@ -34,7 +35,9 @@ _ALL = (*HOSTS, *_CLUSTERS)
 class Patch:
     """What one call of `patch` added. Leaving a `with` block undoes that, and nothing else."""
 
-    def __init__(self, added: list[str], earlier_choices: Iterable[tuple[Any, Any]] = ()) -> None:
+    def __init__(
+        self, added: list[str], earlier_choices: Iterable[tuple[Cluster, Any]] = ()
+    ) -> None:
         self._added = added
         self._earlier_choices = earlier_choices  # each cluster host, with its `by_value`
 
@@ -61,7 +64,7 @@ def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> 
     modules with the tasks, as in `dumps`.
     """
     names = [*(_checked(hosts) or HOSTS), *(("datasets", "fingerprints") if fingerprints else ())]
-    clusters = [lazy_module(f"hosts.{name}").CLUSTER for name in _CLUSTERS if name in names]
+    clusters = [_cluster(name) for name in _CLUSTERS if name in names]
     if by_value is not None:
         if not clusters:
             raise ValueError(
@@ -84,6 +87,11 @@ def unpatch(*hosts: str) -> None:
     _remove(list(_checked(hosts) or _ALL))
 
 
+def _cluster(name: str) -> Cluster:
+    cluster: Cluster = lazy_module(f"hosts.{name}").CLUSTER
+    return cluster
+
+
 def _remove(names: list[str]) -> None:
     if "datasets" in names:
         activation.turn_off("fingerprints")
@@ -91,7 +99,7 @@ def _remove(names: list[str]) -> None:
         activation.turn_off("joblib.memory")
     for name in reversed(names):
         if name in _CLUSTERS and name in activation.hosts_on():
-            lazy_module(f"hosts.{name}").CLUSTER.by_value = None
+            _cluster(name).by_value = None
         activation.turn_off(name)
     if not any(map(activation.is_on, _ALL)):
         activation.turn_off("children")

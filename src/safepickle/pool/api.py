@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from safepickle.imports import public
 from safepickle.pool import signals
-from safepickle.pool.libraries import LIBRARIES, multiprocess
+from safepickle.pool.backends import LIBRARIES, multiprocess
 from safepickle.pool.parent.engine import Engine
 from safepickle.pool.policy import Policy
 from safepickle.pool.results import (

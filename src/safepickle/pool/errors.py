@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from safepickle.errors import UnpicklableError
 from safepickle.imports import public
-from safepickle.pool.libraries import futures_process, multiprocess, multiprocessing
+from safepickle.pool.backends import futures_process, multiprocess, multiprocessing
 
 if TYPE_CHECKING:
     from concurrent.futures.process import BrokenProcessPool as BrokenProcessPool

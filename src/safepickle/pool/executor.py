@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from safepickle.imports import public
 from safepickle.pool import signals
+from safepickle.pool.backends import futures_process
 from safepickle.pool.errors import BrokenProcessPool
-from safepickle.pool.libraries import futures_process
 from safepickle.pool.parent.engine import Encoder, Engine
 from safepickle.pool.policy import Policy
 from safepickle.pool.starting.launcher import Launcher

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable
 from typing import NamedTuple
 
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.backends import multiprocess
 from safepickle.pool.parent.host_encoder import HostPickling
 from safepickle.pool.worker.native_threads import core_count
 

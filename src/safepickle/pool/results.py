@@ -8,8 +8,8 @@ import threading
 import weakref
 from typing import Any, Generic, TypeVar
 
+from safepickle.pool.backends import multiprocess
 from safepickle.pool.errors import WaitTimeoutError
-from safepickle.pool.libraries import multiprocess
 from safepickle.pool.log_forwarding import logger
 from safepickle.pool.parent.engine import Engine
 from safepickle.pool.transport.remote_errors import RemoteError, catchable

@@ -6,11 +6,16 @@ import enum
 import pickle
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import UnpicklableError, noted_refusal, type_name
 from safepickle.hosts.changes import Changes
 from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.dumping import pickler
+else:
+    pickler = lazy_module("dumping.pickler")
 
 _PICKLED = "safepickle-fields"  # a header's entry for those of its others that are pickled
 _ATOMS = frozenset({type(None), bool, float, str, bytes})
@@ -31,7 +36,7 @@ def patch_serialize(module: Any, changes: Changes) -> None:
             fields = {k: v for k, v in header.items() if not _survives(v, accepted)}
             if fields:
                 header = {k: v for k, v in header.items() if k not in fields}
-                header[_PICKLED] = lazy_module("dumping.pickler").dumps(fields)
+                header[_PICKLED] = pickler.dumps(fields)
         return header, frames
 
     def deserialize(stock: Callable[..., Any], header: Any, *args: Any, **kwargs: Any) -> Any:

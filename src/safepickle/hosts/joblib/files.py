@@ -21,11 +21,13 @@ from safepickle.hosts.patching.watching import WatchedDump
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
+    from safepickle import hashing
     from safepickle.hosts.patching import destinations, refusals
     from safepickle.reducers.calls import Reduction
     from safepickle.reducers.context import BuiltinReducer, Context
 else:
     destinations = lazy_module("hosts.patching.destinations")
+    hashing = lazy_module("hashing")
     refusals = lazy_module("hosts.patching.refusals")
 
 _HOOKS = frozenset({"persistent_id", "reducer_override", "dispatch_table", "dispatch", "save"})
@@ -162,4 +164,4 @@ def _key(stock: Callable[..., str], arguments: object, **options: object) -> str
     except Exception as error:
         if not refusals.is_pickling_error(error):
             raise
-    return lazy_module("hashing").fingerprint(arguments)  # type: ignore[no-any-return]
+    return hashing.fingerprint(arguments)

@@ -9,12 +9,17 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safepickle.errors import attempt
 from safepickle.hosts.changes import Changes
 from safepickle.imports import lazy_module
 from safepickle.rebuild.constants import SCRIPT_NAMES
+
+if TYPE_CHECKING:
+    from safepickle import hashing
+else:
+    hashing = lazy_module("hashing")
 
 
 def _patch_memory(memory: ModuleType, changes: Changes) -> None:
@@ -42,7 +47,7 @@ def _key(
     if type(func) is MethodType:  # its instance is among the arguments, unless that is ignored
         func = func.__func__, type(func.__self__)
     work = {"function": func, "arguments": arguments}
-    fingerprint, refusal = attempt(lazy_module("hashing").fingerprint, work)
+    fingerprint, refusal = attempt(hashing.fingerprint, work)
     if refusal is None:
         return str(fingerprint)
     stock_key, _ = attempt(lambda: stock(cached, *args, **kwargs))

@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.backends import multiprocess
 from safepickle.pool.transport.sockets import Ends
 from safepickle.pool.worker import life
 

@@ -22,7 +22,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from safepickle.pool import signals
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.backends import multiprocess
 from safepickle.pool.starting import forkserver, forkserver_client
 from safepickle.pool.transport.descriptors import local_pair
 from safepickle.pool.worker import life

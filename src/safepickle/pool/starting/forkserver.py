@@ -19,7 +19,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from safepickle.pool.libraries import LIBRARIES, multiprocess
+from safepickle.pool.backends import LIBRARIES, multiprocess
 from safepickle.pool.starting import clean_process
 from safepickle.pool.starting.preloading import Preloader
 from safepickle.pool.transport.descriptors import keep_in_child, local_pair, private

@@ -14,7 +14,7 @@ import weakref
 from typing import Any
 
 from safepickle.pool import signals
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.backends import multiprocess
 from safepickle.pool.starting.clean_process import identity, import_path
 from safepickle.pool.starting.forkserver import PID, WORKER, Request
 from safepickle.pool.starting.preloading import imported_here

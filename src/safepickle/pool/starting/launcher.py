@@ -19,7 +19,7 @@ from safepickle.errors import rerooted
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.pool import log_forwarding, signals
-from safepickle.pool.libraries import LIBRARIES, multiprocess, multiprocessing
+from safepickle.pool.backends import LIBRARIES, multiprocess, multiprocessing
 from safepickle.pool.parent.copy_warning import warn_of_copies
 from safepickle.pool.parent.encoder import PoolEncoder
 from safepickle.pool.parent.host_encoder import HostEncoder

@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from safepickle.pool.libraries import LIBRARIES
+from safepickle.pool.backends import LIBRARIES
 from safepickle.pool.transport import descriptors
 
 _FOLDER = "/proc/self/fd"

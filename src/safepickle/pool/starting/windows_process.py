@@ -10,7 +10,7 @@ import subprocess
 import sys
 from typing import Any
 
-from safepickle.pool.libraries import multiprocess
+from safepickle.pool.backends import multiprocess
 from safepickle.pool.starting import clean_process
 from safepickle.pool.transport.sockets import Ends
 from safepickle.pool.worker import life

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from safepickle.errors import UnpicklableError
-from safepickle.pool.libraries import LIBRARIES, multiprocess
+from safepickle.pool.backends import LIBRARIES, multiprocess
 from safepickle.pool.starting import open_files
 from safepickle.pool.transport import shared_arrays
 from safepickle.pool.transport.descriptors import Descriptor

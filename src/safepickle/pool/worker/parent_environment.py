@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any
 
-from safepickle.pool.libraries import LIBRARIES, multiprocess
+from safepickle.pool.backends import LIBRARIES, multiprocess
 from safepickle.pool.transport.shared_objects import Handles
 
 LIMITS: list[int] = []

@@ -4,7 +4,7 @@ Both send a task's code before its data. So the code's payload gets a preamble, 
 process that loads it. That needs no hook or setting of the host's, and reaches late workers too.
 
     driver                                  worker
-    preamble(Settings) + code  ---------->  cluster_start.start: imports safepickle, or unpacks it
+    preamble(Settings) + code  ---------->  start.start: imports safepickle, or unpacks it
     safepickle, as a zip  --- the host -->     '--> arrive: patches, and registers the reducers
 """
 
@@ -24,10 +24,11 @@ from typing import Any, NamedTuple, NoReturn, cast
 
 from safepickle.dumping.context import ByValue
 from safepickle.errors import UnpicklableError, attempt
-from safepickle.hosts import activation, cluster_archive, cluster_start
+from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
 from safepickle.hosts.cloudpickle import CloudpickleHost
 from safepickle.hosts.cloudpickle_loads import mend_loads
+from safepickle.hosts.clusters import packing, start
 from safepickle.hosts.patching.destinations import WithModules
 from safepickle.hosts.patching.picklers import preface, watch_class
 from safepickle.introspect.origins import Choice, is_within
@@ -99,7 +100,7 @@ class Cluster:
         else:
             name = None
             if send is not None:
-                name, archive = cluster_archive.archive()
+                name, archive = packing.archive()
                 send(name, archive)
             settings = Settings(_THIS_PROGRAM, self._job(), next(self._serials), name, reducers)
         return preface(_Start(self.name, settings))
@@ -174,7 +175,7 @@ class _Workers(WithModules):
 
 
 class _Start:
-    """Loads as a call of `cluster_start.start`, and names nothing of ours."""
+    """Loads as a call of `start.start`, and names nothing of ours."""
 
     def __init__(self, host: str, settings: Settings) -> None:
         self.arguments = host, settings.archive, tuple(settings)
@@ -185,7 +186,7 @@ class _Start:
 
 @functools.cache
 def _start_source() -> str:
-    return f"{inspect.getsource(cluster_start)}\nstart(*arguments)"
+    return f"{inspect.getsource(start)}\nstart(*arguments)"
 
 
 def _outline(entry: Entry) -> tuple[str, bool, Purpose, bool]:
