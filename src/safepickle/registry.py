@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeVar, overload
@@ -34,13 +33,6 @@ class _Match(NamedTuple):
     depth: int  # the place of the entry's class in the MRO
 
 
-class _Answer(NamedTuple):
-    edition: object  # replaced whenever the entries change
-    lineage: int  # changes with the bases, and keeps none of them alive
-    match: _Match | None
-    watcher: weakref.ref[type]
-
-
 @public
 class Registry:
     """Maps a type, its subclasses or a dotted name to a reducer.
@@ -55,8 +47,6 @@ class Registry:
         self.parent: Registry | None = default_registry if parent == "default" else parent
         # Each step below is one dict operation, so neither threads nor a fork need a lock.
         self._entries: dict[tuple[Target, Purpose], Entry] = {}
-        self._answers: dict[tuple[int, Purpose], _Answer] = {}
-        self._edition = object()
 
     @overload
     def register(
@@ -98,7 +88,6 @@ class Registry:
             if purpose == "pickle":
                 _check_arguments(reducer)
             self._entries[target, purpose] = Entry(target, reducer, subclasses, purpose, over_hooks)
-            self._edition = object()
             return reducer
 
         return add if reducer is None else add(reducer)
@@ -107,7 +96,6 @@ class Registry:
         """Remove what was registered here for `target`. Raises KeyError if nothing was."""
         if self._entries.pop((target, purpose), None) is None:
             raise KeyError(f"no {purpose} reducer is registered for {target!r}")
-        self._edition = object()
 
     def copy(self) -> Registry:
         """A registry with the same entries and parent, which changes on its own."""
@@ -151,19 +139,8 @@ class Registry:
         return entry.reducer
 
     def _match(self, cls: type, purpose: Purpose) -> _Match | None:
-        key = id(cls), purpose
-        edition = self._edition
-        lineage = hash(cls.__mro__)
-        answer = self._answers.get(key)
-        if answer and answer.edition is edition and answer.lineage == lineage:
-            return answer.match
-        match = self._search(cls, purpose)
-        answers = self._answers
-        watcher = weakref.ref(cls, lambda _: answers.pop(key, None))
-        answers[key] = _Answer(edition, lineage, match, watcher)
-        return match
-
-    def _search(self, cls: type, purpose: Purpose) -> _Match | None:
+        if not self._entries:
+            return None
         for depth, base in enumerate(cls.__mro__):
             for target in (base, f"{getattr(base, '__module__', '')}.{base.__qualname__}"):
                 entry = self._entries.get((target, purpose))

@@ -73,11 +73,12 @@ def patch_unless(options):
 # As bytes, which another interpreter loads.
 
 
-def dumps_with_own_stack(obj):
+def dumps_with_own_stack(obj, protocol=5):
     from safepickle.dumping.context import DumpContext
-    from safepickle.dumping.driver import dump_carefully
+    from safepickle.dumping.driver import pickler_for
 
-    return b"".join(dump_carefully(obj, DumpContext()).chunks)
+    later_passes = pickler_for(obj, DumpContext(protocol)).undo_first_pass(obj, None)
+    return b"".join(later_passes.walk().chunks)
 
 
 DUMPS = {

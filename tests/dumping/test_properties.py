@@ -6,10 +6,9 @@ import random
 import types
 
 import pytest
+from corpus.ways import dumps_with_own_stack
 
 import safepickle
-from safepickle.dumping.context import DumpContext
-from safepickle.dumping.driver import dump_carefully
 
 np = pytest.importorskip("numpy")
 
@@ -21,10 +20,7 @@ DTYPES = [
 WAYS = {
     **{f"protocol-{n}": lambda obj, n=n: safepickle.dumps(obj, n) for n in (2, 3, 4, 5)},
     "dill": lambda obj: safepickle.dumps(obj, backend="dill"),
-    **{
-        f"walker-{n}": lambda obj, n=n: b"".join(dump_carefully(obj, DumpContext(n)).chunks)
-        for n in (2, 5)
-    },
+    **{f"walker-{n}": lambda obj, n=n: dumps_with_own_stack(obj, n) for n in (2, 5)},
 }
 
 

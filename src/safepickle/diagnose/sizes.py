@@ -14,11 +14,10 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
+from safepickle.dumping import driver
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import Failure, Trail, key_text
-from safepickle.dumping.fast import Chunks, FastPickler, Memo, try_dump
-from safepickle.dumping.reductions import Reductions
-from safepickle.dumping.walker import Walker
+from safepickle.dumping.fast import Memo
 from safepickle.hashing.objects import reduction_of
 from safepickle.rebuild.constants import ATOMS
 
@@ -65,15 +64,9 @@ def rehearse(
     obj: Any, context: DumpContext, memo: Memo | None = None
 ) -> tuple[list[Any], list[Failure]]:
     """Dump as `dumps` does, but go on past failures. Returns the payload's chunks, and those."""
-    chunks = Chunks()
-    reductions = Reductions(context, obj, chunks)
-    pickler = FastPickler(chunks, context.protocol, reductions.reduce)
-    pickler.memo = memo or {}
-    if try_dump(pickler, obj) is None and not reductions.may_hash_in_a_cycle():
-        return chunks, []
-    walker = Walker(reductions, memo=memo)
-    failures = walker.run(obj)
-    return walker.chunks, failures
+    pickler = driver.pickler_for(obj, context, memo=memo)
+    later_passes = driver.first_pass(pickler, obj)
+    return (pickler.chunks, []) if later_passes is None else later_passes.rehearse()
 
 
 def measure(obj: Any, context: DumpContext, total: int | None) -> Piece:

@@ -82,9 +82,9 @@ class Borrowed:
 
     __slots__ = ("_chunks", "_owned", "log")
 
-    def __init__(self, chunks: list[Any]) -> None:
+    def __init__(self, chunks: list[Any], log: BufferLog | None = None) -> None:
         self._chunks, self._owned = chunks, 0
-        self.log: BufferLog | None = None  # has those that went out of band
+        self.log = log  # has those that went out of band
 
     def watch(self, chunks: list[Any]) -> None:
         self._chunks, self._owned = chunks, 0

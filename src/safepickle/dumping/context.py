@@ -6,7 +6,7 @@ import copyreg
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar, final
+from typing import Any, TypeVar, final
 
 import cloudpickle
 
@@ -36,14 +36,36 @@ _COPYREG_TABLE: dict[type, UsersReducer] = copyreg.dispatch_table
 _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
 
 
-class Plan(NamedTuple):
+class Plan:
     """How the instances of a class are reduced, and what a dump must watch for meanwhile."""
 
-    reducer: BuiltinReducer | None  # None leaves it to pickle
-    registered: object | None  # the function from outside safepickle behind the reducer, if any
-    has_hooks: bool  # pickling hooks that are written in Python
-    hooks_may_write: bool  # to a buffer that the payload has borrowed
-    hash_reads_state: bool
+    # Slots, since these are read for each object.
+    __slots__ = (
+        "has_hooks",
+        "hash_reads_state",
+        "is_recorded",
+        "may_write",
+        "reducer",
+        "runs_foreign_code",
+    )
+
+    def __init__(self, cls: type, reducer: BuiltinReducer | None, registered: object) -> None:
+        """`registered` is the function from outside safepickle behind the reducer, or None."""
+        hooks = hooks_of(cls)
+        foreign = hooks if registered is None else [*hooks, registered]
+        self.reducer = reducer  # None leaves it to pickle
+        self.has_hooks = bool(hooks)  # pickling hooks that are written in Python
+        self.runs_foreign_code = bool(foreign)  # which must answer only once for an object
+        self.may_write = not all(map(only_reads, foreign))  # to a buffer that the payload borrowed
+        self.hash_reads_state = hash_cycles.hash_reads_state(cls)
+        self.is_recorded = self.runs_foreign_code or self.hash_reads_state
+
+    def with_reducer(self, reducer: BuiltinReducer | None) -> Plan:
+        twin = object.__new__(Plan)
+        twin.reducer, twin.has_hooks, twin.may_write = reducer, self.has_hooks, self.may_write
+        twin.runs_foreign_code, twin.is_recorded = self.runs_foreign_code, self.is_recorded
+        twin.hash_reads_state = self.hash_reads_state
+        return twin
 
 
 @final
@@ -82,8 +104,7 @@ class DumpContext:
         self._has_entries = self.registry.parent is not None or bool(self.registry)
         self._defaults = _current_defaults()
         is_default = not (self._has_entries or self._wrappers or self.table is not None)
-        self.settled = self._defaults.settled if is_default else {}  # for reading only
-        self.plans: dict[type, Plan] = {}
+        self.plans = self._defaults.fixed_plans.copy() if is_default else {}
         self._registered_by_value: set[str] = _BY_VALUE_MODULES()
         self.sends_modules = (
             bool(self._registered_by_value or self._chosen) or self.destination.sends_modules
@@ -121,14 +142,14 @@ class DumpContext:
         else:
             is_tables = self.table is not None and self.table.get(cls) is own
             adapt = _with_context if takes_context(own) and not is_tables else _without_context
-            plan = _plan(cls, adapt(own), own)
+            plan = Plan(cls, adapt(own), own)
         reducer = plan.reducer
         if self.protocol < 2:
             reducer = instances.for_old_protocol(cls, reducer)
         for wrapper in self._wrappers:
             reducer = wrapper(cls, reducer)
         if reducer is not plan.reducer:
-            plan = plan._replace(reducer=reducer)
+            plan = plan.with_reducer(reducer)
         self.plans[cls] = plan
         return plan
 
@@ -198,45 +219,31 @@ class DumpContext:
         return id(part) not in self.dropped
 
 
-def _plan(cls: type, reducer: BuiltinReducer | None, registered: object | None) -> Plan:
-    hooks = hooks_of(cls)
-    hooks_may_write = not all(map(only_reads, hooks))
-    return Plan(
-        reducer, registered, bool(hooks), hooks_may_write, hash_cycles.hash_reads_state(cls)
-    )
-
-
 class _Defaults:
     """The reducers that the whole process shares: copyreg's, cloudpickle's, dill's, then ours."""
 
     def __init__(self, tables: list[dict[type, Any]]) -> None:
         self.tables = [dict(table) for table in tables]
         self.plan_for = cached_for_libraries(self._make_plan)
-        # The reducers of types that cannot change and need no watching. A dump starts with these.
-        self.settled: dict[type, BuiltinReducer | None] = {}
-        self.registered: dict[type, object] = {}
+        # The plans of types that cannot change. A dump without options starts with a copy.
+        self.fixed_plans: dict[type, Plan] = {}
 
     def _make_plan(self, cls: type) -> Plan:
-        reducer = self._registered(cls) or catalog.reducer_for(cls)
-        registered = self.registered.get(cls)
-        if registered is None and (cls.__flags__ & IMMUTABLE_TYPE or cls is Call):
-            self.settled[cls] = reducer
-        return _plan(cls, reducer, registered)
+        plan = self._registered_plan(cls) or Plan(cls, catalog.reducer_for(cls), None)
+        if not plan.is_recorded and (cls.__flags__ & IMMUTABLE_TYPE or cls is Call):
+            self.fixed_plans[cls] = plan
+        return plan
 
-    def _registered(self, cls: type) -> BuiltinReducer | None:
+    def _registered_plan(self, cls: type) -> Plan | None:
         in_copyreg, in_cloudpickle, in_dill = self.tables
         if cls in in_cloudpickle and not _is_stock(in_cloudpickle[cls]):
-            self.registered[cls] = in_cloudpickle[cls]
-            return _without_context(in_cloudpickle[cls])
+            return Plan(cls, _without_context(in_cloudpickle[cls]), in_cloudpickle[cls])
         if cls in in_copyreg and not (
             _package_of(in_copyreg[cls]) in _MENDED_PACKAGES and builtin_registry.lookup(cls)
         ):
-            self.registered[cls] = in_copyreg[cls]
-            return _without_context(in_copyreg[cls])
+            return Plan(cls, _without_context(in_copyreg[cls]), in_copyreg[cls])
         reducer = catalog.registered_with_dill(cls, in_dill[cls]) if cls in in_dill else None
-        if reducer is not None:
-            self.registered[cls] = in_dill[cls]
-        return reducer
+        return None if reducer is None else Plan(cls, reducer, in_dill[cls])
 
 
 _defaults = _Defaults([])

@@ -11,44 +11,146 @@ object --> C pickler --+---------------------------------------------------> chu
 
 from __future__ import annotations
 
+import copyreg
 import pickle
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
 
-from safepickle.dumping.fast import BufferCallback, FastPickler, try_dump
+from safepickle.dumping.fast import BufferCallback, Memo, try_dump
 from safepickle.dumping.fast import Chunks as Chunks
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
     from safepickle.dumping import buffers, recovery, reductions
-    from safepickle.dumping.context import DumpContext
+    from safepickle.dumping.context import DumpContext, Plan
+    from safepickle.reducers import instances
+    from safepickle.reducers.calls import Reduction
 else:
     buffers, recovery, reductions = (
         lazy_module(f"dumping.{name}") for name in ("buffers", "recovery", "reductions")
     )
+    instances = lazy_module("reducers.instances")
 
 DEFAULT_PROTOCOL = pickle.HIGHEST_PROTOCOL
+_StockPickler = pickle.Pickler
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
+_NO_PLANS: dict[type, Plan] = {}
+
+
+class Driven(Protocol):
+    """What `first_pass` needs of a pickler."""
+
+    hook_answers: reductions.Reductions | None  # None if no reducer has been asked
+
+    def undo_first_pass(self, obj: object, error: Exception | None) -> recovery.Recovery:
+        """Drop what the pass wrote, and give the later passes what they start from."""
+
+
+def first_pass(
+    pickler: Driven, obj: object, attempt: Callable[[Any, object], Exception | None] = try_dump
+) -> recovery.Recovery | None:
+    """Dump `obj`. Returns None if what the pickler wrote is the payload, else the later passes."""
+    error = attempt(pickler, obj)
+    if error is None:
+        answers = pickler.hook_answers
+        if answers is None or not (answers.hashed and answers.may_hash_in_a_cycle()):
+            return None
+    return pickler.undo_first_pass(obj, error)
+
+
+class _Quick(pickle.Pickler):
+    """The pickler of a payload in memory. It asks for a context only once an object needs one."""
+
+    # Slots, since a pickler's dict is slow to read.
+    __slots__ = (
+        "buffer_log",
+        "chunks",
+        "context",
+        "first_memo",
+        "hook_answers",
+        "make_context",
+        "ordinary",
+        "plans",
+        "root",
+    )
+
+    context: DumpContext
+    ordinary: object  # the reducer of instances that are no more than their dict
+    root: object  # the object being dumped
+
+    def __init__(
+        self,
+        protocol: int,
+        make_context: Callable[[], DumpContext],
+        buffer_callback: BufferCallback | None = None,
+        memo: Memo | None = None,
+    ) -> None:
+        self.chunks, self.buffer_log = Chunks(), buffer_log(buffer_callback)
+        self.make_context, self.first_memo = make_context, memo
+        self.hook_answers: reductions.Reductions | None = None
+        self.plans = _NO_PLANS
+        _StockPickler.__init__(self, self.chunks, protocol, buffer_callback=self.buffer_log)
+        if memo:
+            self.memo = memo
+
+    def reducer_override(self, obj: Any) -> Reduction:
+        plan = self.plans.get(type(obj))
+        if plan is None or plan.is_recorded:
+            return (self.hook_answers or self.start()).reduce(obj)
+        reducer = plan.reducer
+        if reducer is None:
+            return NotImplemented
+        if reducer is self.ordinary:
+            # pickle's own answer, without its search for hooks that the class is known to lack.
+            state = obj.__dict__
+            if state and "__getstate__" not in state and "__reduce_ex__" not in state:
+                return _NEW, (type(obj),), state
+        return reducer(obj, self.context)
+
+    def start(self) -> reductions.Reductions:
+        context = self.context = self.make_context()
+        self.plans = context.plans
+        self.ordinary = instances.reduce_ordinary if context.protocol >= 2 else None
+        self.hook_answers = reductions.Reductions(context, self.root, self.chunks, self.buffer_log)
+        return self.hook_answers
+
+    def drop_context(self) -> None:
+        self.hook_answers, self.plans = None, _NO_PLANS
+        del self.context
+
+    def undo_first_pass(self, obj: object, error: Exception | None) -> recovery.Recovery:
+        self.chunks.clear()
+        self.clear_memo()
+        return recovery.Recovery(
+            obj, self.hook_answers or self.start(), error, memo=self.first_memo
+        )
+
+
+def pickler_for(
+    obj: object,
+    context: DumpContext,
+    buffer_callback: BufferCallback | None = None,
+    memo: Memo | None = None,
+) -> _Quick:
+    """A pickler for one dump of `obj`, with a context of the caller's own."""
+    pickler = _Quick(context.protocol, lambda: context, buffer_callback, memo)
+    pickler.root = obj
+    pickler.start()
+    return pickler
 
 
 def dump_chunks(
     obj: object, context: DumpContext, buffer_callback: BufferCallback | None = None
 ) -> list[Any]:
     """The payload as a list of bytes-like pieces, decided by a context of the caller's own."""
-    log, chunks = buffer_log(buffer_callback), Chunks()
-    answers = reductions.Reductions(context, obj, chunks)
-    answers.borrowed.log = log
-    error = try_dump(FastPickler(chunks, context.protocol, answers.reduce, log), obj)
-    if error is None and not answers.may_hash_in_a_cycle():
-        return chunks
-    chunks.clear()
-    return recovery.Recovery(obj, answers, log=log).finish(error).chunks
+    pickler = pickler_for(obj, context, buffer_callback)
+    later_passes = first_pass(pickler, obj)
+    return pickler.chunks if later_passes is None else later_passes.finish().chunks
 
 
-def dump_carefully(obj: object, context: DumpContext) -> recovery.Written:
-    """Dump with the walker from the start. Raises the error that names the culprits."""
-    return recovery.Recovery(obj, reductions.Reductions(context, obj, [])).walk()
-
-
-def checked_protocol(protocol: int) -> int:
+def checked_protocol(protocol: int | None) -> int:
+    if protocol is None:
+        return DEFAULT_PROTOCOL
     if protocol > pickle.HIGHEST_PROTOCOL:
         raise ValueError(f"pickle protocol must be <= {pickle.HIGHEST_PROTOCOL}")
     return pickle.HIGHEST_PROTOCOL if protocol < 0 else int(protocol)

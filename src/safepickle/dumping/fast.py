@@ -58,8 +58,11 @@ def try_dump(
     pickler: Any, obj: object, dump: Callable[[Any, object], None] = pickle.Pickler.dump
 ) -> Exception | None:
     """Dump, and return the error that ended it. A signal's says nothing of `obj`, and is raised."""
-    guarded = LIMIT_GUARDS_STACK and sys.getrecursionlimit() > SAFE_DEPTH
-    guarded = guarded and persistent_id_of(pickler) is None
+    guarded = (
+        LIMIT_GUARDS_STACK
+        and sys.getrecursionlimit() > SAFE_DEPTH
+        and persistent_id_of(pickler) is None
+    )
     if guarded:
         pickler.persistent_id = functools.partial(next, itertools.chain.from_iterable(_watch()))
     try:

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from safepickle.dumping import culprits
-from safepickle.dumping.buffers import BufferLog
 from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, ran_out_of_stack, try_dump
 from safepickle.dumping.flat import FlatWriter
 from safepickle.dumping.reductions import Reductions
@@ -29,28 +28,33 @@ class Written(NamedTuple):
 
 
 class Recovery:
-    """The later passes of one dump. `memo` is what the pickler's earlier dumps have written."""
+    """The later passes of one dump. `memo` is what the pickler's earlier dumps have written.
+
+    `error` ended the first pass. Without one, that pass found keys in a cycle.
+    """
 
     def __init__(
         self,
         root: object,
         reductions: Reductions,
+        error: Exception | None,
         *,
-        log: BufferLog | None = None,
         memo: Memo | None = None,
         persistent_id: Callable[[Any], Any] | None = None,
         fix_imports: bool = True,
     ) -> None:
         self._root = root
         self._reductions = reductions
-        self._log = log
+        self._error = error
+        self._log = reductions.borrowed.log
         self._memo = memo or {}
         self._persistent_id = persistent_id
         self._fix_imports = fix_imports
-        self._walker = Walker(reductions, persistent_id, memo, log, fix_imports)
+        self._walker = Walker(reductions, persistent_id, memo, self._log, fix_imports)
 
-    def finish(self, error: Exception | None) -> Written:
-        """`error` ended the first pass. Without one, that pass found keys in a cycle."""
+    def finish(self) -> Written:
+        """The payload, or the error that names the culprits."""
+        error, self._error = self._error, None
         walker, optional = self._walker, self._reductions.context.optional
         # Optional parts are often to blame, and are small beside the rest.
         suspects = tuple(optional.values())
@@ -87,6 +91,12 @@ class Recovery:
     def walk(self) -> Written:
         self._raise_any(self._walker.run(self._root))
         return Written(self._walker.chunks, self._walker)
+
+    def rehearse(self) -> tuple[list[Any], list[culprits.Failure]]:
+        """The walker's payload with the failures left out, and those."""
+        self._error = None  # its frames lead back here, and hold the dumped objects
+        failures = self._walker.run(self._root)
+        return self._walker.chunks, failures
 
     def _suits_c_pickler(self, flat: bool) -> bool:
         if self._log and self._log.out_of_band:  # it would hand these to the caller again

@@ -7,18 +7,15 @@ from __future__ import annotations
 
 import copyreg
 from collections.abc import Callable, Container
-from types import MethodType
 from typing import Any, NamedTuple
 
-from safepickle.dumping.buffers import Borrowed, memory_viewed
+from safepickle.dumping.buffers import Borrowed, BufferLog, memory_viewed
 from safepickle.dumping.context import DumpContext, Plan
 from safepickle.dumping.fast import Declined, ran_out_of_stack
-from safepickle.introspect.hooks import only_reads, with_items
+from safepickle.introspect.hooks import with_items
 from safepickle.reducers import hash_cycles
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer
 
-_UNKNOWN: Any = object()
 _COPYREG_TABLE = copyreg.dispatch_table
 
 
@@ -28,37 +25,19 @@ class _Raised(NamedTuple):
     error: Exception
 
 
-class _Log:
-    """What the reducers of one dump write down.
-
-    They are bound to this and not to `Reductions`, whose cycle would keep the dumped objects alive.
-    """
-
-    __slots__ = ("answers", "askers", "borrowed", "hashed", "unchecked")
-
-    def __init__(self, chunks: list[Any]) -> None:
-        self.answers: dict[int, tuple[object, Reduction]] = {}
-        self.askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
-        self.borrowed = Borrowed(chunks)
-        self.hashed: list[object] = []  # instances whose hash reads their attributes
-        self.unchecked: list[int] = []  # answers that may hold a view of a buffer
-
-
-_Logging = Callable[[_Log, Any, Any], Reduction]
-
-
 class Reductions:
     """The `reducer_override` of one dump. `reduce` serves its first pass, `replay` the others."""
 
     __slots__ = (
-        "_log",
+        "_answers",
+        "_askers",
         "_override",
+        "_unchecked",
         "_viewers",
         "borrowed",
         "context",
         "hashed",
         "hashed_types",
-        "reducers",
         "replaced",
     )
 
@@ -67,53 +46,76 @@ class Reductions:
         context: DumpContext,
         root: object,
         chunks: list[Any],
+        buffer_log: BufferLog | None = None,
         override: Callable[[Any], Reduction] | None = None,
     ) -> None:
         """`override` is that of a pickler's subclass, which asks the context itself."""
         context.root = (root,)
         self.context = context
-        log = self._log = _Log(chunks)
-        self.borrowed, self.hashed = log.borrowed, log.hashed
-        self.reducers = context.settled.copy() if override is None else {}
+        self.borrowed = Borrowed(chunks, buffer_log)
+        self.hashed: list[object] = []  # instances whose hash reads their attributes
         self.hashed_types: set[type] = set()
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
         self._override = override
+        self._answers: dict[int, tuple[object, Any]] = {}  # a reduction, or `_Raised`
+        self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
+        self._unchecked: list[int] = []  # answers that may hold a view of a buffer
         self._viewers: dict[int, tuple[object, set[int]]] = {}
 
     def reduce(self, obj: object) -> Reduction:
-        reducer = self.reducers.get(type(obj), _UNKNOWN)
-        if reducer is _UNKNOWN:
-            reducer = self.reducer_for(type(obj))
-        return NotImplemented if reducer is None else reducer(obj, self.context)
-
-    def reducer_for(self, cls: type) -> BuiltinReducer | None:
-        """Add a type to `reducers`: the context's reducer, bound to this dump's log if need be."""
-        plan = self.context.plan_for(cls)
+        context, cls = self.context, type(obj)
+        plan = context.plans.get(cls) or context.plan_for(cls)
         if plan.hash_reads_state:
+            self.hashed.append(obj)
             self.hashed_types.add(cls)
-        logging = self._logging_for(cls, plan)
-        reducer = plan.reducer if logging is None else MethodType(logging, self._log)
-        self.reducers[cls] = reducer
-        return reducer
+        if plan.runs_foreign_code or self._override is not None:
+            return self._record(obj, plan)
+        reducer = plan.reducer
+        return NotImplemented if reducer is None else reducer(obj, context)
 
-    def _logging_for(self, cls: type, plan: Plan) -> _Logging | None:
-        """What runs in place of the plan's reducer, if anything must be written down."""
-        reducer, registered, has_hooks, may_write, is_hashed = plan
-        if self._override is not None:
-            return _recording(cls, _ignoring_context(self._override), has_hooks, True, is_hashed)
-        if registered is not None:
-            may_write = may_write or not only_reads(registered)
-        if has_hooks or registered is not None:
-            return _recording(cls, reducer, has_hooks, may_write, is_hashed)
-        return _noting(reducer) if is_hashed else None
+    def _record(self, obj: Any, plan: Plan) -> Reduction:
+        """Ask the reducer, then pickle's own way where that runs a hook, and keep the answer."""
+        context, override, reducer = self.context, self._override, plan.reducer
+        may_write = plan.may_write or override is not None
+        if may_write:
+            self.borrowed.copy()
+            self._unchecked.append(id(obj))
+        before = len(context.asked)
+        answer: Any
+        try:
+            if override is not None:
+                answer = override(obj)
+            else:
+                answer = NotImplemented if reducer is None else reducer(obj, context)
+            if answer is NotImplemented and (plan.has_hooks or type(obj) in _COPYREG_TABLE):
+                default = _COPYREG_TABLE.get(type(obj))
+                answer = default(obj) if default else obj.__reduce_ex__(context.protocol)
+                if answer is NotImplemented:  # the pickler would take it for ours
+                    answer = None
+            kept = answer
+            size = len(answer) if isinstance(answer, tuple) else 0
+            if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
+                kept = with_items(answer, list)
+                answer = with_items(kept, iter)
+        except Exception as error:
+            if not ran_out_of_stack(error):  # which the walker, with its own, may not
+                self._answers[id(obj)] = obj, _Raised(error)
+            raise
+        self._answers[id(obj)] = obj, kept
+        if may_write and self.borrowed.log is not None:
+            self.borrowed.log.note_views(kept)
+        if len(context.asked) != before:
+            for part in context.asked[before:]:
+                self._askers.setdefault(part, []).append(id(obj))
+        return answer
 
     def replay(self, obj: object) -> Reduction:
         """As `reduce`, for an object that this pass meets for the first time."""
         address = id(obj)
         if address in self.replaced:
             return self.replaced[address][1]
-        answers = self._log.answers
-        if address in answers and self._log.unchecked:
+        answers = self._answers
+        if address in answers and self._unchecked:
             self._forget_shared_memory()
         if address not in answers:
             return self.reduce(obj)
@@ -140,12 +142,12 @@ class Reductions:
     def drop(self, part: object) -> None:
         """Do without an optional part. The reducers that asked for it will be asked again."""
         self.context.dropped.add(id(part))
-        for address in self._log.askers.pop(id(part), ()):
-            self._log.answers.pop(address, None)
+        for address in self._askers.pop(id(part), ()):
+            self._answers.pop(address, None)
 
     def _forget_shared_memory(self) -> None:
         """Hooks that answer with views of one buffer may each fill it, so they must run again."""
-        answers, unchecked = self._log.answers, self._log.unchecked
+        answers, unchecked = self._answers, self._unchecked
         for address in unchecked:
             for owner in memory_viewed(answers.get(address, (None, None))[1]):
                 viewers = self._viewers.setdefault(id(owner), (owner, set()))[1]
@@ -161,56 +163,5 @@ class Reductions:
         """Whether what the C pickler wrote might hash a key at the load before that is whole."""
         hashed = self.hashed if among is None else among
         return bool(hashed) and hash_cycles.may_hash_in_a_cycle(
-            hashed, self.context.references, self._log.answers, cleared
+            hashed, self.context.references, self._answers, cleared
         )
-
-
-def _ignoring_context(override: Callable[[Any], Reduction]) -> BuiltinReducer:
-    return lambda obj, _: override(obj)
-
-
-def _recording(
-    cls: type, inner: BuiltinReducer | None, has_hooks: bool, may_write: bool, is_hashed: bool
-) -> _Logging:
-    """`inner`, then pickle's own way where that runs a hook, with the answer written down."""
-
-    def reduce(log: _Log, obj: Any, context: DumpContext) -> Reduction:
-        if is_hashed:
-            log.hashed.append(obj)
-        if may_write:
-            log.borrowed.copy()
-            log.unchecked.append(id(obj))
-        before = len(context.asked)
-        try:
-            answer = NotImplemented if inner is None else inner(obj, context)
-            if answer is NotImplemented and (has_hooks or cls in _COPYREG_TABLE):
-                default = _COPYREG_TABLE.get(cls)
-                answer = default(obj) if default else obj.__reduce_ex__(context.protocol)
-                if answer is NotImplemented:  # the pickler would take it for ours
-                    answer = None
-            kept = answer
-            size = len(answer) if isinstance(answer, tuple) else 0
-            if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
-                kept = with_items(answer, list)
-                answer = with_items(kept, iter)
-        except Exception as error:
-            if not ran_out_of_stack(error):  # which the walker, with its own, may not
-                log.answers[id(obj)] = obj, _Raised(error)
-            raise
-        log.answers[id(obj)] = obj, kept
-        if may_write and log.borrowed.log is not None:
-            log.borrowed.log.note_views(kept)
-        if len(context.asked) != before:
-            for part in context.asked[before:]:
-                log.askers.setdefault(part, []).append(id(obj))
-        return answer
-
-    return reduce
-
-
-def _noting(inner: BuiltinReducer | None) -> _Logging:
-    def reduce(log: _Log, obj: object, context: DumpContext) -> Reduction:
-        log.hashed.append(obj)
-        return NotImplemented if inner is None else inner(obj, context)
-
-    return reduce

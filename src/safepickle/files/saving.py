@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safepickle.dumping import driver
-from safepickle.dumping.context import ByValue, DumpContext, Wrapper
-from safepickle.dumping.pickler import pickler_class, quick_chunks
+from safepickle.dumping.context import ByValue, Wrapper
+from safepickle.dumping.file_pickler import context_for
+from safepickle.dumping.pickler import default_context, pickler_class, quick_chunks
 from safepickle.files import compression, streams
 from safepickle.files.archive import layout
 from safepickle.imports import lazy_module, public
@@ -67,7 +68,7 @@ def save(
         layout.new_hmac(key)
     options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
     contents = writer.Contents()
-    callback = contents.buffer_callback if _protocol(protocol) >= 5 else None
+    callback = contents.buffer_callback if driver.checked_protocol(protocol) >= 5 else None
     contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
     contents.forget_unused()
     writer.write_archive(
@@ -106,7 +107,7 @@ def dump(
     given = fix_imports, registry, by_value, portable, standalone, backend
     is_open = hasattr(file, "write")
     if is_open and given == _NO_OPTIONS and buffer_callback is None and "torch" not in sys.modules:
-        for chunk in quick_chunks(obj, protocol, ()):  # a loop of small dumps feels each step below
+        for chunk in quick_chunks(obj, protocol):  # a loop of small dumps feels each step below
             file.write(chunk)  # type: ignore[union-attr]
         return
     is_path = streams.is_path(file, "write")
@@ -131,7 +132,7 @@ def _plain_chunks(
 ) -> tuple[list[Any], Callable[[Any, Any], object]]:
     """The pieces of a plain pickle, and how to write one of them to a file."""
     # Below protocol 3 bytes are written as text, so there is no chunk to stream a tensor into.
-    if "torch" in sys.modules and callback is None and _protocol(protocol) >= 3:
+    if "torch" in sys.modules and callback is None and driver.checked_protocol(protocol) >= 3:
         storages = tensors.StreamedStorages()
         chunks = _chunks(obj, protocol, None, options, [storages.wrap])
         if storages.can_replace_all(chunks):
@@ -147,19 +148,16 @@ def _chunks(
     wrappers: Sequence[Wrapper],
 ) -> list[Any]:
     if callback is None and options == _NO_OPTIONS:
-        return quick_chunks(obj, protocol, wrappers)
-    chunks, named = driver.Chunks(), options._asdict()
-    make = pickler_class(named.pop("backend"))
-    pickler = make(chunks, protocol, buffer_callback=callback, **named)
-    if wrappers:
-        pickler.dump_context = DumpContext(
-            _protocol(protocol),
-            options.registry,
-            options.by_value,
-            options.portable,
-            destination=pickler.dump_context.destination,
-            wrappers=wrappers,
-        )
+        if wrappers:
+            return driver.dump_chunks(obj, default_context(protocol, wrappers))
+        return quick_chunks(obj, protocol)
+    chunks, make = driver.Chunks(), pickler_class(options.backend)
+    context = context_for(
+        protocol, options.registry, options.by_value, options.portable, options.standalone, wrappers
+    )
+    pickler = make(
+        chunks, protocol, buffer_callback=callback, fix_imports=options.fix_imports, context=context
+    )
     pickler.dump(obj)
     return chunks
 
@@ -167,7 +165,3 @@ def _chunks(
 def _reusable(by_value: ByValue) -> ByValue:
     """`by_value`, with an iterator made into a list, so that several contexts can read it."""
     return list(by_value) if isinstance(by_value, Iterator) else by_value
-
-
-def _protocol(protocol: int | None) -> int:
-    return driver.checked_protocol(driver.DEFAULT_PROTOCOL if protocol is None else protocol)

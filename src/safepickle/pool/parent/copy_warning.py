@@ -23,10 +23,8 @@ def warn_of_copies(obj: object, context: DumpContext | None = None) -> None:
     """Call after a dump, whose context tells at once that it met neither."""
     queue = sys.modules.get("queue")
     kinds = (threading.Event, queue.Queue, queue.SimpleQueue) if queue else (threading.Event,)
-    if context is not None:
-        maybe_met = [*context.settled, *context.plans]
-        if not any(issubclass(cls, kinds) for cls in maybe_met):
-            return
+    if context is not None and not any(issubclass(cls, kinds) for cls in context.plans):
+        return
     for part in reachable([obj], enters=_carries_arguments):
         if issubclass(type(part), kinds):
             warnings.warn(
