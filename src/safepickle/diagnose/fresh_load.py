@@ -107,18 +107,6 @@ def _failure(folder: Path, status: int | None, timeout: float) -> str:
     return ": ".join([f"{action} {how}", *(where[:1] or lines[-1:])])
 
 
-class _SentModules(Destination):
-    """Tells the child which modules went by value, though it may be able to import them."""
-
-    sends_modules = True
-
-    def __init__(self, names: list[str]) -> None:
-        self._names = frozenset(names)
-
-    def module_by_value(self, name: str) -> bool:
-        return name in self._names
-
-
 def main() -> NoReturn:
     """The child's whole life. It leaves at once, whatever threads the load has started."""
     folder = Path(sys.argv[1])
@@ -129,7 +117,9 @@ def main() -> NoReturn:
         copy = loads((folder / "payload").read_bytes())
         (folder / "loaded").touch()
         gc.collect()  # so that what only weak references lead to is gone, as it soon would be
-        sent = _SentModules(marshal.loads((folder / "by_value").read_bytes()))
+        # These modules went by value, though the child may be able to import them.
+        by_value = frozenset(marshal.loads((folder / "by_value").read_bytes()))
+        sent = Destination(by_value.__contains__)
         graph = StateGraph(DumpContext(registry=Registry(None), destination=sent), lambda _: True)
         (folder / "rows").write_bytes(marshal.dumps(_to_rows(graph.add(copy))))
         (folder / "rows").rename(folder / "graph")

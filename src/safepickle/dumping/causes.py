@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import traceback
-from typing import Any
 
+from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import dump_chunks
 from safepickle.rebuild import script
 from safepickle.rebuild.constants import is_constant
 from safepickle.reducers.calls import Reduction
-from safepickle.reducers.context import BuiltinReducer
+from safepickle.reducers.context import BuiltinReducer, Context
 
 
 def isolate_causes(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
@@ -17,7 +17,7 @@ def isolate_causes(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | 
     if inner is None or not issubclass(cls, BaseException):
         return inner
 
-    def reduce(error: BaseException, context: Any) -> Reduction:
+    def reduce(error: BaseException, context: Context) -> Reduction:
         only_causes: dict[int, object] = context.shared("only causes", None, dict)
         values = list(map(id, (*error.args, *vars(error).values())))
         links = [link for link in (error.__cause__, error.__context__) if link is not None]
@@ -25,6 +25,7 @@ def isolate_causes(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | 
         always_loads = cls.__module__ == "builtins" and is_constant(error.args) and not vars(error)
         if always_loads or id(error) not in only_causes:
             return inner(error, context)
+        assert isinstance(context, DumpContext)  # only it takes wrappers
         payload = b"".join(dump_chunks(error, context.without(isolate_causes)))
         message = "".join(traceback.format_exception_only(error)).partition(": ")[2].strip()
         return script.cause, (payload, cls.__module__, cls.__qualname__, message)

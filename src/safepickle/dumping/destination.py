@@ -1,8 +1,9 @@
-"""Where a payload is going, which decides how code travels. `script/` has the other three."""
+"""Where a payload is going, which decides how code travels."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 
 from safepickle.introspect import origins
@@ -15,6 +16,13 @@ from safepickle.reducers.definitions.functions import lacks_module, module_ident
 
 class Destination:
     """Anywhere: the script's code goes by value, and copies of its globals travel with it."""
+
+    _lacks: Callable[[str], bool] | None = None
+
+    def __init__(self, lacks: Callable[[str], bool] | None = None) -> None:
+        """`lacks` tells, by a module's name, whether the loader cannot import it."""
+        if lacks is not None:
+            self._lacks, self.sends_modules = lacks, True
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         """The reducer for a type, given the one that any dump would use."""
@@ -34,7 +42,7 @@ class Destination:
 
     def module_by_value(self, name: str) -> bool:
         """Whether the loader cannot import this module. Such a destination `sends_modules`."""
-        return False
+        return self._lacks is not None and self._lacks(name)
 
     def has_places_in(self, module: str) -> bool:
         """Whether an object of no listed type may go by its place in a module."""

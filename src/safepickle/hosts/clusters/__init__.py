@@ -161,17 +161,8 @@ class _ClusterHost(CloudpickleHost):
         return _is_hosts_own.get()
 
     def destination(self, pickler: object) -> WithModules:
-        return _Workers(self.peer, self._cluster)
-
-
-class _Workers(WithModules):
-    def __init__(self, peer: Any, cluster: Cluster) -> None:
-        super().__init__(peer)
-        self._cluster = cluster
-        self.sends_modules |= cluster.by_value is not None
-
-    def module_by_value(self, name: str) -> bool:
-        return super().module_by_value(name) or self._cluster.sends(name)
+        cluster = self._cluster
+        return WithModules(self.peer, None if cluster.by_value is None else cluster.sends)
 
 
 class _Start:

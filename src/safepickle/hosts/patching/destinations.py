@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -32,12 +33,14 @@ class HostDestination(Destination):
 class WithModules(HostDestination):
     """Beside a cloudpickle, which lists the modules that go by value, and keys the classes."""
 
-    def __init__(self, peer: Any) -> None:
+    def __init__(self, peer: Any, lacks: Callable[[str], bool] | None = None) -> None:
+        super().__init__(lacks)
         self._peer = peer
-        self.sends_modules = bool(peer._PICKLE_BY_VALUE_MODULES)
+        self.sends_modules |= bool(peer._PICKLE_BY_VALUE_MODULES)
 
     def module_by_value(self, name: str) -> bool:
-        return origins.is_within(name, self._peer._PICKLE_BY_VALUE_MODULES)
+        is_listed = origins.is_within(name, self._peer._PICKLE_BY_VALUE_MODULES)
+        return is_listed or super().module_by_value(name)
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         if inner is None or not issubclass(cls, type):
