@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, try_dump
-from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.fast import Chunks, CPickler, Memo, NeedsWalker, try_dump
+from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.reducers.calls import Reduction
 
 _BATCH = 1024  # even, since a dict's keys and values are in one list
@@ -21,20 +21,20 @@ WIDE = 64  # fewer items are not worth a copy of the memo
 _STEPS_A_CHUNK = 256  # the walker's steps in the time that the C pickler takes for a frame
 
 
-class Scout:
-    """Tells a survey which items it can skip, by dumping them to nowhere."""
+class TrialPickler:
+    """Tells `Walker.find_failures` which items it can skip, by dumping them to nowhere."""
 
     def __init__(
         self,
-        reductions: Reductions,
+        answers: HookAnswers,
         unfinished: Callable[[], Iterable[object]],
         errors: list[Exception],
     ) -> None:
-        self._reductions = reductions
+        self._answers = answers
         self._unfinished = unfinished
         self._errors = errors
         self._chunks = Chunks()
-        self._pickler: FastPickler | None = None
+        self._pickler: CPickler | None = None
         self._spent = 0.0
         self._resume_at = time.perf_counter() + _FIRST_WALK
 
@@ -64,10 +64,10 @@ class Scout:
             self._pickler, self._resume_at, self._spent = None, now + self._spent, 0.0
         return at
 
-    def _new_pickler(self) -> FastPickler:
-        protocol = self._reductions.context.protocol
+    def _new_pickler(self) -> CPickler:
+        protocol = self._answers.context.protocol
         out_of_band = (lambda _: False) if protocol >= 5 else None
-        pickler = FastPickler(self._chunks, protocol, self._reductions.replayer(), out_of_band)
+        pickler = CPickler(self._chunks, protocol, self._answers.replayer(), out_of_band)
         # A way back to what holds the culprit is no fault of the item's.
         objects = {id(obj): obj for obj in self._unfinished()}
         pickler.memo = {id(obj): (n, obj) for n, obj in enumerate(objects.values())}
@@ -79,13 +79,13 @@ class BulkWriter:
 
     def __init__(
         self,
-        reductions: Reductions,
+        answers: HookAnswers,
         chunks: list[Any],
         being_reduced: Container[int],
         declines_buffers: bool,
         errors: list[Exception],
     ) -> None:
-        self._reductions = reductions
+        self._answers = answers
         self._chunks = chunks
         self._being_reduced = being_reduced
         self._buffer_callback = _decline if declines_buffers else None
@@ -100,17 +100,17 @@ class BulkWriter:
 
         `container` is the opcode that recalls it, and `opcode` adds marked items to it.
         """
-        reductions, chunks = self._reductions, self._chunks
-        replay = reductions.replayer(self._being_reduced)
+        answers, chunks = self._answers, self._chunks
+        replay = answers.replayer(self._being_reduced)
         hashed: list[object] = []
 
         def reduce(obj: object) -> Reduction:
             reduction = replay(obj)
-            if type(obj) in reductions.hashed_types:
+            if type(obj) in answers.hashed_types:
                 hashed.append(obj)
             return reduction
 
-        pickler = FastPickler(chunks, reductions.context.protocol, reduce, self._buffer_callback)
+        pickler = CPickler(chunks, answers.context.protocol, reduce, self._buffer_callback)
         pickler.memo = memo
         at, last, wasted = start, None, 0
         while len(batch := tuple(items[at : at + _BATCH])) > 3:  # a shorter tuple has no mark
@@ -118,11 +118,11 @@ class BulkWriter:
             chunks.append(container)
             hashed.clear()
             error = try_dump(pickler, batch)
-            if error is not None or reductions.may_hash_in_a_cycle(hashed, self._cleared):
-                self._errors.append(error or Declined())
+            if error is not None or answers.may_hash_in_a_cycle(hashed, self._cleared):
+                self._errors.append(error or NeedsWalker())
                 wasted = len(chunks) - kept
                 del chunks[kept:]
-                reductions.borrowed.rewind(kept)
+                answers.borrowed.rewind(kept)
                 break
             self._end_batch(opcode)
             at, last = at + len(batch), batch
@@ -147,4 +147,4 @@ class BulkWriter:
 
 
 def _decline(buffer: pickle.PickleBuffer) -> NoReturn:
-    raise Declined  # only the walker knows which buffers the caller has been given
+    raise NeedsWalker  # only the walker knows which buffers the caller has been given

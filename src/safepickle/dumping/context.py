@@ -74,7 +74,7 @@ class DumpContext:
 
     A dump that meets trouble is walked again, so `reduce` and the methods that it calls may see an
     object more than once, and may see objects that never reach the payload. Only the answers for
-    objects with hooks of their own are kept and replayed: see `reductions`.
+    objects with hooks of their own are kept and replayed: see `hook_answers`.
     """
 
     def __init__(

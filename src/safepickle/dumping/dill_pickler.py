@@ -12,7 +12,7 @@ from safepickle.dumping.context import ByValue, DumpContext
 from safepickle.dumping.driver import checked_protocol
 from safepickle.dumping.fast import Writable
 from safepickle.dumping.file_pickler import FilePickler, context_for
-from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.imports import import_quietly, public
 from safepickle.reducers.calls import Reduction
 from safepickle.registry import Registry
@@ -64,7 +64,7 @@ class DillPickler(FilePickler, dill.Pickler):  # type: ignore[misc,name-defined]
     ) -> None:
         context = context or context_for(protocol, registry, by_value, portable, standalone)
         callback = None if type(buffer_callback) is bool else buffer_callback
-        self._set_up(file, Frames(), context, callback, fix_imports)
+        self._set_up_dumps(file, Frames(), context, callback, fix_imports)
         super().__init__(
             self._chunks,
             checked_protocol(protocol),
@@ -87,7 +87,7 @@ class DillPickler(FilePickler, dill.Pickler):  # type: ignore[misc,name-defined]
             _WRITERS.get(cls),
         )
 
-    def _reducer(self, answers: Reductions) -> Callable[[object], Reduction]:
+    def _first_pass_reducer(self, answers: HookAnswers) -> Callable[[object], Reduction]:
         hook = self.reducer_override
         return lambda obj: hook(obj) if self._has_writer(type(obj)) else answers.reduce(obj)
 

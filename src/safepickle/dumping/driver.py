@@ -1,9 +1,9 @@
 """The way of every dump. Most end with the C pickler's first pass; `recovery` takes the others.
 
-object --> C pickler --+---------------------------------------------------> chunks
+object --> first_pass -+---------------------------------------------------> chunks
              |  ^      | it failed, or a key may be hashed too early           ^
              v  |      v                                                       |
-          Reductions <--- recovery: survey, C pickler again, flat, walker -----+
+         HookAnswers <--- recovery: find failures, C again, flat, walker ------+
              |  ^         (each hook's answer is replayed)                     |
              v  |                                                              v
           DumpContext                                    the error that names the culprits
@@ -21,13 +21,13 @@ from safepickle.dumping.fast import Chunks as Chunks
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.dumping import buffers, recovery, reductions
+    from safepickle.dumping import buffers, hook_answers, recovery
     from safepickle.dumping.context import DumpContext, Plan
     from safepickle.reducers import instances
     from safepickle.reducers.calls import Reduction
 else:
-    buffers, recovery, reductions = (
-        lazy_module(f"dumping.{name}") for name in ("buffers", "recovery", "reductions")
+    buffers, recovery, hook_answers = (
+        lazy_module(f"dumping.{name}") for name in ("buffers", "recovery", "hook_answers")
     )
     instances = lazy_module("reducers.instances")
 
@@ -40,7 +40,7 @@ _NO_PLANS: dict[type, Plan] = {}
 class Driven(Protocol):
     """What `first_pass` needs of a pickler."""
 
-    hook_answers: reductions.Reductions | None  # None if no reducer has been asked
+    dump_answers: hook_answers.HookAnswers | None  # None if no reducer has been asked
 
     def undo_first_pass(self, obj: object, error: Exception | None) -> recovery.Recovery:
         """Drop what the pass wrote, and give the later passes what they start from."""
@@ -52,13 +52,13 @@ def first_pass(
     """Dump `obj`. Returns None if what the pickler wrote is the payload, else the later passes."""
     error = attempt(pickler, obj)
     if error is None:
-        answers = pickler.hook_answers
+        answers = pickler.dump_answers
         if answers is None or not (answers.hashed and answers.may_hash_in_a_cycle()):
             return None
     return pickler.undo_first_pass(obj, error)
 
 
-class _Quick(pickle.Pickler):
+class DefaultPickler(pickle.Pickler):
     """The pickler of a payload in memory. It asks for a context only once an object needs one."""
 
     # Slots, since a pickler's dict is slow to read.
@@ -66,8 +66,8 @@ class _Quick(pickle.Pickler):
         "buffer_log",
         "chunks",
         "context",
+        "dump_answers",
         "first_memo",
-        "hook_answers",
         "make_context",
         "ordinary",
         "plans",
@@ -87,7 +87,7 @@ class _Quick(pickle.Pickler):
     ) -> None:
         self.chunks, self.buffer_log = Chunks(), buffer_log(buffer_callback)
         self.make_context, self.first_memo = make_context, memo
-        self.hook_answers: reductions.Reductions | None = None
+        self.dump_answers: hook_answers.HookAnswers | None = None
         self.plans = _NO_PLANS
         _StockPickler.__init__(self, self.chunks, protocol, buffer_callback=self.buffer_log)
         if memo:
@@ -96,7 +96,7 @@ class _Quick(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Reduction:
         plan = self.plans.get(type(obj))
         if plan is None or plan.is_recorded:
-            return (self.hook_answers or self.start()).reduce(obj)
+            return (self.dump_answers or self.start()).reduce(obj)
         reducer = plan.reducer
         if reducer is None:
             return NotImplemented
@@ -107,22 +107,24 @@ class _Quick(pickle.Pickler):
                 return _NEW, (type(obj),), state
         return reducer(obj, self.context)
 
-    def start(self) -> reductions.Reductions:
+    def start(self) -> hook_answers.HookAnswers:
         context = self.context = self.make_context()
         self.plans = context.plans
         self.ordinary = instances.reduce_ordinary if context.protocol >= 2 else None
-        self.hook_answers = reductions.Reductions(context, self.root, self.chunks, self.buffer_log)
-        return self.hook_answers
+        self.dump_answers = hook_answers.HookAnswers(
+            context, self.root, self.chunks, self.buffer_log
+        )
+        return self.dump_answers
 
     def drop_context(self) -> None:
-        self.hook_answers, self.plans = None, _NO_PLANS
+        self.dump_answers, self.plans = None, _NO_PLANS
         del self.context
 
     def undo_first_pass(self, obj: object, error: Exception | None) -> recovery.Recovery:
         self.chunks.clear()
         self.clear_memo()
         return recovery.Recovery(
-            obj, self.hook_answers or self.start(), error, memo=self.first_memo
+            obj, self.dump_answers or self.start(), error, memo=self.first_memo
         )
 
 
@@ -131,9 +133,9 @@ def pickler_for(
     context: DumpContext,
     buffer_callback: BufferCallback | None = None,
     memo: Memo | None = None,
-) -> _Quick:
+) -> DefaultPickler:
     """A pickler for one dump of `obj`, with a context of the caller's own."""
-    pickler = _Quick(context.protocol, lambda: context, buffer_callback, memo)
+    pickler = DefaultPickler(context.protocol, lambda: context, buffer_callback, memo)
     pickler.root = obj
     pickler.start()
     return pickler

@@ -17,8 +17,8 @@ T = TypeVar("T")
 _FLAT = (list, set, frozenset, dict)
 
 
-class Lender:
-    """Chooses the loans of one walk. `hashed_types` grows as the walk meets more of them."""
+class EarlyAttributes:
+    """Chooses the early attributes of one walk. `hashed_types` grows as the walk goes on."""
 
     def __init__(self, hashed_types: set[type]) -> None:
         self._hashed_types = hashed_types
@@ -26,7 +26,7 @@ class Lender:
         self._hashed: set[str] = set()
         self._compared: set[str] = set()
 
-    def loans(
+    def choose(
         self, owners: Sequence[object], written: Container[int]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """The index of an owner, and attributes for it, in the order in which to write them.
@@ -42,21 +42,21 @@ class Lender:
         later: list[tuple[int, int, dict[str, Any]]] = []
         for index, owner in enumerate(owners):
             variables, slots = raw_attributes(owner)
-            attributes, settled = {**variables, **slots}, {}
+            attributes, at_once = {**variables, **slots}, {}
             # A hash that names none of them reads them some other way, as through a format.
             reads_any = ANY_NAME in self._hashed or self._hashed.isdisjoint(attributes)
             for name, value in attributes.items():
-                if is_settled(value, written):
-                    settled[name] = value
+                if leads_nowhere(value, written):
+                    at_once[name] = value
                 elif turn := self._turn(name, value, type(owner), written, reads_any):
                     later.append((turn, index, {name: value}))
-            if settled:
-                yield index, settled
-        later.sort(key=lambda loan: loan[0])
-        yield from (loan[1:] for loan in later)
+            if at_once:
+                yield index, at_once
+        later.sort(key=lambda entry: entry[0])
+        yield from (entry[1:] for entry in later)
 
-    def needed_by(self, keys: list[Any], loans: Mapping[int, Mapping[str, T]]) -> Iterator[T]:
-        """Of the loans, by owner's id and attribute, those that these keys' hashes may read."""
+    def needed_by(self, keys: list[Any], early: Mapping[int, Mapping[str, T]]) -> Iterator[T]:
+        """The entries of `early`, by owner's id and attribute, that these keys' hashes may read."""
         found, seen = list(keys), set(map(id, keys))
         for obj in found:  # it grows
             parts: list[object] = []
@@ -64,14 +64,14 @@ class Lender:
                 parts = gc.get_referents(obj)
             elif not issubclass(type(obj), OPAQUE):
                 variables, slots = raw_attributes(obj)
-                attributes, own = {**variables, **slots}, loans.get(id(obj), {})
+                attributes, own = {**variables, **slots}, early.get(id(obj), {})
                 names = self._hashed_by_class.get(type(obj), self._hashed)
                 reads_any = ANY_NAME in names or names.isdisjoint(attributes)
                 for name, value in attributes.items():
                     is_named = name in self._hashed
                     if name in own and (is_named or reads_any):
                         yield own[name]
-                    if is_named or (reads_any and (id(value) in loans or type(value) is tuple)):
+                    if is_named or (reads_any and (id(value) in early or type(value) is tuple)):
                         parts.append(value)
             for part in parts:
                 if type(part) not in ATOMS and id(part) not in seen:
@@ -81,7 +81,7 @@ class Lender:
     def _turn(
         self, name: str, value: object, owner: type, written: Container[int], reads_any: bool
     ) -> int:
-        """When an attribute is lent, or 0 for never."""
+        """When an attribute is set early, or 0 for never."""
         if name in self._hashed:
             return 1
         if _is_hashed_by_value(value, written):
@@ -91,7 +91,7 @@ class Lender:
         return 3 if reads_any or name in self._compared or ANY_NAME in self._compared else 0
 
 
-def is_settled(value: Any, written: Container[int]) -> bool:
+def leads_nowhere(value: Any, written: Container[int]) -> bool:
     """Whether writing a value leads to no other object, and so to no key."""
     cls = type(value)
     if id(value) in written or is_constant(value):
@@ -104,6 +104,6 @@ def is_settled(value: Any, written: Container[int]) -> bool:
 def _is_hashed_by_value(value: Any, written: Container[int]) -> bool:
     cls = type(value)
     if cls in (tuple, frozenset):
-        return all(is_settled(p, written) or _is_hashed_by_value(p, written) for p in value)
+        return all(leads_nowhere(p, written) or _is_hashed_by_value(p, written) for p in value)
     hook: object = cls.__hash__
     return hook is not None and hook is not object.__hash__ and not callable(value)

@@ -32,7 +32,7 @@ class Chunks(list[Any]):
     write = list.append
 
 
-class FastPickler(pickle.Pickler):
+class CPickler(pickle.Pickler):
     """The C pickler, with a function for its `reducer_override`."""
 
     reducer_override: Callable[[object], Any]
@@ -50,7 +50,7 @@ class FastPickler(pickle.Pickler):
         self.reducer_override = reduce
 
 
-class Declined(Exception):
+class NeedsWalker(Exception):
     """A shortcut has met an object that only the walker may write."""
 
 

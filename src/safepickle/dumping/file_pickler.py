@@ -15,7 +15,7 @@ from safepickle.imports import lazy_module
 if TYPE_CHECKING:
     from safepickle.dumping import context as contexts
     from safepickle.dumping import destination as destinations
-    from safepickle.dumping import recovery, reductions
+    from safepickle.dumping import hook_answers, recovery
     from safepickle.dumping import standalone as carrying
     from safepickle.reducers.calls import Reduction
     from safepickle.registry import Registry
@@ -24,7 +24,7 @@ else:
     destinations = lazy_module("dumping.destination")
     carrying = lazy_module("dumping.standalone")
     recovery = lazy_module("dumping.recovery")
-    reductions = lazy_module("dumping.reductions")
+    hook_answers = lazy_module("dumping.hook_answers")
 
 # Where a dump's part of the memo starts: the memo's size then, or a list that was dumped first.
 Mark = int | list[Any]
@@ -54,7 +54,7 @@ class FilePickler:
     _stock_dump: Callable[[Any, object], None]
     _our_override: Callable[[Any, object], Reduction]
 
-    def _set_up(
+    def _set_up_dumps(
         self,
         file: Writable,
         chunks: list[Any],
@@ -65,7 +65,7 @@ class FilePickler:
         if not hasattr(file, "write"):
             raise TypeError("file must have a 'write' attribute")
         self.dump_context = context
-        self.hook_answers: reductions.Reductions | None = None  # only during a dump
+        self.dump_answers: hook_answers.HookAnswers | None = None  # only during a dump
         self._write = file.write
         self._chunks = chunks  # held back until the dump has succeeded
         self._buffers = driver.buffer_log(buffer_callback)
@@ -90,7 +90,7 @@ class FilePickler:
         mark = None
         try:
             mark = self._mark_memo()
-            self._start = mark, len(self._chunks)
+            self._start_of_dump = mark, len(self._chunks)
             self._fill_chunks(obj)
             for chunk in self._chunks:
                 self._write(chunk)
@@ -101,35 +101,39 @@ class FilePickler:
             raise
         finally:
             self._chunks.clear()
-            self.hook_answers = None
+            self.dump_answers = None
 
     def _fill_chunks(self, obj: object) -> None:
         hook = self.reducer_override
         override = None if getattr(hook, "__func__", None) is self._our_override else hook
-        answers = reductions.Reductions(
+        answers = hook_answers.HookAnswers(
             self.dump_context, obj, self._chunks, self._buffers, override
         )
-        self.hook_answers = answers
-        attempt = functools.partial(try_dump_with, self._reducer(answers), dump=self._stock_dump)
+        self.dump_answers = answers
+        attempt = functools.partial(
+            try_dump_with, self._first_pass_reducer(answers), dump=self._stock_dump
+        )
         if later_passes := driver.first_pass(self, obj, attempt):
             written = later_passes.finish()
             self._go_on_from(written.pickler.memo)
             self._chunks += written.chunks
 
     def undo_first_pass(self, obj: object, error: Exception | None) -> recovery.Recovery:
-        assert self.hook_answers is not None
-        mark, chunk_count = self._start
+        assert self.dump_answers is not None
+        mark, chunk_count = self._start_of_dump
         del self._chunks[chunk_count:]
         return recovery.Recovery(
             obj,
-            self.hook_answers,
+            self.dump_answers,
             error,
             memo=self._memo_before(mark, with_marker=True),
             persistent_id=persistent_id_of(self),
             fix_imports=self._fix_imports,
         )
 
-    def _reducer(self, answers: reductions.Reductions) -> Callable[[object], Reduction]:
+    def _first_pass_reducer(
+        self, answers: hook_answers.HookAnswers
+    ) -> Callable[[object], Reduction]:
         """What stands for `reducer_override` in the first pass."""
         return answers.reduce
 

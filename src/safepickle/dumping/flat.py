@@ -10,8 +10,8 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, try_dump
-from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.fast import Chunks, CPickler, Memo, NeedsWalker, try_dump
+from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.introspect.hooks import hooks_of
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.hash_cycles import hash_reads_state
@@ -20,21 +20,21 @@ _AT_ONCE = 40  # instances that one descent writes whole; each takes several lev
 
 
 class FlatWriter:
-    """One attempt at a payload. It ends with `Declined` where an instance would wait unsafely."""
+    """One attempt at a payload. It raises `NeedsWalker` where an instance would wait unsafely."""
 
-    def __init__(self, reductions: Reductions, memo: Memo) -> None:
+    def __init__(self, answers: HookAnswers, memo: Memo) -> None:
         """`memo` is what earlier dumps have written, which is whole at the load."""
-        self._reductions = reductions
-        self._replay = reductions.replayer()
-        self._protocol = reductions.context.protocol
-        self._classes = _Classes(reductions)
+        self._answers = answers
+        self._replay = answers.replayer()
+        self._protocol = answers.context.protocol
+        self._classes = _Classes(answers)
         self._aside = Chunks()
-        self._scout = FastPickler(self._aside, self._protocol, self._classes.pin)
-        self._scout.memo = memo
+        self._trial = CPickler(self._aside, self._protocol, self._classes.pin)
+        self._trial.memo = memo
         self._waiting: list[tuple[object, object]] = []
         self._left = _AT_ONCE
 
-    def write(self, root: object, pickler: FastPickler, chunks: Chunks) -> Exception | None:
+    def write(self, root: object, pickler: CPickler, chunks: Chunks) -> Exception | None:
         def dump(obj: object, opcode: bytes) -> Exception | None:
             self._left = _AT_ONCE
             error = try_dump(pickler, obj)
@@ -53,9 +53,9 @@ class FlatWriter:
     def reduce(self, obj: object) -> Reduction:
         cls, classes = type(obj), self._classes
         is_plain = classes[cls]
-        reduction = self._reductions.replay(obj) if is_plain else self._replay(obj)
+        reduction = self._answers.replay(obj) if is_plain else self._replay(obj)
         if not is_plain or reduction is not NotImplemented:
-            if error := try_dump(self._scout, obj):
+            if error := try_dump(self._trial, obj):
                 raise error
             self._aside.clear()
             return reduction
@@ -73,8 +73,8 @@ class FlatWriter:
 class _Classes(dict[type, bool]):
     """Whether the instances of each class load without running any code."""
 
-    def __init__(self, reductions: Reductions) -> None:
-        self._replay = reductions.replayer()
+    def __init__(self, answers: HookAnswers) -> None:
+        self._replay = answers.replayer()
         self.waited: set[type] = set()
         self.pinned: set[type] = set()
 
@@ -89,8 +89,8 @@ class _Classes(dict[type, bool]):
         return self[cls]
 
     def pin(self, obj: object) -> Reduction:
-        """The scout's `reducer_override`."""
+        """The trial pickler's `reducer_override`."""
         if type(obj) in self.waited:
-            raise Declined
+            raise NeedsWalker
         self.pinned.add(type(obj))
         return self._replay(obj)

@@ -14,7 +14,7 @@ import cloudpickle
 
 from safepickle.dumping.driver import (
     DEFAULT_PROTOCOL,
-    _Quick,
+    DefaultPickler,
     checked_protocol,
     dump_chunks,
     first_pass,
@@ -38,7 +38,7 @@ _StockPickler = pickle.Pickler
 _recursion_limit = sys.getrecursionlimit
 
 # Making a pickler is half the cost of a small message, so those that wrote little are kept.
-_idle: dict[int, list[_Quick]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
+_idle: dict[int, list[DefaultPickler]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
 _SMALL = 2048
 
 
@@ -63,14 +63,14 @@ def quick_chunks(obj: object, protocol: int | None) -> list[Any]:
     try:
         pickler = idle.pop()
     except IndexError:
-        pickler = _Quick(protocol, functools.partial(default_context, protocol))
+        pickler = DefaultPickler(protocol, functools.partial(default_context, protocol))
     pickler.root = obj
     if later_passes := first_pass(pickler, obj):
         return later_passes.finish().chunks
     chunks = pickler.chunks
     if len(chunks) > 1 or len(chunks[0]) >= _SMALL:
         return chunks
-    if pickler.hook_answers is not None:
+    if pickler.dump_answers is not None:
         pickler.drop_context()
     pickler.clear_memo()
     pickler.root, payload = None, [chunks.pop()]
@@ -155,7 +155,7 @@ class Pickler(FilePickler, _CloudPickler):
             buffer_callback = fix_imports if callable(fix_imports) else None
         self.proto = checked_protocol(protocol)
         context = context or context_for(protocol, registry, by_value, portable, standalone)
-        self._set_up(file, Chunks(), context, buffer_callback, bool(fix_imports))
+        self._set_up_dumps(file, Chunks(), context, buffer_callback, bool(fix_imports))
         self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here
         chunks: Any = self._chunks
         _StockPickler.__init__(self, chunks, self.proto, self._fix_imports, self._buffers)

@@ -1,6 +1,6 @@
 """Finishing a dump whose first pass failed, or may load wrongly. The cheapest way comes first.
 
-1. After a failure, a survey finds the culprits. If each can be done without or has a place in a
+1. After a failure, the walker finds the culprits. If each can be done without or has a place in a
    module, the C pickler starts again.
 2. What is too deep for it is written flat, if it is made of plain instances.
 3. So that they can be hashed in a cycle, simple keys get their constants early.
@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from safepickle.dumping import culprits
-from safepickle.dumping.fast import Chunks, Declined, FastPickler, Memo, ran_out_of_stack, try_dump
+from safepickle.dumping.fast import Chunks, CPickler, Memo, NeedsWalker, ran_out_of_stack, try_dump
 from safepickle.dumping.flat import FlatWriter
-from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.dumping.simple_keys import SimpleKeys
 from safepickle.dumping.walker import CONTAINERS, Walker
 
@@ -24,7 +24,7 @@ class Written(NamedTuple):
     """A payload, and the pickler that has its memo."""
 
     chunks: list[Any]
-    pickler: FastPickler | Walker
+    pickler: CPickler | Walker
 
 
 class Recovery:
@@ -36,7 +36,7 @@ class Recovery:
     def __init__(
         self,
         root: object,
-        reductions: Reductions,
+        answers: HookAnswers,
         error: Exception | None,
         *,
         memo: Memo | None = None,
@@ -44,25 +44,29 @@ class Recovery:
         fix_imports: bool = True,
     ) -> None:
         self._root = root
-        self._reductions = reductions
+        self._answers = answers
         self._error = error
-        self._log = reductions.borrowed.log
+        self._log = answers.borrowed.log
         self._memo = memo or {}
         self._persistent_id = persistent_id
         self._fix_imports = fix_imports
-        self._walker = Walker(reductions, persistent_id, memo, self._log, fix_imports)
+        self._walker = Walker(answers, persistent_id, memo, self._log, fix_imports)
 
     def finish(self) -> Written:
         """The payload, or the error that names the culprits."""
         error, self._error = self._error, None
-        walker, optional = self._walker, self._reductions.context.optional
+        walker, optional = self._walker, self._answers.context.optional
         # Optional parts are often to blame, and are small beside the rest.
         suspects = tuple(optional.values())
         is_deep = False
         while error is not None:
             walker.errors_to_meet.append(error)
             is_deep = ran_out_of_stack(error)
-            if not (is_deep or (suspects and walker.survey(suspects)) or walker.survey(self._root)):
+            if not (
+                is_deep
+                or (suspects and walker.find_failures(suspects))
+                or walker.find_failures(self._root)
+            ):
                 if walker.failures:
                     self._raise_any(walker.failures)
                 break
@@ -70,9 +74,9 @@ class Recovery:
             if not self._suits_c_pickler(is_deep):
                 break
             written, error = (
-                self._write_flat() if is_deep else self._write_fast(self._reductions.replayer())
+                self._write_flat() if is_deep else self._write_fast(self._answers.replayer())
             )
-            if error is None and not self._reductions.may_hash_in_a_cycle():
+            if error is None and not self._answers.may_hash_in_a_cycle():
                 self._raise_any([])
                 return written
             del written
@@ -80,7 +84,7 @@ class Recovery:
                 walker.errors_to_meet.append(error)
                 break
         if error is None and not is_deep and self._suits_c_pickler(flat=False):
-            written, error = self._write_fast(SimpleKeys(self._reductions).reduce)
+            written, error = self._write_fast(SimpleKeys(self._answers).reduce)
             if error is None:
                 self._raise_any([])
                 return written
@@ -101,18 +105,18 @@ class Recovery:
     def _suits_c_pickler(self, flat: bool) -> bool:
         if self._log and self._log.out_of_band:  # it would hand these to the caller again
             return False
-        if flat and (self._persistent_id or self._reductions.context.protocol < 2):
+        if flat and (self._persistent_id or self._answers.context.protocol < 2):
             return False
         # It asks no reducer about a list or a dict.
-        return not any(type(obj) in CONTAINERS for obj, _ in self._reductions.replaced.values())
+        return not any(type(obj) in CONTAINERS for obj, _ in self._answers.replaced.values())
 
-    def _pickler(self, chunks: Chunks, reduce: Callable[[object], Any]) -> FastPickler:
-        protocol = self._reductions.context.protocol
-        pickler = FastPickler(chunks, protocol, reduce, self._log, self._fix_imports)
+    def _pickler(self, chunks: Chunks, reduce: Callable[[object], Any]) -> CPickler:
+        protocol = self._answers.context.protocol
+        pickler = CPickler(chunks, protocol, reduce, self._log, self._fix_imports)
         pickler.memo = self._memo
         if self._persistent_id:
             pickler.persistent_id = self._persistent_id  # type: ignore[method-assign]
-        self._reductions.borrowed.watch(chunks)
+        self._answers.borrowed.watch(chunks)
         return pickler
 
     def _write_fast(self, reduce: Callable[[object], Any]) -> tuple[Written, Exception | None]:
@@ -121,7 +125,7 @@ class Recovery:
         return Written(chunks, pickler), try_dump(pickler, self._root)
 
     def _write_flat(self) -> tuple[Written, Exception | None]:
-        chunks, writer = Chunks(), FlatWriter(self._reductions, self._memo)
+        chunks, writer = Chunks(), FlatWriter(self._answers, self._memo)
         pickler = self._pickler(chunks, writer.reduce)
         return Written(chunks, pickler), writer.write(self._root, pickler, chunks)
 
@@ -138,4 +142,4 @@ class Recovery:
 
 def _is_picklers_own(error: Exception) -> bool:
     """A limit of the C pickler's, or a complaint that the walker words in its own way."""
-    return type(error) is Declined or ran_out_of_stack(error) or culprits.is_complaint(error)
+    return type(error) is NeedsWalker or ran_out_of_stack(error) or culprits.is_complaint(error)

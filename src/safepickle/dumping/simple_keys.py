@@ -1,14 +1,14 @@
 """Cycles through keys whose hash reads only their own constants, such as a name or a number.
 
-The C pickler can write those: each key is lent its constants before the rest of its state.
+The C pickler can write those: each key gets its constants before the rest of its state.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from safepickle.dumping.fast import Declined
-from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.fast import NeedsWalker
+from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.errors import attempt
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
@@ -18,12 +18,12 @@ from safepickle.reducers.calls import Call, Reduction
 
 
 class SimpleKeys:
-    """The `reducer_override` of one attempt, which ends with `Declined` at any other key."""
+    """The `reducer_override` of one attempt, which ends with `NeedsWalker` at any other key."""
 
-    def __init__(self, reductions: Reductions) -> None:
-        self._replay = reductions.replayer()
-        self._hashed_types = reductions.hashed_types
-        self._protocol = reductions.context.protocol
+    def __init__(self, answers: HookAnswers) -> None:
+        self._replay = answers.replayer()
+        self._hashed_types = answers.hashed_types
+        self._protocol = answers.context.protocol
         self._plain: set[type] = set()
         self._hashes: set[int] = set()
 
@@ -35,7 +35,7 @@ class SimpleKeys:
         if cls not in self._hashed_types:
             return reduction
         if reduction is not NotImplemented or not (cls in self._plain or _is_plain(cls)):
-            raise Declined
+            raise NeedsWalker
         self._plain.add(cls)
         make, arguments, state = (*obj.__reduce_ex__(self._protocol), None)[:3]
         constants = {name: value for name, value in vars(obj).items() if is_constant(value)}
@@ -51,10 +51,10 @@ class SimpleKeys:
         """Try the hash on an instance that has only the constants."""
         value, _ = attempt(_hash_with, type(obj), constants)  # the load would raise its error too
         if value is None or value != attempt(_hash_with, type(obj), vars(obj))[0]:
-            raise Declined
+            raise NeedsWalker
         # Equal hashes would make the loader call `__eq__`, which may read anything.
         if value in self._hashes and type(obj).__eq__ is not object.__eq__:
-            raise Declined
+            raise NeedsWalker
         self._hashes.add(value)
 
 

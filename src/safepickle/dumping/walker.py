@@ -16,11 +16,11 @@ from types import FunctionType
 from typing import Any
 
 from safepickle.dumping.buffers import BufferLog, Frames
-from safepickle.dumping.bulk import WIDE, BulkWriter, Scout
+from safepickle.dumping.bulk import WIDE, BulkWriter, TrialPickler
 from safepickle.dumping.culprits import Failure, Trail, is_refusal
-from safepickle.dumping.early_attributes import Lender, is_settled
+from safepickle.dumping.early_attributes import EarlyAttributes, leads_nowhere
 from safepickle.dumping.fast import Memo
-from safepickle.dumping.reductions import Reductions
+from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.errors import UnpicklableError, raised_by_signal_handler
 from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.hooks import hooks_of
@@ -41,7 +41,7 @@ _REFUSED, _RAISED = 1, 2
 class _Step(Trail):
     """An object being written. `low` is the earliest unfinished step that it leads back to."""
 
-    __slots__ = ("failed", "lent", "low", "number", "work")
+    __slots__ = ("early_calls", "failed", "low", "number", "work")
 
     work: Work
 
@@ -49,7 +49,7 @@ class _Step(Trail):
         super().__init__(obj, parent)
         self.number = self.low = number
         self.failed = 0
-        self.lent: tuple[Call, ...] = ()
+        self.early_calls: tuple[Call, ...] = ()
 
 
 class Walker:
@@ -57,14 +57,14 @@ class Walker:
 
     def __init__(
         self,
-        reductions: Reductions,
+        answers: HookAnswers,
         persistent_id: Callable[[Any], Any] | None = None,
         memo: Memo | None = None,
         buffers: BufferLog | None = None,
         fix_imports: bool = True,
     ) -> None:
-        self.reductions = reductions
-        self.context = reductions.context
+        self.answers = answers
+        self.context = answers.context
         self.protocol = self.context.protocol
         self.persistent_id = persistent_id
         self.buffers = buffers
@@ -73,36 +73,36 @@ class Walker:
         self.errors_met: set[type] = set()
         self._first_memo = memo or {}
         self._fix_imports = fix_imports
-        self._replaced = reductions.replaced
-        self._hashed_types = reductions.hashed_types
-        self._scout: Scout | None = None
-        self._lender = Lender(reductions.hashed_types)
+        self._replaced = answers.replaced
+        self._hashed_types = answers.hashed_types
+        self._trial: TrialPickler | None = None
+        self._early_attributes = EarlyAttributes(answers.hashed_types)
         # No real object is nested deeper than there are blocks of memory.
         self._deepest = 100_000 + 2 * (sys.getallocatedblocks() or 5_000_000)
 
     def run(self, root: Any) -> list[Failure]:
         """Leaves the payload in `chunks`, unless there are failures."""
-        while self._pass(root, surveying=False):
+        while self._pass(root, only_looking=False):
             pass
         return self.failures
 
-    def survey(self, root: Any) -> bool:
+    def find_failures(self, root: Any) -> bool:
         """Only look for `failures`. Returns whether it has found a way round any of them."""
-        return self._pass(root, surveying=True)
+        return self._pass(root, only_looking=True)
 
-    def _pass(self, root: Any, surveying: bool) -> bool:
-        self._start(surveying)
+    def _pass(self, root: Any, only_looking: bool) -> bool:
+        self._start(only_looking)
         self._walk(root)
         self.write(pickle.STOP)
         self._stock.framer.end_framing()
         # These are cycles, which would keep the memo's objects until a collection.
         del self._stock.save
-        self._scout = None
+        self._trial = None
         return self._rescued
 
-    def _start(self, surveying: bool) -> None:
+    def _start(self, only_looking: bool) -> None:
         self.chunks = Frames()
-        self.reductions.borrowed.watch([] if surveying else self.chunks)
+        self.answers.borrowed.watch([] if only_looking else self.chunks)
         # The standard pickler's methods write the atoms, names and frames.
         stock = self._stock = _Stock(self.chunks, self.protocol, fix_imports=self._fix_imports)
         stock.memo = self.memo = dict(self._first_memo)
@@ -131,12 +131,13 @@ class Walker:
         self._open_order: list[tuple[int, Any]] = []
         self._waiting: list[tuple[int, Call]] = []
         self._unbuilt: list[_Step] = []
-        # Their loans, last first. Each is a call, and then the values to write before it.
-        self._loans: list[list[object]] = []
-        self._loans_by_owner: dict[int, dict[str, list[object]]] = {}  # and by attribute
-        self._held_back = 0  # so many of the loans wait for the one that is being written
+        # A stack of attributes to set early on those unfinished instances, so that they can be
+        # hashed. Each entry has the call that sets them, then the values to write before it.
+        self._early: list[list[object]] = []
+        self._early_by_owner: dict[int, dict[str, list[object]]] = {}  # and by attribute
+        self._held_back = 0  # so many of the entries wait for the one that is being written
         self._first_open_key = 0  # the step of the earliest open instance that hashes its state
-        self._surveying = surveying
+        self._only_looking = only_looking
         self._start_shortcuts()
         for handed in self.buffers.out_of_band if self.buffers else ():
             self._take_buffer(handed)  # the caller has these already, so the payload must ask
@@ -149,15 +150,15 @@ class Walker:
         self._bulk_bounds: list[int] = []
         if self.persistent_id:  # it would be asked about the batches
             return
-        if self._surveying:
-            self._scout = Scout(self.reductions, self._unfinished, self.errors_to_meet)
+        if self._only_looking:
+            self._trial = TrialPickler(self.answers, self._unfinished, self.errors_to_meet)
         elif self.protocol >= 4:
             self._bulk = BulkWriter(
-                self.reductions, self.chunks, self._entries, bool(self.buffers), self.errors_to_meet
+                self.answers, self.chunks, self._entries, bool(self.buffers), self.errors_to_meet
             )
 
     def _unfinished(self) -> Iterator[object]:
-        """What the scout must not look into, an earlier dump's objects among them."""
+        """What the trial pickler must not look into, an earlier dump's objects among them."""
         yield from (step.obj for step in self._stack if id(step.obj) in self.memo)
         yield from (obj for obj, _ in self._replaced.values())
         yield from (obj for _, obj in self._first_memo.values())
@@ -205,7 +206,7 @@ class Walker:
             self._stack[-1].failed |= self._tainted[address].failed
             return False
         if address in self.memo:
-            if cls in self._hashed_types and address in self._open and self._owes_loans():
+            if cls in self._hashed_types and address in self._open and self._has_early_waiting():
                 return self._push(obj, self._recall_key(obj))
             self._recall(obj)
             return False
@@ -237,7 +238,7 @@ class Walker:
     def _recall_key(self, obj: Any) -> Work:
         """An instance in an open cycle. Whatever gets it next, a set or a hook, may hash it."""
         self._recall(obj)
-        yield from self._lend([obj])
+        yield from self._set_early([obj])
 
     def _remember(self, obj: Any) -> None:
         """Memoize the object on top of the loader's stack, or swap it for the one a cycle made."""
@@ -278,7 +279,7 @@ class Walker:
         """Arrange for the next pass to do without an object that failed, if it can."""
         context, obj, address = self.context, step.obj, id(step.obj)
         if address in context.optional and address not in context.dropped:
-            self.reductions.drop(obj)
+            self.answers.drop(obj)
         elif address in self._replaced:
             return False
         elif stand_in := context.destination.stand_in_for(obj):
@@ -313,8 +314,8 @@ class Walker:
             self._stock.save_pers(name)
 
     def _unskipped(self, items: Sequence[Any]) -> Iterable[Any]:
-        scout = self._scout
-        return items if scout is None else scout.unskipped(items)
+        trial = self._trial
+        return items if trial is None else trial.unskipped(items)
 
     def _marked(self, items: Sequence[Any], opcode: bytes) -> Work:
         self.write(pickle.MARK)
@@ -324,7 +325,7 @@ class Walker:
     def _added(self, obj: Any, items: list[Any], opcode: bytes) -> Work:
         """Add items, or keys and values, to the container on top of the loader's stack."""
         width = 2 if opcode == pickle.SETITEMS else 1
-        if not self.protocol and not self._surveying:
+        if not self.protocol and not self._only_looking:
             for at in range(0, len(items), width):
                 yield from items[at : at + width]
                 self.write(pickle.SETITEM if width == 2 else pickle.APPEND)
@@ -399,65 +400,70 @@ class Walker:
 
     def _prepare_keys(self, keys: list[Any]) -> Any:
         """Write the keys that hash their state. Returns whether they lead to unfinished objects."""
-        if self._surveying or ATOMS.issuperset(map(type, keys)):
+        if self._only_looking or ATOMS.issuperset(map(type, keys)):
             return False
         step = self._stack[-1]
         yield from self._discard(keys_that_read_state(keys))
         if step.low == step.number:
             return False
-        yield from self._lend(keys)
+        yield from self._set_early(keys)
         return True
 
-    def _owes_loans(self) -> bool:
-        """Not within a loan's own arguments: they hash nothing, and the next must not overtake."""
-        return bool(self._unbuilt or self._loans) and not any(
+    def _has_early_waiting(self) -> bool:
+        """Whether early attributes wait to be written.
+
+        False while one such call is being written, or the next would run before it.
+        """
+        return bool(self._unbuilt or self._early) and not any(
             type(step.obj) is Call and step.obj.function is cycles.lend for step in self._stack[-3:]
         )
 
-    def _lend(self, keys: list[Any]) -> Work:
+    def _set_early(self, keys: list[Any]) -> Work:
         """Give the unfinished instances what a hash may read of them.
 
-        A loan's value may have keys itself, as a frozenset does. Only what those need goes ahead
-        of it, since any other loan might hash its owner.
+        Such a value may have keys itself, as a frozenset does. Only what those need goes ahead
+        of it, since any other attribute might hash its owner.
         """
-        if self._surveying:
+        if self._only_looking:
             return
-        loans, held_back, by_owner = self._loans, self._held_back, self._loans_by_owner
+        early, held_back, by_owner = self._early, self._held_back, self._early_by_owner
         if held_back:
-            loans += filter(None, self._lender.needed_by(keys, by_owner))
-        loans += reversed(self._plan_loans())
-        while len(loans) > held_back:
-            if not loans[-1]:
-                loans.pop()
+            early += filter(None, self._early_attributes.needed_by(keys, by_owner))
+        early += reversed(self._plan_early())
+        while len(early) > held_back:
+            if not early[-1]:
+                early.pop()
                 continue
-            part = loans[-1].pop()
-            if not loans[-1]:
-                self._held_back = len(loans)
+            part = early[-1].pop()
+            if not early[-1]:
+                self._held_back = len(early)
             yield part
             self._held_back = held_back
             self.write(pickle.POP)
         if not held_back:
             by_owner.clear()
 
-    def _plan_loans(self) -> list[list[object]]:
+    def _plan_early(self) -> list[list[object]]:
         owners, self._unbuilt = self._unbuilt, []
         planned = []
-        for index, attributes in self._lender.loans([owner.obj for owner in owners], self.memo):
+        for index, attributes in self._early_attributes.choose(
+            [owner.obj for owner in owners], self.memo
+        ):
             owner = owners[index]
             call = Call(cycles.lend, owner.obj, attributes)
-            owner.lent += (call,)
-            # The values go first. If one leads to a key, that key's turn makes the loan.
-            loan = [call, *(v for v in attributes.values() if not is_settled(v, self.memo))]
-            self._loans_by_owner.setdefault(id(owner.obj), {}).update(
-                dict.fromkeys(attributes, loan)
+            owner.early_calls += (call,)
+            # The values go first. If one leads to a key, that key's turn makes the call.
+            entry = [call, *(v for v in attributes.values() if not leads_nowhere(v, self.memo))]
+            self._early_by_owner.setdefault(id(owner.obj), {}).update(
+                dict.fromkeys(attributes, entry)
             )
-            planned.append(loan)
+            planned.append(entry)
         return planned
 
     def _buffer(self, obj: pickle.PickleBuffer) -> Work:
         if self.protocol < 5:
             raise pickle.PicklingError("PickleBuffer can only be pickled with protocol >= 5")
-        if self._surveying:
+        if self._only_looking:
             obj.raw()  # raises as pickle does, unless it is contiguous
             return
         if self.buffers and (handed := self.buffers.offer_again(obj)) is not None:
@@ -485,7 +491,7 @@ class Walker:
             raise RecursionError
         try:
             # On re-entry its old arguments are in the memo, but half filled.
-            reduction = self.reductions.replay(obj) if entries == 1 else self.reductions.reduce(obj)
+            reduction = self.answers.replay(obj) if entries == 1 else self.answers.reduce(obj)
             if reduction is NotImplemented:
                 reduction = self._default_reduction(obj)
             if reduction is None:
@@ -536,13 +542,15 @@ class Walker:
             yield state
             while self._unbuilt and self._unbuilt[-1].number >= step.number:
                 self._unbuilt.pop()
-            if step.lent and not _fills_keys_first(obj, setter):
-                yield from self._discard([Call(cycles.take_back, obj, loan) for loan in step.lent])
+            if step.early_calls and not _fills_keys_first(obj, setter):
+                yield from self._discard(
+                    [Call(cycles.take_back, obj, call) for call in step.early_calls]
+                )
             self.write(
                 pickle.TUPLE + pickle.REDUCE + pickle.POP if setter is not None else pickle.BUILD
             )
         if is_key and step.low < step.number:  # its hash may read through to what is unfinished
-            yield from self._lend([obj])
+            yield from self._set_early([obj])
 
     def _call(self, function: Any, arguments: tuple[Any, ...]) -> Work:
         name = getattr(function, "__name__", "") if self.protocol >= 2 else ""

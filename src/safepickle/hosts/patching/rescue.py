@@ -13,7 +13,7 @@ from safepickle.dumping.buffers import memory_viewed
 from safepickle.dumping.context import DumpContext, Wrapper
 from safepickle.dumping.fast import (
     Chunks,
-    FastPickler,
+    CPickler,
     persistent_id_of,
     ran_out_of_stack,
     try_dump_with,
@@ -343,7 +343,7 @@ class Rescue:
 
         pickler = host.trial_pickler(dump.pickler)
         is_own = pickler is not None
-        pickler = pickler or FastPickler(Chunks(), dump.protocol, reduce)
+        pickler = pickler or CPickler(Chunks(), dump.protocol, reduce)
         self._written, dump.answers = dump.answers, {}
         try:
             error = try_dump_with(reduce, pickler, obj, type(pickler).dump)

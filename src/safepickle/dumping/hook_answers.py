@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from safepickle.dumping.buffers import Borrowed, BufferLog, memory_viewed
 from safepickle.dumping.context import DumpContext, Plan
-from safepickle.dumping.fast import Declined, ran_out_of_stack
+from safepickle.dumping.fast import NeedsWalker, ran_out_of_stack
 from safepickle.introspect.hooks import with_items
 from safepickle.reducers import hash_cycles
 from safepickle.reducers.calls import Reduction
@@ -25,7 +25,7 @@ class _Raised(NamedTuple):
     error: Exception
 
 
-class Reductions:
+class HookAnswers:
     """The `reducer_override` of one dump. `reduce` serves its first pass, `replay` the others."""
 
     __slots__ = (
@@ -130,7 +130,7 @@ class Reductions:
 
         def replay(obj: object) -> Reduction:
             if id(obj) in declined:
-                raise Declined
+                raise NeedsWalker
             # Its own arguments lead back to it. The old ones are in the memo, but half filled.
             if id(obj) in met:
                 return self.reduce(obj)
