@@ -72,6 +72,37 @@ def test_only_introspect_reads_bytecode():
     assert list(filter(reads_bytecode, outside)) == ["safepickle.rebuild.bytecode"]
 
 
+def names_used(module):
+    """The modules that one imports, and each attribute that it reads of a plain name."""
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            yield f"{node.value.id}.{node.attr}"
+
+
+def users_of(*names):
+    """The modules that use any of these, but for `introspect/`, and `rebuild/` below it."""
+    outside = (m for m in FILES if f"{m}.".split(".")[1] not in ("introspect", "rebuild"))
+    return [module for module in outside if not set(names).isdisjoint(names_used(module))]
+
+
+def test_only_introspect_parses_the_users_source():
+    # This one reads our own.
+    assert users_of("ast", "tokenize", "linecache.cache") == ["safepickle.dumping.rebuild_source"]
+
+
+def test_only_introspect_asks_the_collector():
+    questions = "get_referents", "get_referrers", "get_objects", "is_tracked"
+    assert users_of("sys.getrefcount", *(f"gc.{name}" for name in questions)) == []
+
+
+def test_only_introspect_says_whose_a_module_is():
+    assert users_of("sys.stdlib_module_names", "sysconfig", "site") == []
+
+
 def lazy_bindings(statements):
     """The names that some statements bind to `lazy_module(...)`."""
     for node in statements:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from safepickle.errors import Culprit, printable
-from safepickle.introspect.origins import package_of
+from safepickle.introspect.origins import has_standard_name, package_of
 
 # These keep the report to one screen. Its attributes have everything.
 _PROBLEMS_SHOWN = 4
@@ -130,7 +130,7 @@ class Explanation:
         if self.largest and self.tree.children:
             yield "Largest", _cut(self.largest[0].path, _WIDTH - 15)
         # The standard library is everywhere, and one line is enough for each package.
-        packages = {package_of(name) for name in self.modules} - sys.stdlib_module_names
+        packages = {package_of(name) for name in self.modules if not has_standard_name(name)}
         whole = set(self.by_value)  # a class stands for its methods
         outermost = [name for name in self.by_value if name.rpartition(".")[0] not in whole]
         yield "By value", _listing(outermost, ".by_value") or "nothing"

@@ -32,7 +32,7 @@ Wrapper = Callable[[type, BuiltinReducer | None], BuiltinReducer | None]
 
 # These packages fill copyreg with reducers that the built-in ones mend.
 _MENDED_PACKAGES = ("tblib", "numpy", "lxml")
-_COPYREG_TABLE: dict[type, UsersReducer] = copyreg.dispatch_table
+_COPYREG_TABLE: Mapping[type, UsersReducer] = copyreg.dispatch_table
 _BY_VALUE_MODULES = cloudpickle.list_registry_pickle_by_value
 
 
@@ -204,7 +204,7 @@ class DumpContext:
             found = self._shared[key] = owner, make()
         return found[1]
 
-    def fact(self, work_out: Callable[[Any], T], subject: Any) -> T:
+    def once_per_dump(self, work_out: Callable[[Any], T], subject: Any) -> T:
         """`work_out(subject)`, once in a dump. A pickler's next dump asks again."""
         key = work_out, id(subject)
         found = self._facts.get(key)
@@ -222,7 +222,7 @@ class DumpContext:
 class _Defaults:
     """The reducers that the whole process shares: copyreg's, cloudpickle's, dill's, then ours."""
 
-    def __init__(self, tables: list[dict[type, Any]]) -> None:
+    def __init__(self, tables: list[Mapping[type, Any]]) -> None:
         self.tables = [dict(table) for table in tables]
         self.plan_for = cached_for_libraries(self._make_plan)
         # The plans of types that cannot change. A dump without options starts with a copy.

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from safepickle.dumping import buffers, hook_answers, recovery
     from safepickle.dumping.context import DumpContext, Plan
     from safepickle.reducers import instances
-    from safepickle.reducers.calls import Reduction
 else:
     buffers, recovery, hook_answers = (
         lazy_module(f"dumping.{name}") for name in ("buffers", "recovery", "hook_answers")
@@ -93,7 +92,7 @@ class DefaultPickler(pickle.Pickler):
         if memo:
             self.memo = memo
 
-    def reducer_override(self, obj: Any) -> Reduction:
+    def reducer_override(self, obj: Any) -> Any:
         plan = self.plans.get(type(obj))
         if plan is None or plan.is_recorded:
             return (self.dump_answers or self.start()).reduce(obj)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from safepickle.introspect.collector import OPAQUE
+from safepickle.introspect import collector
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild.constants import ATOMS, is_constant
 from safepickle.reducers.hash_cycles import ANY_NAME, names_read
@@ -61,8 +60,8 @@ class EarlyAttributes:
         for obj in found:  # it grows
             parts: list[object] = []
             if issubclass(type(obj), (tuple, list)):
-                parts = gc.get_referents(obj)
-            elif not issubclass(type(obj), OPAQUE):
+                parts = collector.referents(obj)
+            elif not issubclass(type(obj), collector.OPAQUE):
                 variables, slots = raw_attributes(obj)
                 attributes, own = {**variables, **slots}, early.get(id(obj), {})
                 names = self._hashed_by_class.get(type(obj), self._hashed)

@@ -72,7 +72,7 @@ class FilePickler:
         self._fix_imports = fix_imports
         self._has_dumped = False
 
-    def reducer_override(self, obj: Any) -> Reduction:
+    def reducer_override(self, obj: Any) -> Any:
         return self.dump_context.reduce(obj)
 
     def clear_memo(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from safepickle.dumping.fast import Chunks, CPickler, Memo, NeedsWalker, try_dump
 from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.introspect.hooks import hooks_of
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.hash_cycles import hash_reads_state
 
 _AT_ONCE = 40  # instances that one descent writes whole; each takes several levels of the stack
@@ -61,7 +61,7 @@ class FlatWriter:
             return reduction
         self._left -= 1
         if self._left > 0 or cls in classes.pinned:
-            return NotImplemented
+            return LEFT_TO_PICKLE
         reduction = obj.__reduce_ex__(self._protocol)
         make, arguments, state = reduction[0], reduction[1], reduction[2]
         if state is not None:

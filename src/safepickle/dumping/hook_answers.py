@@ -81,7 +81,7 @@ class HookAnswers:
             self.borrowed.copy()
             self._unchecked.append(id(obj))
         before = len(context.asked)
-        answer: Any
+        answer: Any  # whatever a hook gives
         try:
             if override is not None:
                 answer = override(obj)
@@ -107,7 +107,7 @@ class HookAnswers:
         if len(context.asked) != before:
             for part in context.asked[before:]:
                 self._askers.setdefault(part, []).append(id(obj))
-        return answer
+        return answer  # type: ignore[no-any-return]
 
     def replay(self, obj: object) -> Reduction:
         """As `reduce`, for an object that this pass meets for the first time."""

@@ -14,7 +14,7 @@ from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.instances import slots_of
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction
 
 
 class SimpleKeys:
@@ -30,7 +30,7 @@ class SimpleKeys:
     def reduce(self, obj: Any) -> Reduction:
         cls = type(obj)
         if cls is Call:
-            return NotImplemented
+            return LEFT_TO_PICKLE
         reduction = self._replay(obj)
         if cls not in self._hashed_types:
             return reduction

@@ -11,15 +11,16 @@ from importlib import metadata
 
 from safepickle.errors import add_note, printable, warn_of_load
 from safepickle.files.archive.layout import Manifest
-from safepickle.introspect.origins import package_of
+from safepickle.introspect.origins import has_standard_name, package_of
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
 _Row = tuple[str, str, str | None]  # a name, its version in the file, and its version here
-_NOT_RECORDED = sys.stdlib_module_names | {*SCRIPT_NAMES, "safepickle"}
+_NOT_RECORDED = (*SCRIPT_NAMES, "safepickle")
 
 
 def describe(modules: Iterable[str]) -> Manifest:
     """The manifest's fields for a payload that names these modules."""
+    modules = (name for name in modules if not has_standard_name(name))
     packages = {_package(name) for name in modules if package_of(name) not in _NOT_RECORDED}
     names = {name for package in packages for name in _distributions(package)}
     return {

@@ -21,7 +21,7 @@ from safepickle.introspect import origins
 from safepickle.rebuild import hints
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import Call, Recipe, Reduction
 from safepickle.reducers.instances import raw_attributes
 
 _IMMUTABLE = (tuple, frozenset, *ATOMS)
@@ -88,7 +88,7 @@ def default_reduction(obj: Any, protocol: int) -> Reduction:
     return reducer(obj) if reducer else obj.__reduce_ex__(protocol)
 
 
-def reduction_of(obj: Any, context: DumpContext) -> Reduction:
+def reduction_of(obj: Any, context: DumpContext) -> Recipe | str:
     """What the pickler would write for an object that is no function or class."""
     reduction = context.reduce(obj)
     if reduction is NotImplemented:

@@ -18,8 +18,6 @@ from safepickle.hashing.nodes import contents
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
-_STANDARD_FOLDER = os.path.dirname(os.__file__)
-
 
 def release_of(name: str) -> str | None:
     """Such as "numpy 2.1.0". None for the user's own modules, and for what nothing vouches for."""
@@ -29,7 +27,7 @@ def release_of(name: str) -> str | None:
     if top == "safepickle":  # its version is in every fingerprint
         return top
     for prefix, location in _locations(name):
-        if top in sys.stdlib_module_names and _is_standard(location):
+        if origins.has_standard_name(top) and origins.is_standard_location(location):
             return "Python"
         if location is None:
             return None
@@ -70,9 +68,8 @@ def spec_of(name: str) -> importlib.machinery.ModuleSpec | None:
 
 def is_own_folder(folder: str) -> bool:
     """Whether an entry of `sys.path` is neither Python's nor a place for installed packages."""
-    parts = Path(folder).parts
-    is_installed = "site-packages" in parts or "dist-packages" in parts
-    return not is_installed and not _is_standard(os.path.join(folder, "module"))
+    module = os.path.join(os.path.normpath(folder), "module")
+    return not (origins.is_installed_path(module) or origins.is_standard_location(module))
 
 
 def _find(name: str, folders: list[str] | None) -> importlib.machinery.ModuleSpec | None:
@@ -105,13 +102,6 @@ def _locations(name: str) -> Iterator[tuple[str, str | None]]:
             yield prefix, None
             return
     yield from ((name, folder) for folder in folders or ())
-
-
-def _is_standard(location: str | None) -> bool:
-    if location is None:  # built in, or frozen
-        return True
-    folder = os.path.dirname(location)
-    return folder == _STANDARD_FOLDER or os.path.basename(folder) in ("lib-dynload", "DLLs")
 
 
 def _installed(name: str, location: str) -> str | None:

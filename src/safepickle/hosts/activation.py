@@ -16,7 +16,7 @@ from types import ModuleType
 
 from safepickle.hosts.changes import MOVED, Changes
 from safepickle.import_hooks import after_import, before_import
-from safepickle.introspect.origins import package_of
+from safepickle.introspect.origins import has_standard_name, package_of
 
 # The packages that have a host's seams, where that is not just the one of its name.
 _PACKAGES = {
@@ -104,7 +104,7 @@ def _apply(host: str, name: str, module: ModuleType) -> None:
 
 
 def _version(package: str) -> str:
-    if package in sys.stdlib_module_names:
+    if has_standard_name(package):
         return f"of Python {sys.version.split()[0]}"
     version = getattr(sys.modules.get(package), "__version__", None)
     if version is None:  # the package is still being imported

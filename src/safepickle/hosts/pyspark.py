@@ -21,7 +21,7 @@ from safepickle.hosts.patching.destinations import HostDestination
 from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.picklers import dump_as_pickle
 from safepickle.rebuild import script
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.script.loader import script_name
 
@@ -141,13 +141,13 @@ class _WorkersAndDriver(HostDestination):
     def _reduce(self, obj: Any, context: Context) -> Reduction:
         name = script_name(obj) if obj.__module__ == "__main__" else None
         if name is None and self.by_name(obj, context) and not CLUSTER.sends(obj.__module__):
-            return NotImplemented
+            return LEFT_TO_PICKLE
         if name is None:
             return pickle.loads, (CLUSTER.dumps(obj),)
         try:
             return script.named_or_copy, (name, script.family, (), CLUSTER.dumps(obj))
         except UnpicklableError:  # as unpatched, only the driver can read it then
-            return NotImplemented
+            return LEFT_TO_PICKLE
 
 
 _BROADCASTS = _Broadcasts(to_process=True)

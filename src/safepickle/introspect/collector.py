@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import gc
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
+from safepickle.errors import UnpicklableError
+
 # These lead to the whole interpreter.
 OPAQUE = (type, FunctionType, ModuleType)
+_LEAVES = frozenset({type(None), bool, int, float, str, bytes})
+
+# The collector's own answers, unwrapped, since they stand in the inner loops of their callers.
+# Nobody promises the order of referents, so a reader of it needs a `layout_check`. Until 3.14 a
+# dict or tuple of atoms is not tracked. A count includes the reference that the call itself holds.
+referents, referrers, all_objects = gc.get_referents, gc.get_referrers, gc.get_objects
+is_tracked, reference_count = gc.is_tracked, sys.getrefcount
 
 
 def reachable(
@@ -40,4 +51,30 @@ def reachable(
         ]
 
 
-_LEAVES = frozenset({type(None), bool, int, float, str, bytes})
+def parts_of(obj: object) -> list[Any]:
+    """What the collector sees in an object, less the one reference to its own type."""
+    parts = gc.get_referents(obj)
+    is_own_type = [part is type(obj) for part in parts]
+    if any(is_own_type):
+        del parts[is_own_type.index(True)]
+    return parts
+
+
+def layout_check(advice: str) -> Callable[[Callable[[], bool]], Callable[[], None]]:
+    """Turn a trial on a known sample into a check that refuses wherever the trial fails."""
+
+    def decorate(trial: Callable[[], bool]) -> Callable[[], None]:
+        @functools.cache
+        def passes() -> bool:
+            try:
+                return trial()
+            except (LookupError, TypeError, ValueError):  # other parts than the reader expects
+                return False
+
+        def check() -> None:
+            if not passes():
+                raise UnpicklableError(f"this build of Python hides its state; {advice}")
+
+        return check
+
+    return decorate

@@ -43,9 +43,26 @@ def is_within(name: str, packages: Collection[str]) -> bool:
     return bool(name)
 
 
+def has_standard_name(name: str) -> bool:
+    """Whether a module is named as one of the standard library's. It need not be imported."""
+    return package_of(name) in sys.stdlib_module_names
+
+
+def is_standard_location(location: str | None) -> bool:
+    """Whether a top-level module's file or folder is Python's. A built-in module has none."""
+    if location is None:
+        return True
+    folder = os.path.dirname(location)
+    return folder + os.sep == _LIBRARY_FOLDER or os.path.basename(folder) in ("lib-dynload", "DLLs")
+
+
+def is_installed_path(path: str) -> bool:
+    return not _INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
+
+
 def is_standard(name: str) -> bool:
     """Whether a module is the standard library's, and no file of the user's by the same name."""
-    if package_of(name) not in sys.stdlib_module_names:
+    if not has_standard_name(name):
         return False
     file = getattr(sys.modules.get(name), "__file__", None)
     return not isinstance(file, str) or not file.endswith(".py") or file.startswith(_LIBRARY_FOLDER)
@@ -71,6 +88,12 @@ def is_local(name: str) -> bool:
     return bool(locations) and all(map(_is_users_path, locations))
 
 
+def is_users(definition: object) -> bool:
+    """Whether a class or function is from the script, or from an imported module of the user's."""
+    module = str(getattr(definition, "__module__", ""))
+    return module in SCRIPT_NAMES or (module in sys.modules and is_local(module))
+
+
 def is_library(package: str) -> bool:
     """Whether an imported package is installed or standard: not the user's, nor made on the fly."""
     module = sys.modules.get(package)
@@ -85,7 +108,7 @@ def _is_users_path(path: str) -> bool:
     return (
         not path.endswith((".so", ".pyd"))
         and not path.startswith(_LIBRARY_FOLDER)
-        and _INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
+        and not is_installed_path(path)
     )
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from safepickle.imports import IMPORTED_AT, importing
 from safepickle.introspect import comparing
+from safepickle.introspect.statements import parsed
 from safepickle.rebuild.classes import Outline
 from safepickle.rebuild.definition import functions_in, is_dunder
 from safepickle.rebuild.source import innermost
@@ -42,8 +43,7 @@ class _Index(NamedTuple):
 def _index(text: str) -> _Index:
     index = _Index({}, {})
     try:
-        with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
-            tree = ast.parse(text)
+        tree = parsed(text)
     except SyntaxError:  # the file has been edited
         return index
     for node, class_name in _nodes_in(tree, None):

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-Reduction = Any  # what __reduce__ returns, or NotImplemented
+Recipe = tuple[Any, ...]  # what makes an object, its arguments, and the rest of a __reduce__
+# A reducer's answer: a recipe, a global's name or LEFT_TO_PICKLE. None is a search that found none.
+Reduction = Recipe | str | None
+# pickle's own mark for this, under a type that the checker accepts as a reducer's answer.
+LEFT_TO_PICKLE: Reduction = NotImplemented
 
 
 class Call:
@@ -17,7 +21,7 @@ class Call:
         self.function = function
         self.arguments = arguments
 
-    def __reduce_ex__(self, protocol: Any) -> Reduction:
+    def __reduce_ex__(self, protocol: Any) -> Recipe:
         return self.function, self.arguments
 
 
@@ -28,6 +32,6 @@ def value_after(steps: list[Call], value: Any) -> Call:
 
 def two_phase(
     make: Callable[..., Any], arguments: tuple[Any, ...], fill: Callable[..., Any], state: Any
-) -> Reduction:
+) -> Recipe:
     """`obj = make(*arguments)`, then `fill(obj, state)`. Only the state may refer back to `obj`."""
     return make, arguments, state, None, None, fill

@@ -13,7 +13,7 @@ from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.reducers import instances
 from safepickle.reducers.builtin import Holds, builtin_registry, holds_of
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import Call, Recipe, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import inherited, named_instances
 
@@ -73,7 +73,8 @@ def takes_whole(reducer: BuiltinReducer | None) -> bool:
 
 
 def _reduce_with_cloudpickle(obj: Any, context: Context) -> Reduction:
-    return CLOUDPICKLE_TABLE[type(obj)](obj)
+    recipe: Recipe = CLOUDPICKLE_TABLE[type(obj)](obj)
+    return recipe
 
 
 def registered_with_dill(cls: type, save: Callable[..., None]) -> BuiltinReducer | None:

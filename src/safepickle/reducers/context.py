@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from safepickle.imports import public
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction
 
 T = TypeVar("T")
 Variables = dict[str, Any]
@@ -58,7 +58,7 @@ class Context(ReducerContext, Protocol):
 
     def blank_module(self, variables: Variables, cls: type) -> Call: ...
 
-    def fact(self, work_out: Callable[[Any], T], subject: Any) -> T: ...
+    def once_per_dump(self, work_out: Callable[[Any], T], subject: Any) -> T: ...
 
 
 BuiltinReducer = Callable[[Any, Context], Reduction]
@@ -66,4 +66,4 @@ BuiltinReducer = Callable[[Any, Context], Reduction]
 
 def leave_to_pickle(obj: object, context: Context) -> Reduction:
     """The reducer of a type that has none."""
-    return NotImplemented
+    return LEFT_TO_PICKLE

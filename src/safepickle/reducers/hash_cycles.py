@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import enum
-import gc
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
-from safepickle.introspect.collector import OPAQUE
+from safepickle.introspect import collector
 from safepickle.introspect.hooks import hashes_by_identity
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import ATOMS
@@ -108,7 +107,7 @@ def _reached(
                 continue
             found[address] = obj
             cls = type(obj)
-            if issubclass(cls, OPAQUE):
+            if issubclass(cls, collector.OPAQUE):
                 following.append(references.get(address))
             elif address in answers:
                 answer = answers[address][1]
@@ -120,7 +119,7 @@ def _reached(
                 following.append(weakref.ref.__call__(obj))
             else:
                 entered.append(obj)
-        level = list(filter(gc.is_tracked, following + gc.get_referents(*entered)))
+        level = list(filter(collector.is_tracked, following + collector.referents(*entered)))
     return found
 
 
@@ -153,6 +152,6 @@ def _functions(cls: type, name: str) -> Iterator[FunctionType]:
     """The functions of a method or property in every base, since `super()` may call any."""
     for base in cls.__mro__:
         member = vars(base).get(name)
-        for part in (member, *(gc.get_referents(member) if type(member) is property else ())):
+        for part in (member, *(collector.referents(member) if type(member) is property else ())):
             if type(part) is FunctionType:
                 yield part

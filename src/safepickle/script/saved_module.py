@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import functools
-import linecache
 import marshal
 from types import CodeType, FunctionType, ModuleType
 
 from safepickle.dumping.destination import Destination
-from safepickle.imports import importing
+from safepickle.introspect.statements import cell_statement
 from safepickle.rebuild import saved_modules, tracking
 from safepickle.rebuild.bytecode import marshal_code
 from safepickle.reducers.calls import Call, Reduction
@@ -61,24 +58,8 @@ class SavedModule(Destination):
 
 def _cell_source(code: CodeType) -> list[Call]:
     """The statement that defined a function in a notebook. The rest of its cell is history."""
-    entry = linecache.cache.get(code.co_filename, ())
-    if len(entry) != 4 or entry[1] is not None:  # a file on disk has a time of modification
+    lines = cell_statement(code)
+    if not lines:
         return []
-    lines = entry[2]
-    for span in _statements("".join(lines)):
-        if code.co_firstlineno in span:
-            filename = marshal.loads(marshal_code(code.replace(co_consts=()))).co_filename
-            return [Call(saved_modules.cell_source, filename, {n: lines[n - 1] for n in span})]
-    return []
-
-
-@functools.lru_cache(maxsize=64)
-def _statements(source: str) -> list[range]:
-    """The line numbers of each statement at the top level, with its decorators."""
-    try:
-        with importing:  # in 3.11, two threads in ast.parse at once raise SystemError
-            body = ast.parse(source).body
-    except SyntaxError:  # a cell magic compiled it, in a language of its own
-        return []
-    starts = ([node, *getattr(node, "decorator_list", ())] for node in body)
-    return [range(min(n.lineno for n in nodes), (nodes[0].end_lineno or 0) + 1) for nodes in starts]
+    filename = marshal.loads(marshal_code(code.replace(co_consts=()))).co_filename
+    return [Call(saved_modules.cell_source, filename, lines)]

@@ -20,7 +20,7 @@ from typing import IO, Any
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.files import compression, replacing, streams, tensors, versions
 from safepickle.files.archive import layout
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 
 LARGE_BUFFER = 1 << 14  # a smaller one costs less inside the pickle than as a member
@@ -90,7 +90,7 @@ def _reduce_array(inner: BuiltinReducer | None, array: Any, context: Context) ->
     if reduction is not NotImplemented or context.protocol < 5 or array.nbytes < LARGE_BUFFER:
         return reduction
     if not (dtype.kind in "mM" or (dtype.kind in "biufcSU" and not flags.forc)):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     order = "F" if flags.fnc else "C"
     from_buffer = sys.modules["numpy"].zeros(1).__reduce_ex__(5)[0]
     data = pickle.PickleBuffer(array.ravel(order).view("u1"))

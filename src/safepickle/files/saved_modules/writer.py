@@ -6,7 +6,6 @@ leaves the others as they were written. Each dump's STOP becomes a POP, which jo
 
 from __future__ import annotations
 
-import gc
 import pickle
 from collections.abc import Iterable
 from types import FrameType, FunctionType, GeneratorType, ModuleType
@@ -20,10 +19,11 @@ from safepickle.errors import Culprit, UnpicklableError, noted_refusal
 from safepickle.files import streams
 from safepickle.files.archive.writer import Contents
 from safepickle.files.saved_modules.imports import imported_names, imported_submodules, is_watched
+from safepickle.introspect import collector
 from safepickle.loading.salvaging import is_objects_fault
 from safepickle.rebuild import names, saved_modules, script
 from safepickle.rebuild.constants import is_constant
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import Call
 from safepickle.reducers.context import Variables
 from safepickle.registry import Registry
 from safepickle.script import namespace
@@ -42,7 +42,7 @@ class _Binding:
         vars(self)[name] = value
         vars(self)["<call>"] = saved_modules.bind, (module, name, value)
 
-    def __reduce_ex__(self, protocol: object) -> Reduction:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return vars(self)["<call>"]
 
 
@@ -175,7 +175,9 @@ def _has_many_parts(value: object) -> bool:
     """Whether `value` leads to many objects. This estimate runs none of their code."""
     seen, level = {id(value)}, [value]
     while level:
-        parts = gc.get_referents(*(obj for obj in level if not issubclass(type(obj), _NOT_ENTERED)))
+        parts = collector.referents(
+            *(obj for obj in level if not issubclass(type(obj), _NOT_ENTERED))
+        )
         if len(seen) + len(parts) > _MANY:
             return True
         level = list({id(part): part for part in parts if id(part) not in seen}.values())

@@ -14,9 +14,9 @@ from safepickle.hosts.children import needs
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.hosts.children import rerun
+    from safepickle.introspect import statements
 else:
-    rerun = lazy_module("hosts.children.rerun")
+    statements = lazy_module("introspect.statements")
 
 # The functions that the standard pools' workers run. Each takes its queue of tasks first, and its
 # initializer third.
@@ -66,7 +66,7 @@ class Receiver:
     def _starts_with(self, name: str) -> bool:
         if self._script is None:
             return name in self._addresses
-        return name in rerun.names_bound(self._script)
+        return name in statements.names_bound(self._script)
 
 
 def _script_path() -> str | None:

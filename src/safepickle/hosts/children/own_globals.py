@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import pickle
 import sys
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from typing import Any
 
 from safepickle.hosts.children import needs
 from safepickle.hosts.children.needs import Place
+from safepickle.introspect import collector
 from safepickle.rebuild.constants import ATOMS, SCRIPT_NAMES
 
 _CODE = (type, FunctionType, ModuleType)
@@ -57,7 +57,7 @@ def _mark(root: object) -> int:
             if type(obj) not in ATOMS and not issubclass(type(obj), _CODE) and id(obj) not in seen:
                 seen.add(id(obj))
                 owners.append(obj)
-        level = gc.get_referents(*owners)
+        level = collector.referents(*owners)
         count, level = len(level), level[:_MOST_OBJECTS]
         # By value where it can be, since a new number may get the address of a freed one.
         parts = [part if type(part) in ATOMS else id(part) for part in level]

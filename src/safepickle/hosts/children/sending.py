@@ -245,8 +245,8 @@ class _Offer(InChild):
             self._class_contents(obj, context) if self._is_whole and isinstance(obj, type) else []
         )
         copy: Any = None, (), None, None
-        if has_copy:
-            copy = destinations.in_two_steps(inner(obj, context))
+        if has_copy and isinstance(recipe := inner(obj, context), tuple):
+            copy = destinations.in_two_steps(recipe)
         else:
             steps += [step for f in _functions_of(obj) for step in self._steps_for(f, context)]
         made = name, receiving.shape_of(obj), *copy[:2]

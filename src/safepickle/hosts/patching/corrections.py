@@ -170,14 +170,11 @@ def _inherits_its_hook(cls: Any, dump: Dump) -> bool:
     ) or (type(cls.__setattr__) is FunctionType and hasattr(cls, "__slots__"))
     if not is_suspect or _has_writer(cls, dump):
         return False
-    if not _is_users(cls) or any(_is_users(hook) for base in bases for hook in hooks_of(base)):
+    if not origins.is_users(cls) or any(
+        origins.is_users(hook) for base in bases for hook in hooks_of(base)
+    ):
         return False
     return catalog.reducer_for_subclass(cls) is not None
-
-
-def _is_users(definition: object) -> bool:
-    module = str(getattr(definition, "__module__", ""))
-    return module in SCRIPT_NAMES or origins.is_local(module)
 
 
 CORRECTIONS = (

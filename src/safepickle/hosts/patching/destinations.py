@@ -12,7 +12,7 @@ from safepickle.rebuild import functions, script, tracking
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.instances import fill_raw
-from safepickle.reducers.calls import Call, Reduction, two_phase
+from safepickle.reducers.calls import Call, Recipe, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context, Globals
 from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script.loader import home_module, script_name
@@ -123,7 +123,7 @@ class LoadersGlobals(HostDestination):
         return Globals(namespace, {}, submodules_used(func, used_globals(func).values()))
 
 
-def in_two_steps(copy: Reduction) -> tuple[Any, tuple[Any, ...], Any, Any]:
+def in_two_steps(copy: Recipe) -> tuple[Any, tuple[Any, ...], Any, Any]:
     """A by-value reduction as what makes the object, its arguments, its setter and its state."""
     padded: Any = (*copy, None, None, None, None)
     make, arguments, state, _, _, fill = padded[:6]
@@ -132,7 +132,7 @@ def in_two_steps(copy: Reduction) -> tuple[Any, tuple[Any, ...], Any, Any]:
 
 def own_or_copy(obj: Any, copy: Reduction) -> Reduction:
     """The loader's own function of this name if its script has one, and otherwise `copy`."""
-    if copy is NotImplemented or script_name(obj) is None:
+    if not isinstance(copy, tuple) or script_name(obj) is None:
         return copy
     make, arguments, fill, state = in_two_steps(copy)
     name = "__main__", obj.__qualname__

@@ -20,7 +20,7 @@ from safepickle.rebuild import enums, files, names, script
 from safepickle.rebuild.definition import definition
 from safepickle.reducers import catalog, instances
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Call, Reduction, value_after
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, value_after
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.stdlib import exceptions
 
@@ -67,7 +67,7 @@ def layer(obj: Any, inner: BuiltinReducer, context: Context, saving: Saving) -> 
     """A file that dill would have emptied, or its buffer. As with dill, the load may create it."""
     answer = inner(obj, context)
     _take_layers(obj, saving)
-    if answer[0] is not files.writer or type(obj.name) is int:
+    if not isinstance(answer, tuple) or answer[0] is not files.writer or type(obj.name) is int:
         return answer
     _, mode, position = answer[1]
     create = Call(io.FileIO.close, Call(io.FileIO, obj.name, "a"))
@@ -83,7 +83,7 @@ def _take_layers(file: Any, saving: Saving) -> None:
 def enum_class(obj: Any, inner: Inner, context: Context, saving: Saving) -> Reduction:
     """A copy, under a key that is the same in each run, as dill's bytes are."""
     answer = _as_dumps(obj, inner, context, saving)
-    if answer is NotImplemented or answer[0] is not enums.bare_enum:
+    if not isinstance(answer, tuple) or answer[0] is not enums.bare_enum:
         return answer
     make, (*named, key, _, member_type, members), *rest = answer
     digest = definition(obj)
@@ -104,11 +104,11 @@ def sentinel(obj: object, inner: Inner, context: Context, saving: Saving) -> Red
 
 def subclass(obj: object, inner: Inner, context: Context, saving: Saving) -> Reduction:
     if saving.has_answer(obj):  # its hook has run
-        return NotImplemented
-    reducer = context.fact(catalog.reducer_for_subclass, type(obj))
+        return LEFT_TO_PICKLE
+    reducer = context.once_per_dump(catalog.reducer_for_subclass, type(obj))
     is_container = reducer is instances.reduce_container
     if is_container and not all(map(context.mark_optional, getattr(obj, "__dict__", {}).values())):
-        return NotImplemented  # an attribute cannot be copied, and the host may leave it out
+        return LEFT_TO_PICKLE  # an attribute cannot be copied, and the host may leave it out
     return _as_dumps(obj, reducer, context, saving)
 
 

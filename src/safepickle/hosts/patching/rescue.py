@@ -30,7 +30,7 @@ from safepickle.hosts.patching.state import Dump, StockDump
 from safepickle.introspect import origins
 from safepickle.introspect.hooks import hooks_of, only_reads, with_items
 from safepickle.reducers import catalog, instances
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.registry import default_registry
 
@@ -236,7 +236,8 @@ class Rescue:
                 self.dump.last_type = cls
                 self.dump.has_sent_names |= correction.mend == "enum_class"
                 with contextlib.suppress(UnpicklableError):  # then the host's way is no worse
-                    if (answer := mend(obj, inner, context, self)) is not NotImplemented:
+                    answer: Reduction = mend(obj, inner, context, self)
+                    if answer is not NotImplemented:
                         return answer
             return NotImplemented if reducer is None else reducer(obj, context)
 
@@ -272,10 +273,10 @@ class Rescue:
             if host.override is not None and (is_whole or self._host_writes(obj)):
                 return host.override(dump.pickler, obj)
             if host.writes_code(dump.pickler) and not self._is_driving:
-                return NotImplemented
+                return LEFT_TO_PICKLE
             is_found = origins.resolve(str(module), obj.__qualname__) is obj
             if not host.sends_code and (is_found or self._host_writes(obj)):
-                return NotImplemented
+                return LEFT_TO_PICKLE
             dump.has_failed = True
         answer = inner(obj, context)
         dump.has_sent_code |= answer is not NotImplemented

@@ -18,7 +18,7 @@ from typing import Any
 from safepickle.hosts.patching.corrections import FILES, standard_streams
 from safepickle.pool.worker.daemons import starters
 from safepickle.rebuild import unshared as rebuild
-from safepickle.reducers.calls import Reduction, two_phase
+from safepickle.reducers.calls import Recipe, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.stdlib import threads
 
@@ -51,7 +51,7 @@ def for_task(obj: Any, reduction: Reduction, context: Context) -> Reduction:
         return reduction
     if reduction is NotImplemented:
         reduction = obj.__reduce_ex__(max(context.protocol, 2))
-    return _guarded(obj, reduction)
+    return _guarded(obj, reduction) if isinstance(reduction, tuple) else reduction
 
 
 def is_written_to(obj: Any, context: Context) -> bool:
@@ -75,7 +75,7 @@ def _layers(file: Any) -> list[Any]:
     return [file, buffer, getattr(buffer, "raw", buffer)]
 
 
-def _guarded(obj: Any, reduction: Reduction) -> Reduction:
+def _guarded(obj: Any, reduction: Recipe) -> Recipe:
     """`reduction`, with methods that raise unless the copy has come home."""
     methods, advice = next(row[1:] for row in _KINDS if isinstance(obj, row[0]))
     if type(obj) is queue.SimpleQueue:  # it takes no attributes, so a Queue stands for it

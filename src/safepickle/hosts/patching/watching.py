@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 from types import MethodType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from safepickle.hosts.patching import corrections
 from safepickle.hosts.patching.host import Action, is_stock
@@ -70,7 +70,7 @@ class WatchedDump(Dump):
         finally:
             failure = self.hook_error = None  # their tracebacks lead back to the dumped objects
 
-    def reduce(self, obj: object) -> Reduction:
+    def reduce(self, obj: object) -> Any:
         """The pickler's `reducer_override`."""
         if type(obj) is self.last_fine:
             return NotImplemented

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from safepickle.errors import LoadError, printable, type_name
-from safepickle.introspect.origins import is_local
+from safepickle.introspect.origins import is_users
 from safepickle.loading import opcodes
 from safepickle.loading.cautious import limits
 from safepickle.loading.cautious.ownership import Ownership
@@ -19,7 +19,6 @@ from safepickle.loading.cautious.reviewed import GUARDED, REVIEWED, Guarded
 from safepickle.loading.finder import Finder, name_of
 from safepickle.loading.opcodes import GETATTR, IMPORTERS, INTERPRETER_TYPE, Name, Survey
 from safepickle.rebuild import names
-from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.rebuild.definition import is_dunder
 
 # These build code, or reach other names in ways of their own.
@@ -140,7 +139,8 @@ class GuardedFinder(Finder):
             isinstance(holder, type)
             and type(member) in _MEMBERS
             and not is_dunder(attribute)
-            and _is_users(next((c for c in holder.__mro__ if attribute in vars(c)), object))
+            # Libraries' classes have methods that write files, as Path, ndarray and DataFrame do.
+            and is_users(next((c for c in holder.__mro__ if attribute in vars(c)), object))
         )
         if not (self._is_listed(GETATTR) and (is_own_method or str(name) in STDLIB_NAMES)):
             self._refuse([name])
@@ -152,15 +152,6 @@ class GuardedFinder(Finder):
             if hasattr(member, "__get__")
             else getattr(holder, attribute)
         )
-
-
-def _is_users(cls: type) -> bool:
-    """Whether a class is from the script or one of the user's modules.
-
-    Libraries' classes have methods that write files, as Path, ndarray and DataFrame do.
-    """
-    module = str(cls.__module__)
-    return module in SCRIPT_NAMES or (module in sys.modules and is_local(module))
 
 
 def _entries(allow: Iterable[Any]) -> Iterator[Any]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from collections import deque
 from collections.abc import Iterable, Sized
 from typing import Any
 
 from safepickle.errors import LoadError
+from safepickle.introspect import collector
 
 # The interpreter hashes a tuple, and frees a slice or a deque, by recursion in C with no check.
 DEEPEST = 10_000
@@ -70,7 +70,7 @@ class Nesting:
         """Note that `obj` holds `parts`, which are by default all that it refers to."""
         depths = self._depths
         depth = before = depths[id(obj)][0] if id(obj) in depths else 1
-        for key in map(id, gc.get_referents(obj) if parts is None else parts):
+        for key in map(id, collector.referents(obj) if parts is None else parts):
             if key in depths:
                 depth = max(depth, depths[key][0] + 1)
                 if type(depths[key][1]) is deque:

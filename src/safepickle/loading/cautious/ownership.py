@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import collections
 import enum
-import gc
-import sys
 import types
 from collections.abc import Mapping
 from typing import Any
 
 from safepickle.errors import LoadError, printable, type_name
+from safepickle.introspect import collector
 from safepickle.introspect.origins import package_defining
 from safepickle.loading.finder import name_of
 
@@ -61,7 +60,7 @@ class Ownership:
         self._check_made(target)
         holder = [_attributes(target)]
         if holder[0] is not None and id(holder[0]) not in self.made:
-            is_targets_alone = sys.getrefcount(holder[0]) == _ALONE + 1
+            is_targets_alone = collector.reference_count(holder[0]) == _ALONE + 1
             if not (is_targets_alone or self._is_private(holder, target)):
                 raise _refusal(target)  # as where a class's instances share one __dict__
         if self._has_shared_container:
@@ -115,7 +114,7 @@ class Ownership:
 
     def _is_private(self, holder: list[Any], *owners: object) -> bool:
         """Whether only `holder`, the payload's objects and the object's own parts refer to it."""
-        if sys.getrefcount(holder[0]) == _ALONE:
+        if collector.reference_count(holder[0]) == _ALONE:
             return True
         holder += owners
         seen, done, next_look = set(map(id, holder)), 0, 4
@@ -135,11 +134,11 @@ class Ownership:
         if type(obj) is types.FunctionType:  # its globals lead to everything
             parts = [obj.__closure__, obj.__defaults__]
         else:
-            parts = gc.get_referents(obj)
+            parts = collector.referents(obj)
         new = {
             id(part): part
             for part in parts
-            if gc.is_tracked(part)
+            if collector.is_tracked(part)
             and id(part) not in seen
             and id(part) not in self._shared
             and not issubclass(type(part), (type, types.ModuleType))
@@ -149,12 +148,12 @@ class Ownership:
 
     def _is_reached_from_outside(self, group: list[Any]) -> bool:
         """The collector's test: references that the group does not explain come from outside."""
-        links = {id(group[n]): [*map(id, gc.get_referents(group[n]))] for n in range(len(group))}
+        links = {id(group[n]): [*map(id, collector.referents(group[n]))] for n in range(len(group))}
         inside = collections.Counter(key for keys in links.values() for key in keys)
         reached = [
             key
             for n, key in enumerate(links)
-            if key not in self.made and sys.getrefcount(group[n]) - _ALONE > inside[key]
+            if key not in self.made and collector.reference_count(group[n]) - _ALONE > inside[key]
         ]
         while reached:
             reached += links.pop(reached.pop(), ())
@@ -163,7 +162,7 @@ class Ownership:
 
 def _count_when_alone() -> int:
     holder = [object()]
-    return sys.getrefcount(holder[0])
+    return collector.reference_count(holder[0])
 
 
 _ALONE = _count_when_alone()

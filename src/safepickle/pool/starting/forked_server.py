@@ -21,6 +21,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from safepickle.introspect import collector
 from safepickle.pool import signals
 from safepickle.pool.backends import multiprocess
 from safepickle.pool.starting import forkserver, forkserver_client
@@ -169,7 +170,7 @@ def _release_locks() -> None:
     """Reset every lock of the process. Whoever held one will never release it here."""
     gc.unfreeze()
     locks = _thread.LockType, _thread.RLock
-    for obj in gc.get_referrers(*locks, threading.BoundedSemaphore):
+    for obj in collector.referrers(*locks, threading.BoundedSemaphore):
         if type(obj) in locks:
             obj._at_fork_reinit()
         elif type(obj) is threading.BoundedSemaphore:

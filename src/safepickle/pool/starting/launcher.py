@@ -36,7 +36,6 @@ from safepickle.pool.worker import life, native_threads
 from safepickle.pool.worker.daemons import allowed_children
 from safepickle.pool.worker.parent_environment import MultiprocessingState, ParentEnvironment
 from safepickle.pool.worker.run_settings import RunSettings
-from safepickle.rebuild.constants import SCRIPT_NAMES
 from safepickle.registry import default_registry
 from safepickle.script.in_step import user_modules
 from safepickle.script.in_step.generators import GlobalSeeds
@@ -284,5 +283,4 @@ class Launcher:
 
 def _is_users(obj: object) -> bool:
     """A library's entries in copyreg are made again when a worker imports it."""
-    module = str(getattr(getattr(obj, "func", obj), "__module__", ""))
-    return module in SCRIPT_NAMES or (module in sys.modules and origins.is_local(module))
+    return origins.is_users(getattr(obj, "func", obj))

@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from safepickle.introspect import collector
 from safepickle.pool.backends import LIBRARIES
 from safepickle.pool.transport import descriptors
 
@@ -171,10 +172,10 @@ def _is_mapped(status: os.stat_result) -> bool:
 
 def _every_object() -> list[Any]:
     """The collector lists no frozen object, and scripts freeze them all before a fork."""
-    objects = gc.get_objects()
+    objects = collector.all_objects()
     if not any(map(operator.is_, objects, itertools.repeat(sys.modules))):
         gc.unfreeze()
-        objects = gc.get_objects()
+        objects = collector.all_objects()
         gc.freeze()
     return objects
 
@@ -205,7 +206,9 @@ def note_writers() -> None:
     _examined.update(modes)
     fds = {fd for fd in news if os.lstat(f"{_FOLDER}/{fd}").st_mode & stat.S_IWUSR}
     if fds := fds - set(map(_descriptor_of, _writers)):
-        _writers.update(f for f in _find(BUFFERED, gc.get_objects()) if _descriptor_of(f) in fds)
+        _writers.update(
+            f for f in _find(BUFFERED, collector.all_objects()) if _descriptor_of(f) in fds
+        )
 
 
 def next_descriptor() -> int:

@@ -19,7 +19,7 @@ from safepickle.pool.starting import open_files
 from safepickle.pool.transport import shared_arrays
 from safepickle.pool.transport.descriptors import Descriptor
 from safepickle.pool.transport.payloads import attached_file
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, leave_to_pickle
 
 if sys.platform == "win32":
@@ -94,7 +94,7 @@ class Handles:
         if hasattr(os, "fork") and hasattr(obj, "_semlock") and obj._semlock.name is None:
             self.needs_fork = True
             raise UnpicklableError(f"it was made for fork; {_FORK}, or use get_context('spawn')")
-        return NotImplemented
+        return LEFT_TO_PICKLE
 
     def _reduce_array(self, inner: BuiltinReducer, array: Any, context: Context) -> Reduction:
         owner = shared_arrays.shared_owner(array)

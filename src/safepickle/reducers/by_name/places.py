@@ -25,7 +25,7 @@ from safepickle.reducers.by_name.module_index import (
     places_in,
 )
 from safepickle.reducers.by_name.module_index import Place as Place
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Recipe, Reduction
 from safepickle.reducers.context import Context
 
 _OWN_LIBRARY: tuple[Scope, ...] = ("home", "package")
@@ -48,7 +48,9 @@ def _places_now(
     obj: object, context: Context, modules: list[Module], in_classes: bool = True
 ) -> Iterable[Place]:
     """A group of modules is read once in a dump, however many objects are looked for in it."""
-    if modules and id(obj) in context.fact(addresses if in_classes else global_addresses, modules):
+    if modules and id(obj) in context.once_per_dump(
+        addresses if in_classes else global_addresses, modules
+    ):
         return _importable(places_in(modules, obj), context)
     return ()
 
@@ -85,7 +87,7 @@ def first_made_on_import(places: Iterable[Place]) -> Place | None:
     return None
 
 
-def by_place(obj: Any, place: Place) -> Reduction:
+def by_place(obj: Any, place: Place) -> Recipe:
     return names.placed, (*place, type(obj).__qualname__)
 
 
@@ -104,7 +106,7 @@ def reduce_stateless(obj: Any, context: Context) -> Reduction:
         for place in likely_places(obj, context):
             if context.has_places_in(place.module):
                 return names.sentinel, (*place, cls)
-    return NotImplemented
+    return LEFT_TO_PICKLE
 
 
 def _reduce_bare_object(obj: object, context: Context) -> Reduction:

@@ -7,6 +7,7 @@ and so keeps its state.
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
@@ -20,6 +21,7 @@ from safepickle.reducers.context import Context
 from safepickle.reducers.instances import raw_attributes
 
 _CONTAINERS = (dict, list, set, bytearray, collections.deque)
+_MOST_STEPS = 16  # a part that is deeper is refused, so that many deep culprits are quickly told
 
 
 def reduce_global(obj: object, context: Context) -> Reduction:
@@ -36,7 +38,7 @@ def reduce_part(part: object, above: Iterable[object], context: Context) -> Redu
     if reduction := reduce_global(part, context):
         return reduction
     held, path, owners = part, "", []
-    for owner in above:
+    for owner in itertools.islice(above, _MOST_STEPS):
         attributes = _attributes(owner)
         name = next((name for name, value in attributes.items() if value is held), None)
         if type(name) is not str or not name.isidentifier():

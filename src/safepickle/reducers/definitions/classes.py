@@ -25,7 +25,7 @@ from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
 from safepickle.reducers import code_names
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
-from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import data_classes
 from safepickle.reducers.definitions.functions import (
@@ -72,7 +72,7 @@ def reduce_class(
     if context.by_name(cls):
         is_fixed = cls.__flags__ & IMMUTABLE_TYPE  # the quickest sign of a class written in C
         if is_fixed or not lacks_module(cls.__module__, context) or is_native(cls):
-            return NotImplemented
+            return LEFT_TO_PICKLE
     elif is_native(cls):
         return _reduce_native_class(cls, context)
     elif (elsewhere := _reduce_by_other_name(cls, context)) is not None:
@@ -159,13 +159,13 @@ def _check_native_metaclass(cls: type, body: dict[str, Any]) -> None:
 
 def _reduce_native_class(cls: type, context: Context) -> Reduction:
     if cls in (type(None), type(...), type(NotImplemented)):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     if cls in _INTERPRETER_TYPES:
         return names.interpreter_type, (_INTERPRETER_TYPES[cls],)
     if place := places.place_of(cls, context):
         return places.by_place(cls, place)
     if cls.__module__ not in sys.modules:
-        return NotImplemented  # pickle imports the module that the class names, and looks there
+        return LEFT_TO_PICKLE  # pickle imports the module that the class names, and looks there
     raise UnpicklableError("a class written in C, which no module offers; send what makes it")
 
 
@@ -327,7 +327,7 @@ def reduce_member(member: enum.Enum, context: Context) -> Reduction:
     """By name where its value might not find it again."""
     cls = type(member)
     if context.by_name(cls) and is_constant(member._value_):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     if cls._member_map_.get(member._name_) is member:
         return enums.member, (cls, member._name_)
     return cls, (member._value_,)  # a combination of flags

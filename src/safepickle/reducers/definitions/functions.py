@@ -25,7 +25,14 @@ from safepickle.rebuild.instances import derived, fill_raw
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.module_index import imported
-from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
+from safepickle.reducers.calls import (
+    LEFT_TO_PICKLE,
+    Call,
+    Recipe,
+    Reduction,
+    two_phase,
+    value_after,
+)
 from safepickle.reducers.context import Context, Variables
 from safepickle.reducers.definitions import submodules
 from safepickle.reducers.definitions.unimportable import (
@@ -53,17 +60,17 @@ _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__")
 @builtin(FunctionType)
 def reduce_function(func: FunctionType, context: Context) -> Reduction:
     if func.__globals__.get("__package__") == "safepickle.rebuild":
-        return NotImplemented
+        return LEFT_TO_PICKLE
     if not context.by_name(func):
         return _reduce_by_value(func, context)
     if not lacks_module(func.__module__, context):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     return _own_or(func.__module__, func.__qualname__, _reduce_by_value(func, context))
 
 
 def lacks_module(name: str, context: Context) -> bool:
     """Whether the loader may lack a module that would go by name. A copy then goes along."""
-    return not is_known_library(name) and context.fact(is_unimportable, name)
+    return not is_known_library(name) and context.once_per_dump(is_unimportable, name)
 
 
 def if_not_shadowed(module: str, value: object) -> Any:
@@ -72,7 +79,7 @@ def if_not_shadowed(module: str, value: object) -> Any:
     return value if file is None else Call(rebuild.if_loaded_from, module, file, value)
 
 
-def _own_or(module: str, qualname: str, copy: Reduction) -> Reduction:
+def _own_or(module: str, qualname: str, copy: Recipe) -> Reduction:
     make, arguments, state, _, _, fill = copy
     name = if_not_shadowed(module, module)
     made, filling = (name, qualname, make, arguments), (name, qualname, fill, state)
@@ -108,7 +115,7 @@ def made_by_hooks(context: Context) -> set[FunctionType]:
     return context.shared("made by hooks", None, set)
 
 
-def _reduce_by_value(func: FunctionType, context: Context) -> Reduction:
+def _reduce_by_value(func: FunctionType, context: Context) -> Recipe:
     code = func.__code__
     if code is DISPATCHER_CODE:
         return _reduce_single_dispatch(func)
@@ -331,7 +338,7 @@ def reduce_builtin(func: BuiltinFunctionType, context: Context) -> Reduction:
     """`random.random` is a method of the global generator, which the loader has too."""
     owner = func.__self__
     if type(owner) is ModuleType or (named := settings.referred(owner, context)) is owner:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     return getattr, (named, func.__name__)
 
 
@@ -374,7 +381,7 @@ def has_no_name(module: ModuleType, context: Context) -> bool:
     return name not in sys.modules or context.module_by_value(name) or _is_copy(module)
 
 
-def _reduce_module_by_value(module: ModuleType, context: Context) -> Reduction:
+def _reduce_module_by_value(module: ModuleType, context: Context) -> Recipe:
     variables = vars(module)
     state = {key: value for key, value in variables.items() if key not in _IMPORT_MACHINERY}
     if "__path__" in state:  # a namespace package's path object is tied to the import system
@@ -398,7 +405,7 @@ def reduce_cached(wrapper: Any, context: Context) -> Reduction:
     """An `lru_cache` keeps its settings and drops its contents."""
     named = hasattr(wrapper, "__qualname__") and context.by_name(wrapper)
     if named and not lacks_module(wrapper.__module__, context):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     options = wrapper.cache_parameters()
     state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
     state.pop("__annotate__", None)
@@ -413,11 +420,11 @@ def reduce_cached(wrapper: Any, context: Context) -> Reduction:
 def reduce_context_manager(manager: Any, context: Context) -> Reduction:
     """One from `@contextmanager` keeps its call until it is entered, which a decorator is not."""
     if "args" not in vars(manager):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     return type(manager), (manager.func, manager.args, manager.kwds)
 
 
-def _reduce_single_dispatch(func: Any) -> Reduction:
+def _reduce_single_dispatch(func: Any) -> Recipe:
     attributes = {k: v for k, v in vars(func).items() if k not in _DISPATCHER_PARTS}
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         attributes[name] = getattr(func, name)

@@ -15,7 +15,7 @@ from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name.places import reduce_stateless
-from safepickle.reducers.calls import Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import own_new
 
@@ -158,7 +158,7 @@ _layout_of = operator.attrgetter("__basicsize__", "__dictoffset__", "__weakrefof
 
 def reduce_ordinary(obj: Any, context: Context) -> Reduction:
     """For a class whose instances pickle makes by `__new__`, and fills from their dict alone."""
-    return NotImplemented if obj.__dict__ else reduce_stateless(obj, context)
+    return LEFT_TO_PICKLE if obj.__dict__ else reduce_stateless(obj, context)
 
 
 def for_old_protocol(cls: Any, inner: BuiltinReducer | None) -> BuiltinReducer | None:
@@ -213,7 +213,7 @@ def _reduce_constructed(obj: Any, context: Context) -> Reduction:
     if base is object:
         return two_phase(*_maker(obj, context), rebuild.fill, attributes_of(obj))
     if base not in _VALUES:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     arguments, value = cls.__getnewargs__(obj), base.__getnewargs__(obj)
     made = cls, arguments, own_new.is_whole_call(obj, arguments, context), *value
     return two_phase(rebuild.value_or_blank, made, rebuild.fill, attributes_of(obj))
@@ -251,9 +251,9 @@ def _reduce_forwarding(obj: Any, context: Context) -> Reduction:
     cls = type(obj)
     base = rebuild.native_base(cls)
     if base is not object and base not in _VALUES:  # only C knows what else it holds
-        return NotImplemented
-    if base is object and context.fact(_answers_when_empty, cls):
-        return NotImplemented
+        return LEFT_TO_PICKLE
+    if base is object and context.once_per_dump(_answers_when_empty, cls):
+        return LEFT_TO_PICKLE
     return _reduce_past_hooks(obj, context)
 
 
@@ -310,14 +310,14 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     calls_class = base not in (dict, list) or isinstance(obj, collections.Counter)
     if not calls_class:
         new_fits = not own_new.is_in_python(cls.__new__) or _describes_its_new(cls)
-        forwards = _forwards(cls) and not context.fact(_answers_when_empty, cls)
+        forwards = _forwards(cls) and not context.once_per_dump(_answers_when_empty, cls)
         intact = new_fits and not (own_dict or forwards or _guards_slots(cls))
     else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base
         changed = _overrides(cls, parent, (*CONSTRUCTORS, "__getstate__"))
         intact = not changed and not any(raw_attributes(obj))
     if (intact and not _overrides(cls, base, _ITEM_HOOKS)) or _has_compiled_layer(cls, base):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     arguments: tuple[Any, ...] = ()
     if base is collections.defaultdict:
         arguments = (obj.default_factory,)
@@ -364,7 +364,7 @@ def reduce_value(obj: Any, context: Context) -> Reduction:
     variables, slots = raw_attributes(obj)
     added = variables or (slots and _overrides(cls, base, tuple(slots)))
     if not (added or _overrides(cls, base, CONSTRUCTORS)) or _has_compiled_layer(cls, base):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     if issubclass(base, (set, frozenset)):
         arguments: Any = (list(base.__iter__(obj)),)
     elif base.__module__ == "array":

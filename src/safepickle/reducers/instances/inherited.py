@@ -114,7 +114,7 @@ def repair_error(
     error: BaseException, reduction: Reduction, context: Context, own_too: bool
 ) -> Reduction:
     """An error gains attributes on its way up the stack, so with `own_too` any hook is checked."""
-    hooks = context.fact(_hooks_of_error if own_too else _hooks_of, type(error))
+    hooks = context.once_per_dump(_hooks_of_error if own_too else _hooks_of, type(error))
     return reduction if hooks is None else _repair(error, reduction, hooks, context)
 
 
@@ -325,7 +325,9 @@ def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context)
     """The attributes that the hook's class has never heard of, and that it did not return."""
     if not (hooks.blind_to_slots or hooks.blind_to_variables):
         return {}
-    known = context.fact(_known_to_hooks, type(obj)) if hooks.known is None else hooks.known
+    known = (
+        context.once_per_dump(_known_to_hooks, type(obj)) if hooks.known is None else hooks.known
+    )
     if not hooks.blind_to_slots:
         variables = _variables(obj)
         names = variables.keys() - known
@@ -483,7 +485,7 @@ def _choose(
 
 def _passes_own_attributes(cls: type, owner: type, constructor: str, context: Context) -> bool:
     """Whether the hook reads what its own class's constructor stored, and asks no subclass."""
-    return context.fact(_hooks_arguments, cls)[cls.__mro__.index(owner), constructor]
+    return context.once_per_dump(_hooks_arguments, cls)[cls.__mro__.index(owner), constructor]
 
 
 @cached_for_libraries
@@ -517,7 +519,7 @@ def _accepts(
     if type(method) is not FunctionType:
         return True
     try:
-        context.fact(inspect.signature, method).bind(None, *arguments, **keywords)
+        context.once_per_dump(inspect.signature, method).bind(None, *arguments, **keywords)
     except TypeError:
         return False
     return True

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import gc
 import inspect
 import itertools
 import weakref
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+from safepickle.introspect import collector
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.reducers import code_names
@@ -67,7 +67,9 @@ def requires_arguments(cls: Any) -> bool:
 
 def is_kept(obj: Any, context: Context) -> bool:
     """Whether the class's `__new__` has this instance in a table, and may give it again."""
-    return id(obj) in context.fact(_kept_by_new, type(obj)) or bool(cached_call(obj, context))
+    return id(obj) in context.once_per_dump(_kept_by_new, type(obj)) or bool(
+        cached_call(obj, context)
+    )
 
 
 def is_whole_call(obj: Any, arguments: tuple[Any, ...], context: Context) -> bool:
@@ -82,7 +84,7 @@ def is_whole_call(obj: Any, arguments: tuple[Any, ...], context: Context) -> boo
 def _key_of(obj: Any, context: Context) -> tuple[Any, ...] | None:
     """The parts of the key under which `__new__` keeps an instance. A singleton's has none."""
     cls = type(obj)
-    keys = context.fact(_kept_by_new, cls)
+    keys = context.once_per_dump(_kept_by_new, cls)
     if id(obj) not in keys:
         return None
     key = keys[id(obj)][1]
@@ -119,7 +121,7 @@ def cached_call(obj: Any, context: Context) -> tuple[tuple[Any, ...], dict[str, 
     cls: Any = type(obj)
     if type(cls.__new__) is not _CACHE:
         return None
-    keys = context.fact(_keys_in_cache, cls)
+    keys = context.once_per_dump(_keys_in_cache, cls)
     if id(obj) not in keys:
         return None
     # A key has the arguments, then a mark and the keywords, and in a typed cache their types.
@@ -137,7 +139,7 @@ def cached_call(obj: Any, context: Context) -> tuple[tuple[Any, ...], dict[str, 
 
 def _keys_in_cache(cls: Any) -> dict[int, tuple[Any, tuple[Any, ...]]]:
     """The collector shows a cache's dict, or with a size limit, each key before its result."""
-    parts = gc.get_referents(cls.__new__)
+    parts = collector.referents(cls.__new__)
     entries = [entry for part in parts if type(part) is dict for entry in list(part.items())]
     return {
         id(result): (result, key)  # held, since the cache may evict it and free its address

@@ -9,7 +9,7 @@ from typing import Any
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import names
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect
 
@@ -34,4 +34,4 @@ def _by_alias(obj: Any, handler: Any) -> Reduction:
     for alias in handler if sys.modules["django.conf"].settings.configured else ():
         if getattr(handler._connections, alias, None) is obj:
             return names.provided, (operator.getitem, handler, alias)
-    return NotImplemented
+    return LEFT_TO_PICKLE

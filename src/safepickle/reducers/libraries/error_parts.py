@@ -6,7 +6,7 @@ from typing import Any
 
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 
@@ -36,6 +36,6 @@ def reduce_finished_response(response: Any, context: Context) -> Reduction:
     """An error's `history` has the redirects before it. They keep all but their session."""
     expect(response, "_session", "_loop", "_cache")
     if not response.closed:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     gone = dict.fromkeys(("_session", "_loop", "_protocol", "_timer", "_stream_writer", "content"))
     return from_state(response, with_changes(response, ("_resolve_charset",), _traces=[], **gone))

@@ -14,7 +14,7 @@ from safepickle.rebuild.files import unchanged_path
 from safepickle.rebuild.instances import fill_raw
 from safepickle.rebuild.names import provided
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Call, Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.stdlib.files import path_of
@@ -59,7 +59,7 @@ def reduce_h5py_id(identifier: Any, context: Context) -> Reduction:
     if isinstance(identifier, h5py.h5t.TypeID) and identifier.committed():
         return getattr, (h5py.Datatype(identifier), "id")
     if isinstance(identifier, (h5py.h5t.TypeID, h5py.h5s.SpaceID)):
-        return NotImplemented  # h5py encodes these
+        return LEFT_TO_PICKLE  # h5py encodes these
     for kind, member in (h5py.h5g.GroupID, h5py.Group), (h5py.h5d.DatasetID, h5py.Dataset):
         if isinstance(identifier, kind):
             return getattr, (member(identifier), "id")

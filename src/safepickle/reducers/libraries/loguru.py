@@ -8,7 +8,7 @@ import loguru
 
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name.places import Place, by_place
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import Context
 
 builtin = Family(Holds.VIEW)
@@ -19,4 +19,4 @@ def reduce_core(core: Any, context: Context) -> Reduction:
     """Every bound logger shares one core. As with logging, the loader's configuration wins."""
     if core is loguru.logger._core:
         return by_place(core, Place("loguru", "logger._core"))
-    return NotImplemented
+    return LEFT_TO_PICKLE

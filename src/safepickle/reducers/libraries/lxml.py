@@ -12,11 +12,11 @@ from typing import Any
 from lxml import etree
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect.collector import parts_of
 from safepickle.rebuild.libraries import lxml_built, lxml_nodes, lxml_with_empty_texts
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
-from safepickle.reducers.referents import parts_of
 
 builtin = Family(Holds.VIEW)
 

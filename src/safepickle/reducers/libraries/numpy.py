@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import pickle
 import sys
 from types import FunctionType
@@ -10,13 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from safepickle.introspect import collector
 from safepickle.rebuild import arrays as rebuild
 from safepickle.rebuild import instances
 from safepickle.rebuild.constants import HEAP_TYPE
 from safepickle.rebuild.functions import same
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
-from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
+from safepickle.reducers.calls import (
+    LEFT_TO_PICKLE,
+    Call,
+    Recipe,
+    Reduction,
+    two_phase,
+    value_after,
+)
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, with_attributes, with_changes
 
@@ -54,7 +61,7 @@ def reduce_scalar(value: Any, context: Context) -> Reduction:
         holder[()] = value
         make, arguments = rebuild.record, (holder,)  # type: ignore[assignment]
     elif value.dtype.isbuiltin == 2:  # another package's dtype, such as bfloat16
-        return NotImplemented
+        return LEFT_TO_PICKLE
     else:
         make, arguments = rebuild.scalar, (cls, value.dtype, np.asarray(value).tobytes())  # type: ignore[assignment]
     state = attributes_of(value) if cls.__flags__ & HEAP_TYPE and cls is not np.record else None
@@ -65,7 +72,7 @@ def reduce_scalar(value: Any, context: Context) -> Reduction:
 @builtin(*(["numpy.dtypes.IntDType", "numpy.dtypes.UIntDType"] if sys.platform == "win32" else []))
 def reduce_dtype(dtype: Any, context: Context) -> Reduction:
     if dtype.char not in _TWINS or dtype.metadata or dtype.fields:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     return np.dtype, (dtype.byteorder + dtype.char,)
 
 
@@ -79,8 +86,12 @@ def reduce_array(array: Any, context: Context) -> Reduction:
             # numpy's own form, less the dtype object. As a buffer it keeps its writeable flag.
             return _from_buffer, (pickle.PickleBuffer(array), dtype.str, array.shape, "C")
         if flags.writeable and (dtype.isnative or dtype.hasobject):
-            return NotImplemented
-    attributes = None if cls is np.ndarray else with_changes(array)
+            return LEFT_TO_PICKLE
+    return _array_with(None if cls is np.ndarray else with_changes(array), array, context)
+
+
+def _array_with(attributes: Any, array: Any, context: Context) -> Recipe:
+    cls, flags, dtype = type(array), array.flags, np.ndarray.dtype.__get__(array)
     plain = np.ndarray.view(array, np.ndarray)
     if dtype.hasobject or not dtype.itemsize or dtype.isbuiltin == 2:
         state = np.ndarray.__reduce__(plain)[2], flags.writeable, attributes
@@ -97,17 +108,16 @@ def reduce_array(array: Any, context: Context) -> Reduction:
 @builtin("numpy.memmap")
 def reduce_memmap(array: Any, context: Context) -> Reduction:
     """A memmap's values travel, tied to no file."""
-    reduction = reduce_array(array, context)
     attributes = with_changes(array, _mmap=None, filename=None, offset=None, mode=None)
-    return *reduction[:2], (*reduction[2][:2], attributes), *reduction[3:]
+    return _array_with(attributes, array, context)
 
 
 @builtin("numpy.ufunc")
 def reduce_ufunc(ufunc: Any, context: Context) -> Reduction:
     """One from `frompyfunc` has no importable name, and only the collector sees its function."""
-    parts = gc.get_referents(ufunc)
+    parts = collector.referents(ufunc)
     if not ufunc.__name__.endswith(" (vectorized)") or not parts:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     identity = () if ufunc.identity is None else (ufunc.identity,)
     return rebuild.ufunc, (parts[0], ufunc.nin, ufunc.nout, *identity)
 
@@ -157,4 +167,4 @@ def reduce_random_state(state: Any, context: Context) -> Reduction:
     if type(state) is not base:
         native = base.get_state(state, legacy=False), Call(getattr, base, "set_state")
         return _reduce_subclass(state, base, state._bit_generator, *native)
-    return NotImplemented
+    return LEFT_TO_PICKLE

@@ -6,7 +6,7 @@ from typing import Any
 
 from safepickle.rebuild import messages as rebuild
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction
 from safepickle.reducers.context import Context
 
 builtin = Family(Holds.VIEW)
@@ -16,7 +16,7 @@ builtin = Family(Holds.VIEW)
 def reduce_message_class(cls: Any, context: Context) -> Reduction:
     """protoc names a class's module after its .proto file, wherever the module is then put."""
     if context.by_name(cls):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     return rebuild.message_class, (_file(cls.DESCRIPTOR.file, context), cls.DESCRIPTOR.full_name)
 
 

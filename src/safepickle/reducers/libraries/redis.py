@@ -7,7 +7,7 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
 from safepickle.reducers.stdlib.threads import made_for_copy
@@ -37,4 +37,4 @@ def reduce_connection(connection: Any, context: Context) -> Reduction:
         raise UnpicklableError(
             "a subscription, WATCH or single connection cannot move; send a client with a pool"
         )
-    return NotImplemented
+    return LEFT_TO_PICKLE

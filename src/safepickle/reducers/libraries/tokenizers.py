@@ -6,7 +6,7 @@ from typing import Any
 
 from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction, two_phase
 from safepickle.reducers.context import Context
 
 builtin = Family(Holds.VALUE)
@@ -16,6 +16,6 @@ builtin = Family(Holds.VALUE)
 def reduce_tokenizer(tokenizer: Any, context: Context) -> Reduction:
     """A tokenizer goes as its JSON form, with the one switch that this omits."""
     if not tokenizer.encode_special_tokens:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     make, arguments, state = tokenizer.__reduce_ex__(max(context.protocol, 2))[:3]
     return two_phase(make, arguments, fill_then_set, (state, {"encode_special_tokens": True}))

@@ -13,7 +13,7 @@ from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import Place, by_place
-from safepickle.reducers.calls import Call, Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, expect
 
@@ -28,7 +28,7 @@ def reduce_storage(storage: Any, context: Context) -> Reduction:
     expect(storage, "_untyped_storage")
     first = context.shared(("storage", storage._untyped_storage._cdata), storage, lambda: storage)
     if first is storage:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     memory = Call(getattr, first, "_untyped_storage")
     cls: Any = type(storage)
     wrap = functools.partial(cls, wrap_storage=memory, dtype=storage.dtype, _internal=True)
@@ -51,7 +51,7 @@ def reduce_tensor(tensor: Any, context: Context) -> Reduction:
     if _inherits_parameters_hook(type(tensor)):
         return _reduce_parameter_subclass(tensor)
     if not tensor.is_leaf or tensor.grad is None:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     make, arguments = tensor.__reduce_ex__(context.protocol)
     return two_phase(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
 

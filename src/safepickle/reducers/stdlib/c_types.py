@@ -9,14 +9,14 @@ import os
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect.collector import parts_of
 from safepickle.rebuild import foreign as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.definitions import classes
 from safepickle.reducers.instances import with_changes
-from safepickle.reducers.referents import parts_of
 
 builtin = Family(Holds.VIEW)
 
@@ -87,7 +87,7 @@ def reduce_data(data: Any, context: Context) -> Reduction:
     cls = type(data)
     if context.shared(("pointers", id(cls)), cls, lambda: _has_pointer(cls)):
         raise UnpicklableError(_ADDRESS)
-    return NotImplemented
+    return LEFT_TO_PICKLE
 
 
 def _has_pointer(cls: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, two_phase
+from safepickle.reducers.calls import Recipe, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, inherited, needs_constructor
 
@@ -30,7 +30,7 @@ def reduce_exception(error: BaseException, context: Context) -> Reduction:
 
 def linked(reduction: Reduction, links: rebuild.Links) -> Reduction:
     """What a hook made of an error, with the cause, context and traceback added."""
-    if links == _NO_LINKS or isinstance(reduction, str):
+    if links == _NO_LINKS or not isinstance(reduction, tuple):
         return reduction
     make, arguments, state, items, pairs, setter = (*reduction, None, None, None, None)[:6]
     return make, arguments, (state, setter, links), items, pairs, rebuild.link_exception
@@ -111,7 +111,7 @@ class _StandIn:
     def __init__(self, error: BaseException, context: Context) -> None:
         self.error, self.context = error, context
 
-    def __reduce__(self) -> Reduction:
+    def __reduce__(self) -> Recipe:
         cls = type(self.error)
         try:
             message = str(self.error)

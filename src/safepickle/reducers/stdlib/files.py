@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import gc
 import io
 import os
 import stat
@@ -12,11 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect import collector
 from safepickle.rebuild import files as rebuild
 from safepickle.rebuild.instances import fill_raw
 from safepickle.reducers import code_names
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import (
     from_state,
@@ -25,7 +25,6 @@ from safepickle.reducers.instances import (
     with_attributes,
     with_changes,
 )
-from safepickle.reducers.referents import layout_check
 
 builtin = Family(Holds.RESOURCE)
 
@@ -38,12 +37,12 @@ _STREAM = "a pipe, socket or terminal cannot move; send what was read from it, o
 def reduce_stream(file: Any, context: Context) -> Reduction:
     cls = type(file)
     if cls in (io.StringIO, io.BytesIO):
-        return NotImplemented
+        return LEFT_TO_PICKLE
     standard = _reduce_standard(file)
     if standard is not NotImplemented or not issubclass(cls, (io.StringIO, io.BytesIO)):
         return standard
-    mended = context.fact(_with_inherited_hooks, cls)
-    return NotImplemented if mended is None else mended(file, context)
+    mended = context.once_per_dump(_with_inherited_hooks, cls)
+    return LEFT_TO_PICKLE if mended is None else mended(file, context)
 
 
 def _with_inherited_hooks(cls: type) -> BuiltinReducer | None:
@@ -58,7 +57,7 @@ def _reduce_standard(file: Any) -> Reduction:
             return rebuild.standard_stream, (name, file is not stream)
     if file is sys.stdin or file is sys.__stdin__:
         raise UnpicklableError("standard input cannot move; read it first, and send the text")
-    return NotImplemented
+    return LEFT_TO_PICKLE
 
 
 def _file_reducer(reduce_open: Callable[[Any], Reduction]) -> Callable[[Any, Context], Reduction]:
@@ -110,16 +109,16 @@ def _newline(file: Any, position: int) -> str | None:
     """The `newline` argument has no attribute. The collector sees it, then any text read ahead."""
 
     def strings() -> list[str]:
-        return [part for part in gc.get_referents(file) if type(part) is str][1:-1]
+        return [part for part in collector.referents(file) if type(part) is str][1:-1]
 
-    if not any(type(part) is io.IncrementalNewlineDecoder for part in gc.get_referents(file)):
+    if not any(type(part) is io.IncrementalNewlineDecoder for part in collector.referents(file)):
         return next(iter(strings()), None)
     if strings() == [""]:  # either of the two; a seek drops the text
         file.seek(position)
     return "" if strings()[:1] == [""] else None
 
 
-@layout_check("send its path, or its binary .buffer")
+@collector.layout_check("send its path, or its binary .buffer")
 def _check_text_layout() -> bool:
     def read_back(newline: str | None) -> str | None:
         file = io.TextIOWrapper(io.BytesIO(b"a\r\nb\r\n"), "ascii", newline=newline)

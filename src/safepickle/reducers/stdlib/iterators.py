@@ -8,11 +8,11 @@ import sys
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect.collector import layout_check, parts_of
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
-from safepickle.reducers.referents import layout_check, parts_of
 
 builtin = Family(Holds.VALUE, is_needed=sys.version_info >= (3, 14))
 

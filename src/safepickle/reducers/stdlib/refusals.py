@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from safepickle.errors import UnpicklableError
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import Context
 from safepickle.registry import Target
 
@@ -100,7 +100,7 @@ def refuse_started(process: Any, context: Context) -> Reduction:
     """Spawning pickles the Process that it is about to start, so that one must pass."""
     if getattr(process, "_popen", None) is not None:
         refuse_worker(process, context)
-    return NotImplemented
+    return LEFT_TO_PICKLE
 
 
 @builtin("zipfile.ZipFile", "tarfile.TarFile")
@@ -110,4 +110,4 @@ def refuse_writing(archive: Any, context: Context) -> Reduction:
         getattr(archive, "fp", None) or not getattr(archive, "closed", True)
     ):
         raise UnpicklableError("an archive that is being written cannot be shared; close it first")
-    return NotImplemented
+    return LEFT_TO_PICKLE

@@ -13,14 +13,14 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.introspect import origins
+from safepickle.introspect.collector import layout_check, parts_of
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places, settings
-from safepickle.reducers.calls import Call, Reduction, two_phase, value_after
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, raw_attributes, with_changes
-from safepickle.reducers.referents import layout_check, parts_of
 
 builtin = Family(Holds.SETTINGS)
 
@@ -68,7 +68,7 @@ def reduce_random(generator: Any, context: Context) -> Reduction:
     if isinstance(generator, random.SystemRandom):
         return from_state(generator, with_changes(generator))
     if cls is random.Random or cls.__reduce__ is not random.Random.__reduce__:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     state = generator.getstate(), vars(generator)
     if slots := raw_attributes(generator)[1]:  # before `setstate`, which may read them
         state = value_after([Call(instances.fill_raw, generator, (None, slots))], state)  # type: ignore[assignment]
@@ -86,7 +86,7 @@ def reduce_service(obj: Any, context: Context) -> Reduction:
     for module, path in _SERVICES.items():
         if origins.resolve(module, path) is obj and context.is_sending:
             return places.by_place(obj, places.Place(module, path))
-    return NotImplemented
+    return LEFT_TO_PICKLE
 
 
 @builtin("os._Environ")
@@ -94,7 +94,7 @@ def reduce_environment(environment: Any, context: Context) -> Reduction:
     """A copy would carry every secret, and hide the loader's own variables."""
     if environment is os.environ or environment is getattr(os, "environb", None):
         return rebuild.environment, (environment is not os.environ,)
-    return NotImplemented
+    return LEFT_TO_PICKLE
 
 
 @builtin("functools.KeyWrapper")
@@ -120,6 +120,6 @@ def reduce_argument(obj: Any, context: Context) -> Reduction:
     module = sys.modules["argparse"]
     marked = [name for name, value in vars(obj).items() if value is module.SUPPRESS]
     if not marked:
-        return NotImplemented
+        return LEFT_TO_PICKLE
     changes: dict[str, Any] = dict.fromkeys(marked, Call(getattr, module, "SUPPRESS"))
     return from_state(obj, with_changes(obj, **changes))

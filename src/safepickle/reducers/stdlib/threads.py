@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 import contextvars
-import gc
 import sys
 import threading
 from typing import Any, TypeVar
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect import collector
 from safepickle.rebuild import threads as rebuild
 from safepickle.rebuild.instances import slots_of
 from safepickle.reducers.builtin import Family, Holds
@@ -17,7 +17,6 @@ from safepickle.reducers.by_name.places import reduce_placed
 from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, from_state, with_changes
-from safepickle.reducers.referents import layout_check
 
 builtin = Family(Holds.RESOURCE)
 
@@ -75,11 +74,11 @@ def reduce_simple_queue(queue: Any, context: Context) -> Reduction:
 
 
 def _items_of(queue: Any) -> list[Any]:
-    held = gc.get_referents(queue)[:-1]  # the last is its type
+    held = collector.referents(queue)[:-1]  # the last is its type
     return held if sys.version_info >= (3, 13) else held[0][len(held[0]) - queue.qsize() :]
 
 
-@layout_check("use queue.Queue")
+@collector.layout_check("use queue.Queue")
 def _check_queue_layout() -> bool:
     sample: Any = sys.modules["_queue"].SimpleQueue()
     for number in range(11):  # enough to go round a ring buffer
@@ -107,12 +106,12 @@ def reduce_local(local: Any, context: Context) -> Reduction:
 
 
 def _arguments_of(local: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    parts = gc.get_referents(local)
+    parts = collector.referents(local)
     at = max(index for index, part in enumerate(parts) if type(part) is tuple)
     return parts[at], next((p for p in parts[at + 1 : at + 2] if _has_names(p)), {})
 
 
-@layout_check("send its values")
+@collector.layout_check("send its values")
 def _check_local_layout() -> bool:
     class Sample(threading.local):
         """Has a value of its own, which must not be taken for an argument."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import array
 import collections
-import gc
 from types import MappingProxyType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
+from safepickle.introspect import collector
 from safepickle.rebuild import standard as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
@@ -19,13 +19,13 @@ builtin = Family(Holds.VALUE)
 
 @builtin(MappingProxyType)
 def reduce_mapping_proxy(proxy: MappingProxyType[Any, Any], context: Context) -> Reduction:
-    (mapping,) = gc.get_referents(proxy)
+    (mapping,) = collector.referents(proxy)
     return MappingProxyType, (mapping,)
 
 
 @builtin("builtins.dict_keys", "builtins.dict_values", "builtins.dict_items")
 def reduce_dict_view(view: Any, context: Context) -> Reduction:
-    (mapping,) = gc.get_referents(view)
+    (mapping,) = collector.referents(view)
     kind, _, part = type(view).__name__.partition("_")
     # The half of the dict that the view does not show may have no copy.
     if part != "items" and not context.mark_optional(mapping):

@@ -11,7 +11,7 @@ from safepickle.dumping.destination import Destination, used_globals
 from safepickle.rebuild import names, tracking
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import NEW_OBJECT
-from safepickle.reducers.calls import Call, Reduction, two_phase
+from safepickle.reducers.calls import Call, Recipe, Reduction, two_phase
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, leave_to_pickle
 from safepickle.reducers.definitions.functions import submodules_used
 from safepickle.script.in_step import needs, worker_slots
@@ -74,7 +74,7 @@ class ToWorker(Destination):
         self.referred[owner] = None
         return Call(function, owner.key, *more)
 
-    def _class_by_value(self, reduction: Reduction) -> Reduction:
+    def _class_by_value(self, reduction: Recipe) -> Recipe:
         make, arguments, state, _, _, fill = reduction
         return two_phase(make, arguments, worker_slots.fill_class, (fill, state))
 
@@ -158,7 +158,7 @@ class ToDigest(ToSlots):
     def _call(self, function: Callable[..., object], owner: Owner, *more: object) -> Call:
         return Call(str, owner.label.encode())
 
-    def _class_by_value(self, reduction: Reduction) -> Reduction:
+    def _class_by_value(self, reduction: Recipe) -> Recipe:
         return reduction[0], reduction[1][:_KEY], *reduction[2:]
 
 

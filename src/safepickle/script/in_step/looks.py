@@ -20,6 +20,7 @@ from typing import Any
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import attempt
+from safepickle.introspect import collector
 from safepickle.introspect.origins import package_of
 from safepickle.rebuild import names
 from safepickle.rebuild.constants import ATOMS
@@ -90,7 +91,7 @@ class Looker:
     def deepen(self, look: Look) -> None:
         """Enter the containers that the collector does not track. They may hold arrays."""
         unentered, look.unentered = look.unentered, []
-        self._survey(gc.get_referents(*unentered), look, enters_all=True)
+        self._survey(collector.referents(*unentered), look, enters_all=True)
 
     def _survey(self, level: list[Any], look: Look, enters_all: bool) -> None:
         seen: dict[int, object] = {}
@@ -107,11 +108,11 @@ class Looker:
                     look.parts[id(obj)] = obj
                 if kind not in _PLAIN_CONTAINERS:
                     inner.append(kind)
-                if enters_all or gc.is_tracked(obj):
+                if enters_all or collector.is_tracked(obj):
                     entered.append(obj)
                 elif kind in _PLAIN_CONTAINERS:  # it holds no code, and may be huge
                     look.unentered.append(obj)
-            level = inner + gc.get_referents(*entered)
+            level = inner + collector.referents(*entered)
 
     def _survey_code(self, code: Any, look: Look) -> list[object]:
         """Note what a definition or a module needs. Returns the data that a function holds."""
@@ -264,7 +265,7 @@ def _lasting(met: list[Any]) -> dict[int, Any]:
     kept, alone = {}, 0
     while met:
         obj = met.pop()
-        count = sys.getrefcount(obj)
+        count = collector.reference_count(obj)
         alone = alone or count  # of the new list, which comes first
         if count > alone:
             kept[id(obj)] = obj

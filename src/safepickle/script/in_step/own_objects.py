@@ -5,10 +5,10 @@ A library or a thread may hold that object, and would not see a copy that took i
 
 from __future__ import annotations
 
-import gc
 import threading
 from typing import Any
 
+from safepickle.introspect import collector
 from safepickle.introspect.hooks import hooks_of
 from safepickle.rebuild.instances import native_base, slots_of
 from safepickle.script.in_step.looks import Looker
@@ -20,7 +20,7 @@ def merged(
 ) -> dict[Address, object]:
     """An edition's values, each merged into the worker's own object unless another holds it."""
     distinct = list({id(copy): copy for copy in copies.values()}.values())
-    inner = looker.survey(gc.get_referents(*distinct)).parts
+    inner = looker.survey(collector.referents(*distinct)).parts
     replaced: dict[int, object] = {}
     for address, copy in copies.items():
         is_free = id(copy) not in inner and id(copy) not in replaced

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import gc
 import logging
 import threading
 import time
@@ -11,6 +10,7 @@ from collections.abc import Callable, Collection
 from types import FunctionType
 from typing import NamedTuple
 
+from safepickle.introspect import collector
 from safepickle.rebuild.definition import WRAPPED
 from safepickle.script.in_step import generators
 from safepickle.script.in_step.destinations import ContextFactory
@@ -292,7 +292,7 @@ class Publisher:
         for slot in slots:
             if not units.is_settled(slot):
                 self._plans.clear()
-                if not all(map(gc.is_tracked, units.looks[slot].parts.values())):
+                if not all(map(collector.is_tracked, units.looks[slot].parts.values())):
                     self._sends_untracked = True
                     self._deepen_surveys()
                 unit = units.around(slot, lambda member: self._look(member, to_send=True))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 import sys
 from collections.abc import Iterable
 from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
+from safepickle.introspect import collector
 from safepickle.rebuild.constants import ATOMS
 from safepickle.script import own_parts
 from safepickle.script.own_parts import Steps
@@ -28,8 +28,8 @@ class Uncopyable(NamedTuple):
 def mark_of(obj: Any, holds_data: bool) -> object:
     """None for what is as good after its use, such as a socket or a lock."""
     if type(obj) is GeneratorType:
-        parts = gc.get_referents(obj)
-        parts += gc.get_referents(*(part for part in parts if type(part) is FrameType))
+        parts = collector.referents(obj)
+        parts += collector.referents(*(part for part in parts if type(part) is FrameType))
         return [_mark_of_part(part) for part in parts if type(part) is not FrameType]
     if type(obj).__module__ == "sqlite3":  # one in memory is the data itself
         return getattr(obj, "total_changes", None)

@@ -12,7 +12,6 @@ from safepickle.import_hooks import add_finder
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
-_INSTALLED = f"{os.sep}site-packages{os.sep}"
 _is_users_file: dict[str, bool] = {}
 
 
@@ -23,7 +22,7 @@ def file_of(name: str) -> str | None:
     if type(file) is not str or name in SCRIPT_NAMES or vars(module).get("__name__") != name:
         return None
     if file not in _is_users_file:
-        is_source = file.endswith(".py") and _INSTALLED not in file  # the quick test comes first
+        is_source = file.endswith(".py") and not origins.is_installed_path(file)  # the quick test
         _is_users_file[file] = is_source and origins.is_local(name)
     return os.path.abspath(file) if _is_users_file[file] else None
 
