@@ -28,7 +28,7 @@ class ClassStatement(NamedTuple):
     """What a file says of a class."""
 
     outline: Outline
-    computed: list[str]  # the keywords that are no literals
+    computed: list[str]  # the keywords that are no literals; "**" stands for any
     is_current: bool  # the file is known to hold the text that ran
 
 
@@ -128,7 +128,7 @@ def _statement(node: ast.ClassDef, cls: type, is_current: bool) -> ClassStatemen
     outline = Outline(
         tuple(dict.fromkeys(names)), tuple(annotated), keywords, _literals(assignments)
     )
-    computed = [k.arg for k in node.keywords if k.arg and k.arg not in (*keywords, "metaclass")]
+    computed = [k.arg or "**" for k in node.keywords if k.arg not in (*keywords, "metaclass")]
     return ClassStatement(outline, computed, is_current)
 
 
@@ -158,7 +158,7 @@ def function_source(code: CodeType, text: str) -> tuple[str, int] | None:
     running = comparing.outline(code)
     nearest_first = sorted(candidates, key=lambda c: abs(c[0].lineno - code.co_firstlineno))
     for node, class_name in nearest_first:
-        with importing:  # for ast.parse, as above
+        with importing:  # in 3.11, two threads in the parser at once raise SystemError
             module, depth = _standalone(node, class_name, code)
             try:
                 compiled = compile(module, code.co_filename, "exec", dont_inherit=True)

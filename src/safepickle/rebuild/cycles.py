@@ -29,7 +29,7 @@ def take_back(obj: Any, lent: list[str]) -> None:
 
 
 def last(*values: Any) -> Any:
-    """A state, which loads after the loans that come before it."""
+    """A state, which loads after the early attributes that come before it."""
     return values[-1]
 
 

@@ -11,7 +11,7 @@ from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
-from safepickle.errors import LoadError, raised_by_signal_handler, type_name
+from safepickle.errors import LoadError, attempt, raised_by_signal_handler, type_name
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 __all__ = [
@@ -109,13 +109,18 @@ def value_or_blank(cls: Any, arguments: tuple[Any, ...], may_share: bool, *value
 
     `may_share` says that an equal instance from the class's cache is the right one.
     """
-    with contextlib.suppress(*_WRONG_ARGUMENTS):
-        made = [cls.__new__(cls, *arguments)]
-        base = native_base(cls)
-        is_equal = type(made[0]) is cls and base.__getnewargs__(made[0]) == value
-        if is_equal and (may_share or not is_held_elsewhere(made)):
-            return made[0]
+    # It was written for other arguments than the finished value, and may reject that in any way.
+    made = [attempt(cls.__new__, cls, *arguments)[0]]
+    base = native_base(cls)
+    is_equal = type(made[0]) is cls and _is_same_value(base.__getnewargs__(made[0]), value)
+    if is_equal and (may_share or not is_held_elsewhere(made)):
+        return made[0]
     return blank(cls, *value)
+
+
+def _is_same_value(made: tuple[Any, ...], saved: tuple[Any, ...]) -> bool:
+    """Equal, and 0.0 is not -0.0."""
+    return made == saved and (type(saved[0]) not in (float, complex) or repr(made) == repr(saved))
 
 
 def interned(cls: Any, attributes: dict[str, Any]) -> Any:

@@ -12,15 +12,17 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from safepickle.introspect import origins
+from safepickle.introspect import origins, uses
 from safepickle.introspect.collector import reachable
 from safepickle.rebuild.bytecode import closure_variables
+from safepickle.reducers import code_names
 from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import raw_attributes
 
 _CONTAINERS = (dict, list, set, bytearray, collections.deque)
+_CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__", "__setstate__"})
 _MOST_STEPS = 16  # a part that is deeper is refused, so that many deep culprits are quickly told
 
 
@@ -46,7 +48,8 @@ def reduce_part(part: object, above: Iterable[object], context: Context) -> Redu
         held, path = owner, f".{name}{path}"
         owners.append(owner)
         if place := _place_of(owner, context):
-            if _is_wired_to(part, owners):
+            steps = zip(reversed(path[1:].split(".")), map(type, owners), strict=True)
+            if any(_is_replaced_later(*step) for step in steps) or _is_wired_to(part, owners):
                 return None
             return places.by_place(part, place._replace(path=place.path + path))
     return None
@@ -63,6 +66,13 @@ def _attributes(owner: object) -> dict[str, Any]:
         return {}
     variables, slots = raw_attributes(owner)
     return {**dict.copy(variables), **slots}
+
+
+def _is_replaced_later(name: str, cls: type) -> bool:
+    """Whether a method sets the attribute, so that it may not be the one that the import made."""
+    later = {method for base in cls.__mro__ for method in vars(base)} - _CONSTRUCTORS
+    methods = code_names.methods(cls.__mro__, later)
+    return any(name in uses.assigned_attributes(method.__code__) for method in methods)
 
 
 def _is_wired_to(part: object, owners: list[object]) -> bool:

@@ -157,7 +157,8 @@ def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
     acting = [hook for hook in hooks if not _only_sets_attributes(hook)]
     wanted = {name for hook in acting for name in _keywords_of(hook)}
     if is_current:
-        if unknown := sorted((wanted | code_names.quoted(acting)).intersection(computed)):
+        read = wanted | code_names.quoted(acting) | ({"**"} if acting else set())
+        if unknown := sorted(read.intersection(computed)):
             raise UnpicklableError(
                 f"its keyword {unknown[0]} is no literal, so the hooks of its bases cannot be "
                 "given it again; make it one, or define the class in an importable module"
@@ -165,8 +166,8 @@ def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
         return outline
     if wanted or (acting and (outline.keywords or computed)):
         raise UnpicklableError(
-            "its source file has changed since the program started, so the keywords for the hooks "
-            "of its bases are unknown; start again, or define the class in an importable module"
+            "its source file was written after this program began, so the keywords for its bases' "
+            "hooks are not known for sure; start again, or define the class in an importable module"
         )
     return _guess_outline(cls, hooks)
 

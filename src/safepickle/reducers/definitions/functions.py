@@ -349,7 +349,8 @@ def reduce_method(method: MethodType, context: Context) -> Reduction:
     cls = instance if isinstance(instance, type) else type(instance)
     name = getattr(func, "__name__", "")
     if (named := settings.referred(instance, context)) is not instance:
-        return getattr, (named, name)  # such as `random.randint`
+        is_its_own = getattr(getattr(instance, name, None), "__func__", None) is func  # `randint`
+        return (getattr, (named, name)) if is_its_own else (rebuild.method, (func, named))
     if context.by_name(cls):
         owner = getattr(func, "__qualname__", "").rpartition(".")[0].rpartition(".")[2]
         for attribute in (name, f"_{owner.lstrip('_')}{name}"):
