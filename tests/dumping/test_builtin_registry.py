@@ -9,7 +9,7 @@ import threading
 import types
 
 import pytest
-from support import run_python
+from support import ROOT, run_python
 
 import safepickle
 from safepickle import builtin_registry
@@ -40,6 +40,14 @@ def test_the_table_of_packages_leads_to_every_entry():
         files = [f"safepickle.reducers.{f}" for key in keys for f in FILES_BY_PACKAGE.get(key, ())]
         assert entry.reducer.__module__ in files, entry
         assert takes_context(entry.reducer), entry
+
+
+def test_every_file_that_registers_reducers_is_listed():
+    folder = ROOT / "src" / "safepickle" / "reducers"
+    files = (f for f in folder.rglob("*.py") if "\nbuiltin = Family(" in f.read_text("utf-8"))
+    names = {".".join(f.relative_to(folder).with_suffix("").parts) for f in files}
+    listed = {file for files in FILES_BY_PACKAGE.values() for file in files}
+    assert {name.removesuffix(".__init__") for name in names} == listed
 
 
 def test_a_file_is_imported_when_its_package_is_met(tmp_path):

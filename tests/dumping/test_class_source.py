@@ -31,10 +31,11 @@ BY_KEYWORD = "class Reader(plugins.ByKeyword, name='csv'): pass"
     [
         ("class Reader(plugins.ByAttribute): name = 'csv'", ("csv", "tsv"), "csv"),
         (BY_KEYWORD, None, "csv"),
-        (BY_KEYWORD, ("csv", "tsv"), "has changed"),
-        (BY_KEYWORD, (", name='csv'", ""), "has changed"),
-        (BY_KEYWORD, ("class Reader", "class Other"), "has changed"),
+        (BY_KEYWORD, ("csv", "tsv"), "was written after"),
+        (BY_KEYWORD, (", name='csv'", ""), "was written after"),
+        (BY_KEYWORD, ("class Reader", "class Other"), "was written after"),
         (BY_KEYWORD.replace("'csv'", "str('csv')"), None, "name is no literal"),
+        (BY_KEYWORD.replace("name='csv'", "**{'name': 'csv'}"), None, "is no literal"),
     ],
 )
 def test_hooks_get_what_ran_or_the_class_is_refused(statement, edit, wanted, in_module, tmp_path):

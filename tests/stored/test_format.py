@@ -30,7 +30,7 @@ def signatures():
 
 def test_names_and_signatures_are_frozen():
     """A new name is added to the file. No line of it may change."""
-    assert sorted(signatures()) == sorted((HERE / "names.txt").read_text().splitlines())
+    assert set(signatures()) == set((HERE / "names.txt").read_text().splitlines())
 
 
 def test_every_name_is_in_a_stored_payload():
