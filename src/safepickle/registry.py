@@ -161,6 +161,9 @@ def _check(target: object, purpose: str) -> None:
         raise ValueError(f"pickle writes {target.__name__} itself and asks no reducer; subclass it")
 
 
+_TAKES_ANY_KEYWORD = 0x8  # the flag of code that has **kwargs
+
+
 def takes_context(reducer: Any) -> bool:
     """Whether a reducer can be given the keyword `context`, after its object."""
     function, filled = reducer, 1
@@ -172,6 +175,10 @@ def takes_context(reducer: Any) -> bool:
         function, filled = getattr(function, "__func__", type(function).__call__), filled + 1
     if type(function) is not FunctionType:
         return False
+    while function.__code__.co_flags & _TAKES_ANY_KEYWORD:  # a decorator passes it on
+        if type(wrapped := vars(function).get("__wrapped__")) is not FunctionType:
+            break
+        function = wrapped
     code = function.__code__
     first, end = max(filled, code.co_posonlyargcount), code.co_argcount + code.co_kwonlyargcount
     return "context" in code.co_varnames[first:end]

@@ -87,6 +87,11 @@ def keep_what_can_move(job, context):
     return Job, tuple(part for part in job.parts if context.mark_optional(part))
 
 
+@functools.wraps(keep_what_can_move)
+def decorated(*arguments, **keywords):
+    return keep_what_can_move(*arguments, **keywords)
+
+
 class Keeper:
     def __call__(self, job, *, context):
         return keep_what_can_move(job, context)
@@ -94,7 +99,13 @@ class Keeper:
 
 @pytest.mark.parametrize(
     "reducer",
-    [keep_what_can_move, Keeper(), Keeper().__call__, functools.partial(keep_what_can_move)],
+    [
+        keep_what_can_move,
+        Keeper(),
+        Keeper().__call__,
+        functools.partial(keep_what_can_move),
+        decorated,
+    ],
 )
 def test_a_users_reducer_may_take_the_context(reducer):
     registry = safepickle.Registry()

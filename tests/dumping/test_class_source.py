@@ -36,6 +36,7 @@ BY_KEYWORD = "class Reader(plugins.ByKeyword, name='csv'): pass"
         (BY_KEYWORD, ("class Reader", "class Other"), "was written after"),
         (BY_KEYWORD.replace("'csv'", "str('csv')"), None, "name is no literal"),
         (BY_KEYWORD.replace("name='csv'", "**{'name': 'csv'}"), None, "is no literal"),
+        (f"{BY_KEYWORD.replace('csv', 'tsv')}\n{BY_KEYWORD}", None, "two classes"),
     ],
 )
 def test_hooks_get_what_ran_or_the_class_is_refused(statement, edit, wanted, in_module, tmp_path):

@@ -80,6 +80,8 @@ def class_statement(cls: type) -> ClassStatement | None:
             return ClassStatement(Outline((), (), {}, {}), [], False)
         if nodes or (file == module_file and len(namesakes) == 1):
             return _statement((nodes or namesakes)[0], cls, True)
+        if file == module_file and any(k.arg != "metaclass" for n in namesakes for k in n.keywords):
+            return ClassStatement(Outline((), (), {}, {}), ["**"], False)  # which one is unknown
     return None
 
 

@@ -7,9 +7,10 @@ and so keeps its state.
 from __future__ import annotations
 
 import collections
+import inspect
 import itertools
 from collections.abc import Iterable
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from safepickle.introspect import origins, uses
@@ -37,6 +38,8 @@ def reduce_part(part: object, above: Iterable[object], context: Context) -> Redu
 
     `above` is what the dump went through on its way to the part, nearest first.
     """
+    if type(part) is GeneratorType and inspect.getgeneratorstate(part) != inspect.GEN_CREATED:
+        return None  # the loader's would start again
     if reduction := reduce_global(part, context):
         return reduction
     held, path, owners = part, "", []

@@ -166,8 +166,8 @@ def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
         return outline
     if wanted or (acting and (outline.keywords or computed)):
         raise UnpicklableError(
-            "its source file was written after this program began, so the keywords for its bases' "
-            "hooks are not known for sure; start again, or define the class in an importable module"
+            "its source was written after this program began, or has two classes of this name, so "
+            "the keywords for its bases' hooks are unknown; define it in an importable module"
         )
     return _guess_outline(cls, hooks)
 
