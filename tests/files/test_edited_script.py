@@ -166,3 +166,20 @@ def test_a_subclass_under_its_bases_name_is_not_taken_for_that_base(tmp_path, cl
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert safepickle.load(tmp_path / "saved", classes=classes).extra == 1
+
+
+class Unit:
+    known = {}  # noqa: RUF012
+
+    def __new__(cls, name):
+        unit = cls.known.setdefault(name, super().__new__(cls))
+        unit.name = name
+        return unit
+
+
+def test_only_the_makers_and_fillers_of_classes_are_intercepted(tmp_path):
+    class Local:
+        pass
+
+    safepickle.save([Local(), Unit("m")], tmp_path / "saved")
+    assert safepickle.load(tmp_path / "saved")[1] is Unit("m")

@@ -7,26 +7,27 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 from safepickle.errors import printable, warn_of_load
 from safepickle.loading.finder import Finder
 from safepickle.loading.opcodes import Name
-from safepickle.rebuild import functions
+from safepickle.rebuild import classes, enums, functions, registrations, source
 from safepickle.rebuild.definition import attribute_digests, definition
 
-# Functions of rebuild/ are known by their first parameters, so that later ones are covered too.
-_OF_A_MAKER = ("meta", "name", "bases", "body", "key", "digest")
-_OF_A_FILLER = (("cls", "state"), ("cls", "attributes"))
+_MAKERS = classes.bare_class, classes.stated_class, enums.bare_enum
+_FILLERS = (
+    *(classes.attach, classes.fill_class, enums.fill_enum, registrations.fill_and_register),
+    *(source.fill_dataclass, source.fill_named_tuple),
+)
 _NAMES_SHOWN = 6
 
 
 class ClassChooser:
     """Stands between a payload and the functions that make and fill its classes."""
 
-    def __init__(self, classes: str, finder: Finder | None) -> None:
-        self._classes = classes
+    def __init__(self, choice: str, finder: Finder | None) -> None:
+        self._classes = choice
         self._finder = finder
         self._replacements: dict[int, type] = {}
         self._namesakes: list[tuple[type, type]] = []  # the payload's class, and the loader's
@@ -37,13 +38,9 @@ class ClassChooser:
         """What the payload gets in place of a function of rebuild/."""
         if found is functions.method:
             return self._bind
-        if type(found) is FunctionType:
-            parameters = found.__code__.co_varnames[: found.__code__.co_argcount]
-            if parameters[: len(_OF_A_MAKER)] == _OF_A_MAKER:
-                return functools.partial(self._make, found)
-            if parameters[:2] in _OF_A_FILLER:
-                return functools.partial(self._fill, found)
-        return found
+        if found in _MAKERS:
+            return functools.partial(self._make, found)
+        return functools.partial(self._fill, found) if found in _FILLERS else found
 
     def _make(self, make: Callable[..., type], *arguments: Any) -> type:
         body = arguments[3]
