@@ -45,7 +45,7 @@ def test_a_class_that_comes_home_is_never_rewritten():
     assert type(pickle.loads(data)) is Model and (Model.limit, Model.run) == (2, run)
 
 
-def test_a_copy_follows_its_origin_and_otherwise_keeps_its_own_state(tmp_path):
+def test_a_copy_keeps_its_state_until_its_origin_changes(tmp_path):
     script = """
         SCALE = 1
         class Model:
@@ -59,7 +59,7 @@ def test_a_copy_follows_its_origin_and_otherwise_keeps_its_own_state(tmp_path):
         Model.rate, SCALE = 2, 10
         Model.seen += [1, 2, 3, 4]
         del Model.gone
-        assert remote(Model().run) == (3, 5, 20, False)
+        assert remote(Model().run) == (1, 5, 20, False)
         assert type(remote(Model)) is Model and Model.calls == 0
     """
     with_worker(script, tmp_path)
@@ -85,33 +85,38 @@ def test_a_copy_dumps_to_the_same_bytes_as_its_origin(tmp_path):
                     return self.join
             return Model
         Local = build()
-        class Top(Local):
-            size = 1
-            def more(self): return super().run()
-        for obj in (Local, Top, build):
+        def extend():
+            class Top(Local):
+                size = 1
+                def more(self): return super().run()
+            return Top
+        for obj in (extend(), Local, build):
             assert remote(lambda: safepickle.dumps(obj)) == safepickle.dumps(obj), obj
     """
     with_worker(script, tmp_path)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_childs_class_is_a_copy(tmp_path):
+@pytest.mark.parametrize(
+    ("loader", "expected"), [("pickle", "True 2 2 child"), ("safepickle", "False 2 1 parent")]
+)
+def test_a_forked_child_gets_what_the_parent_has_changed(tmp_path, loader, expected):
     script = """
-        import os, safepickle
+        import os, pickle, sys, safepickle
         class Model:
             rate, mine = 1, "parent"
         reading, writing = os.pipe()
         if os.fork() == 0:
             Model.mine = "child"
-            got = safepickle.load(open(reading, "rb"))
-            print(type(got) is Model, Model.rate, Model.mine, flush=True)
+            got = sys.modules[sys.argv[1]].load(open(reading, "rb"))
+            print(type(got) is Model, got.rate, Model.rate, got.mine, flush=True)
             os._exit(0)
         Model.rate = 2
         with open(writing, "wb") as file:
             safepickle.dump(Model(), file)
         os.wait()
     """
-    assert run_script(script, tmp_path).split() == ["True", "2", "child"]
+    assert run_script(script, tmp_path, loader).strip() == expected
 
 
 def test_dumps_sees_every_change_and_keeps_nothing_alive():

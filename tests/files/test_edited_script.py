@@ -56,8 +56,30 @@ def test_an_unedited_script_gets_its_own_classes_quietly(folder):
     run_script("# moved down\n" + OLD + check, folder, *FILES)
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_one_warning_says_what_differs(folder, name):
+def test_a_later_run_gets_its_mended_classes_quietly(folder):
+    check = """
+for name in sys.argv[1:]:
+    model, mode, settings, _ = safepickle.load(name)
+    assert (type(model), mode, type(settings), model.step) == (Model, Mode.TRAIN, Settings, 7)
+    assert safepickle.load(name, classes="saved")[0].forward() == "old"
+with open("pickle", "rb") as file:
+    assert type(safepickle.Unpickler(file).load()[0]) is Model
+assert safepickle.loads(open("pickle", "rb").read())[0].forward() == "new"
+"""
+    run_script(NEW + check, folder, *FILES)
+
+
+def test_another_script_gets_its_own_class_only_if_that_is_the_same(folder):
+    check = """
+for name in sys.argv[1:]:
+    model, *_, untouched = safepickle.load(name)
+    assert model.forward() == "old" and type(untouched) is Untouched
+"""
+    run_script(NEW + check, folder, *FILES, name="other.py")
+
+
+def test_one_warning_says_what_differs_in_a_script_that_may_have_moved(folder, tmp_path):
+    name = folder / "archive"
     check = """
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
@@ -67,7 +89,7 @@ assert warning.category is safepickle.LoadWarning and warning.filename == __file
 print(warning.message)
 assert safepickle.load(sys.argv[1], classes="saved")[0].forward() == "old"
 """
-    lines = run_script(NEW + check, folder, name).splitlines()
+    lines = run_script(NEW + check, tmp_path, name).splitlines()
     assert lines[1:-1] == [
         "  Base: describe changed",
         "  Model: forward, its base Base changed; now added; was removed",

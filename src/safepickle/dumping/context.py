@@ -174,8 +174,8 @@ class DumpContext:
     def globals_of(self, func: FunctionType) -> Globals:
         return self.destination.globals_of(func, self)
 
-    def class_digest(self, cls: type) -> bytes | None:
-        return self.destination.class_digest(cls)
+    def class_digest(self, cls: type) -> Any:
+        return self.destination.class_digest(cls, self)
 
     def module_by_value(self, name: str) -> bool:
         """Whether this module, or a package above it, goes by value."""

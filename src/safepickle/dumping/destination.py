@@ -5,17 +5,26 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
 
+from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import definition
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variables
 from safepickle.reducers.definitions.functions import lacks_module, module_identity, submodules_used
 
+if TYPE_CHECKING:
+    from safepickle.introspect import script_identity, snapshots
+else:
+    snapshots = lazy_module("introspect.snapshots")
+    script_identity = lazy_module("introspect.script_identity")
+
 
 class Destination:
-    """Anywhere: the script's code goes by value, and copies of its globals travel with it."""
+    """Another process: the script's code goes by value, with copies of its globals."""
 
     _lacks: Callable[[str], bool] | None = None
 
@@ -63,14 +72,40 @@ class Destination:
         """What goes in the place of an object that has failed to dump, if anything can."""
         return None
 
-    def class_digest(self, cls: type) -> bytes | None:
+    def class_digest(self, cls: type, context: Context) -> Any:
         """With this, the loader uses a class of its own script that has the same definition."""
         in_script = cls.__module__ == "__main__" and "<" not in cls.__qualname__
         return definition(cls) if in_script else None
 
 
-ANYWHERE = Destination()
-ANYWHERE.shares_module_globals = True
+class Stored(Destination):
+    """Where `dumps` and files go: any process, at any time, a later run of this script too."""
+
+    def __init__(self, byref: bool = False) -> None:
+        """With `byref`, the script's classes and functions go by name, as in pickle."""
+        self._byref = byref
+
+    shares_module_globals = True
+
+    def by_name(self, obj: FunctionType | type, context: Context) -> bool:
+        if self._byref and getattr(obj, "__module__", None) == "__main__":
+            return origins.resolve("__main__", obj.__qualname__) is obj
+        return super().by_name(obj, context)
+
+    def class_digest(self, cls: type, context: Context) -> Any:
+        """The class's snapshot, by which the loader chooses between it and a class that it has."""
+        describer = context.once_per_dump(_new_describer, None)
+        snapshot = describer.snapshot_of(cls, lambda _, value: settings.named(value) is None)
+        if cls.__module__ == "__main__" and origins.resolve("__main__", cls.__qualname__) is cls:
+            snapshot = snapshot._replace(script=tuple(script_identity.running_script()))
+        return tuple(snapshot)
+
+
+ANYWHERE = Stored()
+
+
+def _new_describer(_: None) -> snapshots.Describer:
+    return snapshots.Describer()
 
 
 def used_globals(func: FunctionType) -> Variables:

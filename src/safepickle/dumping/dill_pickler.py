@@ -42,7 +42,7 @@ _WRITERS = {
 
 @public
 class DillPickler(FilePickler, dill.Pickler):  # type: ignore[misc,name-defined]
-    """A `dill.Pickler` that is right or refuses. dill's own settings are accepted, and ignored."""
+    """A `dill.Pickler` that is right or refuses. Of dill's settings, only `byref` counts."""
 
     dispatch = _WRITERS  # what users register with dill reaches us through the context
     save = _Stock.save
@@ -59,10 +59,11 @@ class DillPickler(FilePickler, dill.Pickler):  # type: ignore[misc,name-defined]
         by_value: ByValue = None,
         portable: bool = False,
         standalone: bool = False,
-        context: DumpContext | None = None,  # ours to give, in place of the last four
+        context: DumpContext | None = None,  # ours to give, in place of our options
         **settings: Any,
     ) -> None:
-        context = context or context_for(protocol, registry, by_value, portable, standalone)
+        byref = settings.get("byref")
+        context = context or context_for(protocol, registry, by_value, portable, standalone, byref)
         callback = None if type(buffer_callback) is bool else buffer_callback
         self._set_up_dumps(file, Frames(), context, callback, fix_imports)
         super().__init__(

@@ -36,10 +36,13 @@ def context_for(
     by_value: contexts.ByValue,
     portable: bool,
     standalone: bool,
+    byref: bool | None,
     wrappers: Sequence[contexts.Wrapper] = (),
 ) -> contexts.DumpContext:
     """The context that the options of `dumps` ask for."""
-    destination = carrying.STANDALONE if standalone else destinations.ANYWHERE
+    destination = destinations.ANYWHERE
+    if standalone or byref:
+        destination = (carrying.Standalone if standalone else destinations.Stored)(bool(byref))
     protocol = driver.checked_protocol(protocol)
     return contexts.DumpContext(
         protocol, registry, by_value, portable, destination=destination, wrappers=wrappers

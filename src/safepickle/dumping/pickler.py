@@ -98,8 +98,8 @@ def dumps(
 
     `registry` adds reducers for this call. `by_value` sends modules along: "local" for the user's
     own, or a list. `portable` sends code as source, for another Python version. `standalone`
-    makes a payload that loads without safepickle. dill's `byref`, `fmode` and `recurse` are
-    accepted, and have no effect.
+    makes a payload that loads without safepickle. `byref` sends the script's classes and
+    functions by name, as pickle does. dill's `fmode` and `recurse` have no effect.
     """
     if (
         buffer_callback is not None
@@ -107,12 +107,14 @@ def dumps(
         or by_value is not None
         or portable
         or standalone
+        or byref
         or backend != "cloudpickle"
         or not fix_imports
     ):
         file: Any = Chunks()
         make = pickler_class(backend)
-        context = context_for(protocol, registry, by_value, portable, standalone)
+        byref = byref or buffer_callback is True  # where dill has it
+        context = context_for(protocol, registry, by_value, portable, standalone, byref)
         make(
             file,
             protocol,
@@ -149,12 +151,12 @@ class Pickler(FilePickler, _CloudPickler):
         by_value: contexts.ByValue = None,
         portable: bool = False,
         standalone: bool = False,
-        context: contexts.DumpContext | None = None,  # ours to give, in place of the last four
+        context: contexts.DumpContext | None = None,  # ours to give, in place of our options
     ) -> None:
         if type(buffer_callback) is bool:  # pickle has fix_imports here, and dill has byref
             buffer_callback = fix_imports if callable(fix_imports) else None
         self.proto = checked_protocol(protocol)
-        context = context or context_for(protocol, registry, by_value, portable, standalone)
+        context = context or context_for(protocol, registry, by_value, portable, standalone, byref)
         self._set_up_dumps(file, Chunks(), context, buffer_callback, bool(fix_imports))
         self.globals_ref: dict[int, Any] = {}  # cloudpickle's own reducers keep theirs here
         chunks: Any = self._chunks

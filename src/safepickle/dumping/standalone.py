@@ -7,7 +7,7 @@ from typing import Any
 
 from safepickle import errors
 from safepickle.dumping import rebuild_source
-from safepickle.dumping.destination import Destination
+from safepickle.dumping.destination import Stored
 from safepickle.errors import UnpicklableError
 from safepickle.introspect import origins
 from safepickle.rebuild import standalone as rebuild
@@ -19,10 +19,10 @@ _ABSENT_AT_THE_LOAD = ("safepickle", "cloudpickle", "dill", "multiprocess")
 BOOTSTRAP = "exec(safepickle_standalone, globals()) or find"
 
 
-class Standalone(Destination):
+class Standalone(Stored):
     """A process that has neither safepickle nor its dependencies."""
 
-    sends_modules = True
+    sends_modules, shares_module_globals = True, False
 
     def module_by_value(self, name: str) -> bool:
         return origins.package_of(name) in _ABSENT_AT_THE_LOAD
@@ -40,9 +40,6 @@ class Standalone(Destination):
             return NotImplemented if inner is None else inner(obj, context)
 
         return reduce
-
-
-STANDALONE = Standalone()
 
 
 def carried(obj: Any, module: str) -> Reduction:

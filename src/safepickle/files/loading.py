@@ -56,7 +56,6 @@ def load(
     Loading runs whatever code the payload asks for, so load only what you trust. With `key`, only
     an archive that was saved with that key is loaded. `mmap_mode` is "r" or "c", and maps large
     arrays and tensors. It takes the options of `loads`, and fsspec's `storage_options` for a URL.
-    It warns where a class that came by value differs from the one here: see `classes`.
     The end of a file is an EOFError; an end in the middle of a payload is an UnpicklingError.
     """
     # A loop over many small records would spend most of its time on the general way.
@@ -88,7 +87,6 @@ class _Loader:
         options: dict[str, Any],
     ) -> None:
         self.key, self.mmap_mode, self.progress, self.options = key, mmap_mode, progress, options
-        self.for_unpickler = {"classes": "warn", **options}
 
     def load(self, file: IO[bytes], is_whole_file: bool) -> Any:
         if self.key is not None:
@@ -127,10 +125,10 @@ class _Loader:
             waiting = archive.buffers
             waiting.reverse()  # each is let go as it is used, since its owner may copy it
             buffers = (waiting.pop() for _ in range(len(waiting)))
-            return Unpickler(archive.pickle, buffers=buffers, **self.for_unpickler).load()
+            return Unpickler(archive.pickle, buffers=buffers, **self.options).load()
 
     def _pickle(self, file: IO[bytes]) -> Any:
-        loaded = _FileUnpickler(file, **self.for_unpickler).load()
+        loaded = _FileUnpickler(file, **self.options).load()
         if self.mmap_mode:
             reader.warn_not_mapped()
         return loaded

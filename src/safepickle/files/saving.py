@@ -31,10 +31,11 @@ class _Options(NamedTuple):
     by_value: ByValue
     portable: bool
     standalone: bool
+    byref: bool | None
     backend: str
 
 
-_NO_OPTIONS = True, None, None, False, False, "cloudpickle"
+_NO_OPTIONS = True, None, None, False, False, None, "cloudpickle"
 
 
 @public
@@ -66,7 +67,9 @@ def save(
     compression.chosen(compress)  # a bad argument is reported before the work
     if key is not None:
         layout.new_hmac(key)
-    options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
+    options = _Options(
+        fix_imports, registry, _reusable(by_value), portable, standalone, byref, backend
+    )
     contents = writer.Contents()
     callback = contents.buffer_callback if driver.checked_protocol(protocol) >= 5 else None
     contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
@@ -104,7 +107,8 @@ def dump(
     A path that ends in .gz, .bz2, .xz or .zst is compressed. fsspec's `storage_options` are for a
     URL, and the other options are those of `dumps`.
     """
-    given = fix_imports, registry, by_value, portable, standalone, backend
+    byref = True if byref or buffer_callback is True else None  # dill has it in that place
+    given = fix_imports, registry, by_value, portable, standalone, byref, backend
     is_open = hasattr(file, "write")
     if is_open and given == _NO_OPTIONS and buffer_callback is None and "torch" not in sys.modules:
         for chunk in quick_chunks(obj, protocol):  # a loop of small dumps feels each step below
@@ -113,7 +117,9 @@ def dump(
     is_path = streams.is_path(file, "write")
     if not (is_path or is_open):
         raise TypeError("file must have a 'write' attribute")
-    options = _Options(fix_imports, registry, _reusable(by_value), portable, standalone, backend)
+    options = _Options(
+        fix_imports, registry, _reusable(by_value), portable, standalone, byref, backend
+    )
     chunks, write = _plain_chunks(obj, protocol, buffer_callback, options)
     if not is_path:
         for chunk in chunks:
@@ -153,7 +159,13 @@ def _chunks(
         return quick_chunks(obj, protocol)
     chunks, make = driver.Chunks(), pickler_class(options.backend)
     context = context_for(
-        protocol, options.registry, options.by_value, options.portable, options.standalone, wrappers
+        protocol,
+        options.registry,
+        options.by_value,
+        options.portable,
+        options.standalone,
+        options.byref,
+        wrappers,
     )
     pickler = make(
         chunks, protocol, buffer_callback=callback, fix_imports=options.fix_imports, context=context

@@ -138,7 +138,7 @@ class SalvagingUnpickler(_Stock):  # type: ignore[misc]
 
 def _finder(rename: Rename, protocol: int) -> Unpickler:
     """An unpickler that has read a protocol's number, on which the meaning of a name depends."""
-    unpickler = Unpickler(io.BytesIO(pickle.dumps(None, protocol)), rename=rename)
+    unpickler = Unpickler(io.BytesIO(pickle.dumps(None, protocol)), rename=rename, classes="saved")
     unpickler.load()
     return unpickler
 

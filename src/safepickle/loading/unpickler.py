@@ -12,10 +12,10 @@ from safepickle.imports import lazy_module, public
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.loading import dill_streams, edited_classes, error_messages, readers
+    from safepickle.loading import class_choice, dill_streams, error_messages, readers
     from safepickle.loading import finder as finders
     from safepickle.loading.cautious import allowing, checked
-    from safepickle.rebuild import standalone
+    from safepickle.rebuild import functions, standalone
 else:
     allowing = lazy_module("loading.cautious.allowing")
     checked = lazy_module("loading.cautious.checked")
@@ -23,14 +23,16 @@ else:
     error_messages = lazy_module("loading.error_messages")
     readers = lazy_module("loading.readers")
     finders = lazy_module("loading.finder")
-    edited_classes = lazy_module("loading.edited_classes")
+    class_choice = lazy_module("loading.class_choice")
+    functions = lazy_module("rebuild.functions")
     standalone = lazy_module("rebuild.standalone")
 
 _stock_loads = pickle.loads
 _StockUnpickler = pickle.Unpickler
-# Up to this size, searching a payload for dill's names costs less than a `find_class` in Python.
+# Up to this size, searching a payload for a few names costs less than a `find_class` in Python.
 _SEARCHED_SIZE = 8192
 _DILL_MODULES = frozenset({"dill", "dill.dill", "dill._dill", "dill._shims", "dill.session"})
+_MAKE_CLASSES = ("safepickle.rebuild.classes", "safepickle.rebuild.enums")
 _DILL_BUILTINS = ("__main__", "NoneType")
 
 
@@ -72,9 +74,10 @@ def loads(
 
     Loading runs whatever code the payload asks for, so load only what you trust. `allow` lists
     the only names that it may use, which narrows the risk and is no sandbox. `rename` maps the old
-    names of modules and classes to new ones. `classes="current"` takes this process's classes in
-    place of those that came by value. pickle's `fix_imports`, `encoding`, `errors` and `buffers`
-    are passed on. dill's `ignore` is accepted, and has no effect.
+    names of modules and classes to new ones. A later run of the script that dumped a class gets its
+    own class of that name. `classes="saved"` always gives the saved one, and `classes="current"`
+    this process's. pickle's `fix_imports`, `encoding`, `errors` and `buffers` are passed on.
+    dill's `ignore` is accepted, and has no effect.
     """
     if (
         allow is None
@@ -83,7 +86,7 @@ def loads(
         and type(data) is bytes
         and len(data) <= _SEARCHED_SIZE
         # A name ends in a newline, or is followed by STACK_GLOBAL.
-        and ((10 not in data and 0x93 not in data) or not _may_be_dills(data))
+        and ((10 not in data and 0x93 not in data) or not _needs_our_finder(data))
     ):
         try:
             return _stock_loads(data, **options) if options else _stock_loads(data)  # type: ignore[misc]
@@ -94,8 +97,12 @@ def loads(
     return Unpickler(reader, allow=allow, rename=rename, **options).load()
 
 
-def _may_be_dills(data: bytes) -> bool:
-    return data.find(b"dill") >= 0 or data.find(b"c__builtin__\n") >= 0
+def _needs_our_finder(data: bytes) -> bool:
+    """Whether a payload may be dill's, or may hold a class by value."""
+    find = data.find
+    if find(b"dill") >= 0 or find(b"c__builtin__\n") >= 0:
+        return True
+    return find(b"rebuild.") >= 0 and (find(b"rebuild.classes") >= 0 or find(b"rebuild.enums") >= 0)
 
 
 @public
@@ -105,7 +112,7 @@ class Unpickler(pickle.Unpickler):
     # Mangled, since subclasses have attributes of their own.
     __finder: finders.Finder | None = None
     __checker: checked.CheckedLoader | None = None
-    __chooser: edited_classes.ClassChooser | None = None
+    __chooser: class_choice.ClassChooser | None = None
     __classes: str | None = None  # None where the payload's classes need no attention
     __source: Any = None
 
@@ -120,7 +127,7 @@ class Unpickler(pickle.Unpickler):
         ignore: bool | None = None,
         allow: Iterable[Any] | None = None,
         rename: Mapping[str, Any] | None = None,
-        classes: str = "saved",
+        classes: str = "warn",
     ) -> None:
         if classes not in ("saved", "warn", "current"):
             raise ValueError(f"classes must be 'saved', 'warn' or 'current', not {classes!r}")
@@ -136,8 +143,7 @@ class Unpickler(pickle.Unpickler):
         _StockUnpickler.__init__(self, source, **options)
         self.__source = source
         self.__finder = self.__checker = self.__chooser = None
-        is_plain = allow is not None or (classes == "saved" and rename is None)
-        self.__classes = None if is_plain else classes
+        self.__classes = None if allow is not None else classes
         if allow is not None:
             self.__finder = allowing.GuardedFinder(allow, rename)
             self.__checker = checked.CheckedLoader(self.__finder, options)
@@ -156,7 +162,9 @@ class Unpickler(pickle.Unpickler):
         if self.__classes is None or not module.startswith("safepickle.rebuild."):
             return found
         if self.__chooser is None:
-            self.__chooser = edited_classes.ClassChooser(self.__classes, finder)
+            if module not in _MAKE_CLASSES and found is not functions.method:
+                return found
+            self.__chooser = class_choice.ClassChooser(self.__classes, finder)
         return self.__chooser.intercept(found)
 
     def load(self) -> Any:
@@ -176,5 +184,5 @@ class Unpickler(pickle.Unpickler):
             if token:
                 standalone.find_class.reset(token)
         if self.__chooser is not None:
-            self.__chooser.warn()
+            self.__chooser.finish()
         return loaded

@@ -102,9 +102,11 @@ def forwarder(made: list[type], name: str, marks: dict[str, Any]) -> Any:
 
 
 def known_class(
-    meta: type, bases: tuple[type, ...], body: dict[str, Any], key: str, digest: bytes | None
+    meta: type, bases: tuple[type, ...], body: dict[str, Any], key: str, digest: Any
 ) -> type | None:
     tracked: type | None = tracking.find(key)
+    if isinstance(digest, tuple):  # a snapshot, of which `load` and `loads` make more
+        digest = digest[0]
     if digest is None or (tracked is not None and not tracking.copy_record(tracked)):
         return tracked
     if digest == IN_ITS_MODULE:

@@ -79,19 +79,19 @@ def functions_in(value: Any) -> list[FunctionType]:
 
 def stamp(value: Any) -> bytes | None:
     """A digest that changes when `value` does, or None where that cannot be told."""
-    digest = _Digest()
+    digest = Digest()
     result = digest.of_data(value)
     return None if digest.met_code else result
 
 
 def definition(cls: type) -> bytes | None:
     """Equal for classes with the same methods and data, wherever they stand in their scripts."""
-    return _Digest().of_definition(cls)
+    return Digest().of_definition(cls)
 
 
 def body_digest(cls: type) -> bytes | None:
     """As `definition`, but for methods that will use the loader's globals, whatever those are."""
-    return _Digest((*SCRIPT_NAMES, cls.__module__), False).of_definition(cls)
+    return Digest((*SCRIPT_NAMES, cls.__module__), False).of_definition(cls)
 
 
 def is_same_body(one: type, other: type) -> bool:
@@ -99,47 +99,54 @@ def is_same_body(one: type, other: type) -> bool:
     return digest is not None and digest == body_digest(other)
 
 
-def attribute_digests(cls: type) -> dict[str, Any]:
-    """The parts of a class's own definition by name, to say in which of them two classes differ."""
+def own_parts(cls: type) -> dict[str, Any]:
+    """A class's attributes, but for an enum's members and what Python or a library keeps there."""
     attributes = vars(cls).copy()
     members = attributes.get("_member_map_")
-    parts = {
+    return {
         name: value
         for name, value in attributes.items()
         if name not in _BOOKKEEPING and _defines(name, value, members)
     }
+
+
+def attribute_digests(cls: type) -> dict[str, Any]:
+    """The parts of a class's own definition by name, to say in which of them two classes differ."""
+    attributes, parts = vars(cls), own_parts(cls)
+    members = attributes.get("_member_map_")
     parts |= {name: member._value_ for name, member in (members or {}).items()}
-    digests = {name: ascii(_Digest().of_value(value)) for name, value in parts.items()}
+    digests = {name: ascii(Digest().of_value(value)) for name, value in parts.items()}
     if "__dataclass_fields__" in attributes:
-        digests["its fields"] = ascii(_Digest()._of_dataclass(cls))
+        digests["its fields"] = ascii(Digest()._of_dataclass(cls))
     return digests
 
 
-class _Digest:
+class Digest:
     """One digest in the making. Classes count by name, unless they are from one of `modules`."""
 
     def __init__(self, modules: tuple[str, ...] = ("__main__",), has_globals: bool = True) -> None:
         self.met_code = False
+        self.text = ""  # what the last definition's digest was made of
         self._is_unknown = False
         self._modules, self._has_globals = modules, has_globals
         self._seen: set[int] = set()
 
     def of_definition(self, cls: type) -> bytes | None:
-        text = ascii(self.of_class(cls)).encode()
-        return None if self._is_unknown else hashlib.blake2b(text, digest_size=16).digest()
+        self.text = ascii(self.of_class(cls))
+        digest = hashlib.blake2b(self.text.encode(), digest_size=16).digest()
+        return None if self._is_unknown else digest
+
+    def has_seen(self, definition: object) -> bool:
+        return id(definition) in self._seen
 
     def of_class(self, cls: type) -> Any:
         if cls.__module__ not in self._modules or id(cls) in self._seen:
             is_scripts = cls.__module__ in SCRIPT_NAMES and not self._has_globals
             return "__main__" if is_scripts else cls.__module__, cls.__qualname__
         self._seen.add(id(cls))
-        attributes = vars(cls).copy()
+        attributes = vars(cls)
         members = attributes.get("_member_map_")
-        body = [
-            (name, self.of_value(value))
-            for name, value in attributes.items()
-            if name not in _BOOKKEEPING and _defines(name, value, members)
-        ]
+        body = [(name, self.of_value(value)) for name, value in own_parts(cls).items()]
         if members:
             body += [(name, self.of_value(member._value_)) for name, member in members.items()]
         if "__dataclass_fields__" in attributes:
@@ -180,7 +187,7 @@ class _Digest:
         facts = facts_of(func.__code__)
         used: list[Any] = []
         if self._has_globals and func.__globals__.get("__name__") == "__main__":
-            used += [func.__globals__.get(name, _Digest) for name in facts.global_names]
+            used += [func.__globals__.get(name, Digest) for name in facts.global_names]
         used += closure_variables(func).values()
         # Of the world outside the class, only constants and functions are part of its definition.
         outside = [
@@ -210,7 +217,7 @@ class _Digest:
 class _DataPickler(pickle.Pickler):
     """Writes data for a digest, with code as text."""
 
-    digest: _Digest
+    digest: Digest
 
     def reducer_override(self, obj: Any) -> Any:
         kind: Any = type(obj)

@@ -33,7 +33,7 @@ class SavedModule(Destination):
         is_own = type(obj) is FunctionType and obj.__globals__ is self._variables
         return not is_own and super().by_name(obj, context)
 
-    def class_digest(self, cls: type) -> None:
+    def class_digest(self, cls: type, context: Context) -> None:
         return None
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:

@@ -172,7 +172,9 @@ class _Loader:
         """Load with the fast unpickler, or if that fails, with one that skips what is broken."""
         try:
             with _undone_on_error(vars(target)):
-                Unpickler(archive.pickle, buffers=archive.buffers, rename=self._rename).load()
+                Unpickler(
+                    archive.pickle, buffers=archive.buffers, rename=self._rename, classes="saved"
+                ).load()
             return {}
         except Exception as error:
             if not is_objects_fault(error):

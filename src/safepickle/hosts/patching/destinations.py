@@ -26,7 +26,7 @@ class HostDestination(Destination):
         """Whether a function or class is ours to write, though the host would not complain."""
         return False
 
-    def class_digest(self, cls: type) -> None:
+    def class_digest(self, cls: type, context: Context) -> None:
         return None
 
 

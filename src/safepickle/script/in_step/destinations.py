@@ -92,7 +92,7 @@ class ToWorker(Destination):
     def module_by_value(self, name: str) -> bool:
         return cannot_be_imported(name) and self.owners.of_module(name) is None
 
-    def class_digest(self, cls: type) -> None:
+    def class_digest(self, cls: type, context: Context) -> None:
         return None
 
     def globals_of(self, func: FunctionType, context: Context) -> Globals:
