@@ -16,21 +16,20 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.errors import printable, warn_of_load
 from safepickle.introspect.script_identity import Script, is_later_run, running_script
 from safepickle.introspect.snapshots import Describer, Digests, Snapshot
+from safepickle.loading import class_warnings
 from safepickle.loading.finder import Finder
 from safepickle.loading.opcodes import Name
 from safepickle.rebuild import classes, enums, functions, registrations, source, tracking
 from safepickle.rebuild.classes import IN_ITS_MODULE
-from safepickle.rebuild.definition import attribute_digests, definition, functions_in
+from safepickle.rebuild.definition import definition, functions_in
 
 _MAKERS = classes.bare_class, classes.stated_class, enums.bare_enum
 _FILLERS = (
     *(classes.attach, classes.fill_class, enums.fill_enum, registrations.fill_and_register),
     *(source.fill_dataclass, source.fill_named_tuple),
 )
-_NAMES_SHOWN = 6
 # The copies that this process has made, by their class's key and their snapshot's digest.
 _copies: weakref.WeakValueDictionary[tuple[str, bytes], type] = weakref.WeakValueDictionary()
 # The globals of each copy as its load left them.
@@ -200,34 +199,12 @@ class ClassChooser:
                 _arrived[copy] = variables
             _copies[key, saved.whole] = copy
         self._describer = Describer()  # and the program may, before this unpickler's next load
-        self._warn()
-
-    def _warn(self) -> None:
-        names, self._other_variables = list(self._other_variables), {}
-        if names:
-            warn_of_load(
-                "these objects have this script's classes, whose methods see other values than "
-                f"were saved for {printable(', '.join(names))}. "
-                'Load with classes="saved" for the saved code and values'
-            )
+        names, self._other_variables = self._other_variables, {}
         pairs, self._namesakes = self._namesakes, []
-        lines = [
-            f"  {saved.__qualname__}: {how}"
-            for saved, own in pairs
-            if (how := _difference(saved, own, [pair[0] for pair in pairs]))
-        ]
-        if lines:
-            warn_of_load(
-                "\n".join(
-                    [
-                        "this file's classes differ from those of the same name here, "
-                        "so its objects run the saved code:",
-                        *map(printable, lines),
-                        "Load with classes='current' to use the classes here, "
-                        "or with classes='saved' to keep the file's",
-                    ]
-                )
-            )
+        if names:
+            class_warnings.warn_of_values(names)
+        if pairs:
+            class_warnings.warn_of_code(pairs)
 
 
 def _may_have_moved(snapshot: Snapshot | None) -> bool:
@@ -266,26 +243,3 @@ def _own_class(name: Name, may_import: bool, finder: Finder | None = None) -> ty
     for part in name.qualname.split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found if isinstance(found, type) else None
-
-
-def _difference(saved: type, own: type, loaded: list[type]) -> str:
-    old, new = attribute_digests(saved), attribute_digests(own)
-    groups = {
-        "changed": [name for name in old if name in new and old[name] != new[name]],
-        "added": [name for name in new if name not in old],
-        "removed": [name for name in old if name not in new],
-    }
-    if [base.__qualname__ for base in saved.__bases__] != [b.__qualname__ for b in own.__bases__]:
-        groups["changed"].append("its bases")
-    else:
-        groups["changed"] += [
-            f"its base {base.__qualname__}"
-            for base, own_base in zip(saved.__bases__, own.__bases__, strict=True)
-            if base in loaded and _difference(base, own_base, loaded)
-        ]
-    return "; ".join(f"{_listed(names)} {verb}" for verb, names in groups.items() if names)
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(str, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
