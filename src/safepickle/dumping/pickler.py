@@ -7,7 +7,7 @@ import copyreg
 import functools
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -16,7 +16,6 @@ from safepickle.dumping.driver import (
     DEFAULT_PROTOCOL,
     DefaultPickler,
     checked_protocol,
-    dump_chunks,
     first_pass,
 )
 from safepickle.dumping.fast import LIMIT_GUARDS_STACK, SAFE_DEPTH, Chunks, Writable
@@ -52,23 +51,34 @@ def default_context(
     return contexts.DumpContext(checked_protocol(protocol), wrappers=wrappers, table=table)
 
 
-def quick_chunks(obj: object, protocol: int | None) -> list[Any]:
-    """The payload of a dump without options, as a list of bytes-like pieces."""
+def quick_chunks(
+    obj: object,
+    protocol: int | None,
+    kept: dict[int, list[DefaultPickler]] = _idle,
+    wrappers: Sequence[contexts.Wrapper] = (),
+    check: Callable[[object, list[Any], contexts.DumpContext], None] | None = None,
+) -> list[Any]:
+    """The payload of a dump without options, as a list of bytes-like pieces.
+
+    `kept` has the idle picklers that were made with these `wrappers`. `check` may refuse a payload
+    that is more than plain data.
+    """
     if protocol is None:
         protocol = DEFAULT_PROTOCOL
-    idle = _idle.get(protocol)
+    idle = kept.get(protocol)
     # A pickler whose stack had to be watched stays slow, so none that is kept may be used.
     if idle is None or (LIMIT_GUARDS_STACK and _recursion_limit() > SAFE_DEPTH):
-        return dump_chunks(obj, default_context(protocol))
+        idle, protocol = [], checked_protocol(protocol)
     try:
         pickler = idle.pop()
     except IndexError:
-        pickler = DefaultPickler(protocol, functools.partial(default_context, protocol))
+        pickler = DefaultPickler(protocol, functools.partial(default_context, protocol, wrappers))
     pickler.root = obj
-    if later_passes := first_pass(pickler, obj):
-        return later_passes.finish().chunks
-    chunks = pickler.chunks
-    if len(chunks) > 1 or len(chunks[0]) >= _SMALL:
+    later_passes = first_pass(pickler, obj)
+    chunks = pickler.chunks if later_passes is None else later_passes.finish().chunks
+    if check is not None and pickler.dump_answers is not None:
+        check(obj, chunks, pickler.context)
+    if later_passes is not None or len(chunks) > 1 or len(chunks[0]) >= _SMALL:
         return chunks
     if pickler.dump_answers is not None:
         pickler.drop_context()

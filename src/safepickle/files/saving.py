@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from safepickle.dumping import driver
+from safepickle.dumping import driver, leaks
 from safepickle.dumping.context import ByValue, Wrapper
 from safepickle.dumping.file_pickler import context_for
 from safepickle.dumping.pickler import default_context, pickler_class, quick_chunks
@@ -36,6 +36,8 @@ class _Options(NamedTuple):
 
 
 _NO_OPTIONS = True, None, None, False, False, None, "cloudpickle"
+_FOR_FILE = (leaks.for_file,)
+_idle: dict[int, list[driver.DefaultPickler]] = {n: [] for n in range(driver.DEFAULT_PROTOCOL + 1)}
 
 
 @public
@@ -46,6 +48,7 @@ def save(
     compress: compression.Compress = False,
     key: layout.Key | None = None,
     progress: bool = False,
+    secrets: bool = False,
     storage_options: streams.StorageOptions = None,
     protocol: int | None = None,
     fmode: int | None = None,
@@ -62,7 +65,8 @@ def save(
 
     `compress` is True, a level, a codec's name, or a name and a level. With `key`, the file is
     signed for `load(..., key=)`. fsspec's `storage_options` are for a URL, and the options from
-    `protocol` on are those of `dumps`. A failed save keeps the old file.
+    `protocol` on are those of `dumps`. A failed save keeps the old file. A credential that pickle
+    would not have written is refused, unless `secrets` is true.
     """
     compression.chosen(compress)  # a bad argument is reported before the work
     if key is not None:
@@ -72,7 +76,7 @@ def save(
     )
     contents = writer.Contents()
     callback = contents.buffer_callback if driver.checked_protocol(protocol) >= 5 else None
-    contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap])
+    contents.chunks = _chunks(obj, protocol, callback, options, [contents.wrap], secrets)
     contents.forget_unused()
     writer.write_archive(
         contents,
@@ -93,6 +97,7 @@ def dump(
     fmode: int | None = None,
     recurse: bool | None = None,
     *,
+    secrets: bool = False,
     storage_options: streams.StorageOptions = None,
     fix_imports: bool = True,
     byref: bool | None = None,
@@ -105,13 +110,16 @@ def dump(
     """Write the pickle of `obj` to a file, a path or a URL. A failed dump writes nothing.
 
     A path that ends in .gz, .bz2, .xz or .zst is compressed. fsspec's `storage_options` are for a
-    URL, and the other options are those of `dumps`.
+    URL, `secrets` is that of `save`, and the other options are those of `dumps`.
     """
     byref = True if byref or buffer_callback is True else None  # dill has it in that place
     given = fix_imports, registry, by_value, portable, standalone, byref, backend
     is_open = hasattr(file, "write")
     if is_open and given == _NO_OPTIONS and buffer_callback is None and "torch" not in sys.modules:
-        for chunk in quick_chunks(obj, protocol):  # a loop of small dumps feels each step below
+        # A loop of small dumps feels each step below.
+        for chunk in quick_chunks(
+            obj, protocol, _idle, _FOR_FILE, None if secrets else leaks.refuse
+        ):
             file.write(chunk)  # type: ignore[union-attr]
         return
     is_path = streams.is_path(file, "write")
@@ -120,7 +128,7 @@ def dump(
     options = _Options(
         fix_imports, registry, _reusable(by_value), portable, standalone, byref, backend
     )
-    chunks, write = _plain_chunks(obj, protocol, buffer_callback, options)
+    chunks, write = _plain_chunks(obj, protocol, buffer_callback, options, secrets)
     if not is_path:
         for chunk in chunks:
             write(file, chunk)
@@ -134,16 +142,18 @@ def dump(
 
 
 def _plain_chunks(
-    obj: object, protocol: int | None, callback: Any, options: _Options
+    obj: object, protocol: int | None, callback: Any, options: _Options, secrets: bool
 ) -> tuple[list[Any], Callable[[Any, Any], object]]:
     """The pieces of a plain pickle, and how to write one of them to a file."""
     # Below protocol 3 bytes are written as text, so there is no chunk to stream a tensor into.
     if "torch" in sys.modules and callback is None and driver.checked_protocol(protocol) >= 3:
         storages = tensors.StreamedStorages()
-        chunks = _chunks(obj, protocol, None, options, [storages.wrap])
+        chunks = _chunks(obj, protocol, None, options, [storages.wrap], secrets)
         if storages.can_replace_all(chunks):
             return chunks, storages.write
-    return _chunks(obj, protocol, callback, options, ()), lambda file, chunk: file.write(chunk)
+    return _chunks(obj, protocol, callback, options, (), secrets), lambda file, chunk: file.write(
+        chunk
+    )
 
 
 def _chunks(
@@ -152,25 +162,34 @@ def _chunks(
     callback: Callable[[Any], object] | None,
     options: _Options,
     wrappers: Sequence[Wrapper],
+    secrets: bool,
 ) -> list[Any]:
+    wrappers = *wrappers, *_FOR_FILE
+    chunks: list[Any]
     if callback is None and options == _NO_OPTIONS:
-        if wrappers:
-            return driver.dump_chunks(obj, default_context(protocol, wrappers))
-        return quick_chunks(obj, protocol)
-    chunks, make = driver.Chunks(), pickler_class(options.backend)
-    context = context_for(
-        protocol,
-        options.registry,
-        options.by_value,
-        options.portable,
-        options.standalone,
-        options.byref,
-        wrappers,
-    )
-    pickler = make(
-        chunks, protocol, buffer_callback=callback, fix_imports=options.fix_imports, context=context
-    )
-    pickler.dump(obj)
+        context = default_context(protocol, wrappers)
+        chunks = driver.dump_chunks(obj, context)
+    else:
+        chunks, make = driver.Chunks(), pickler_class(options.backend)
+        context = context_for(
+            protocol,
+            options.registry,
+            options.by_value,
+            options.portable,
+            options.standalone,
+            options.byref,
+            wrappers,
+        )
+        pickler = make(
+            chunks,
+            protocol,
+            buffer_callback=callback,
+            fix_imports=options.fix_imports,
+            context=context,
+        )
+        pickler.dump(obj)
+    if not secrets:
+        leaks.refuse(obj, chunks, context)
     return chunks
 
 

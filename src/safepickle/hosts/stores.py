@@ -11,6 +11,10 @@ from safepickle.hosts.patching.host import Host
 from safepickle.hosts.patching.picklers import dump_as_pickle, dumps_as_pickle
 
 
+class Store(Host):
+    is_store = True
+
+
 def pickle_for(host: Host) -> StandIn:
     class Pickler:
         """Stands for `pickle.Pickler`, for a library that dumps one object with each."""
@@ -26,4 +30,4 @@ def pickle_for(host: Host) -> StandIn:
     return StandIn(pickle, Pickler=Pickler, dump=dump, dumps=dumps)
 
 
-PICKLE = pickle_for(Host())
+PICKLE = pickle_for(Store())

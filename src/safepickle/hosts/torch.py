@@ -9,10 +9,9 @@ from typing import Any
 
 from safepickle.hosts import stores
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.patching.host import Host
 
 
-class _Host(Host):
+class _Host(stores.Store):
     takes_corrections = False  # by default `torch.load` refuses any function that it does not know
 
 

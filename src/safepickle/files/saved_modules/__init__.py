@@ -49,6 +49,7 @@ def dump_module(
     *,
     exclude: Exclusion | Iterable[Exclusion] = (),
     strict: bool = False,
+    secrets: bool = False,
     portable: bool = False,
     registry: Registry | None = None,
     compress: compression.Compress = False,
@@ -72,7 +73,7 @@ def dump_module(
     if name == "__main__":
         everything.pop("__doc__", None)  # the loader is another script
     variables = _without(everything, exclude, file, key)
-    writer = ModuleWriter(source, registry, portable)
+    writer = ModuleWriter(source, registry, portable, secrets)
     writer.write(variables)
     if strict and writer.culprits:
         culprits = [culprit for found in writer.culprits.values() for culprit in found]

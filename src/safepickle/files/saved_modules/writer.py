@@ -12,6 +12,7 @@ from types import FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from safepickle import hashing
+from safepickle.dumping import leaks
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.driver import Chunks
 from safepickle.dumping.pickler import Pickler
@@ -49,7 +50,9 @@ class _Binding:
 class ModuleWriter:
     """Fills `contents` with the payload of one module."""
 
-    def __init__(self, module: ModuleType, registry: Registry | None, portable: bool) -> None:
+    def __init__(
+        self, module: ModuleType, registry: Registry | None, portable: bool, secrets: bool
+    ) -> None:
         self.contents = Contents()
         self.sizes: dict[str, int] = {}
         self.culprits: dict[str, list[Culprit]] = {}
@@ -60,11 +63,11 @@ class ModuleWriter:
             registry,
             portable=portable,
             destination=SavedModule(module),
-            wrappers=[self.contents.wrap],
+            wrappers=[self.contents.wrap, leaks.for_file],
         )
         self._chunks = Chunks()
         file: Any = self._chunks
-        self._pickler = Pickler(
+        self._pickler = (Pickler if secrets else leaks.SecretFreePickler)(
             file, _PROTOCOL, self.contents.buffer_callback, context=self._context
         )
 

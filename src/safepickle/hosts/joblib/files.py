@@ -61,6 +61,8 @@ class _HeldBack(HeldBack):
 
 
 class _Host(Host):
+    is_store = True
+
     def destination(self, pickler: object) -> destinations.HostDestination:
         if _is_caching.get():
             return destinations.LoadersGlobals(classes_by_name=True)

@@ -33,6 +33,7 @@ class Host:
     is_standalone = True  # what we add must load where safepickle is absent
     takes_all_buffers = False  # its `buffer_callback` never keeps a buffer in band
     takes_corrections = True
+    is_store = False  # it writes files to keep, so what we add must hold no credential
     sends_code = False  # it writes the script's functions and classes by value
     by_value: ByValue = None  # modules that the user has asked us to send
     # The `reducer_override` of its class, which takes the pickler first.

@@ -8,7 +8,7 @@ import functools
 from types import CellType, CodeType, MethodType, ModuleType
 from typing import Any
 
-from safepickle.dumping import standalone
+from safepickle.dumping import leaks, standalone
 from safepickle.dumping.buffers import memory_viewed
 from safepickle.dumping.context import DumpContext, Wrapper
 from safepickle.dumping.fast import (
@@ -16,6 +16,7 @@ from safepickle.dumping.fast import (
     CPickler,
     persistent_id_of,
     ran_out_of_stack,
+    try_dump,
     try_dump_with,
 )
 from safepickle.dumping.pickler import Pickler
@@ -51,6 +52,7 @@ class Rescue:
         # An element that we write and a tree that the host writes would be two documents.
         self._taken_families: set[str] = set()
         self._left_to_host: set[str | None] = set()
+        self._contexts: list[DumpContext] = []  # of a store's passes, which note the clients met
         self.linking: set[int] = set()  # the causes of errors that are being dumped
         self.taken: dict[int, object] = {}  # parts of what we reduced, which must be ours too
 
@@ -68,11 +70,27 @@ class Rescue:
                 self._is_ours(error) and self._write_with_driver(obj, type(failure or error))
             ):
                 raise error
+            if self.host.is_store:
+                self._keep_secrets_out(obj, failure)
             for _, error in self._raised.values():
                 error.__traceback__ = None
         finally:  # errors lead to frames, which would keep the dumped objects until a collection
             del failure, error
             self._raised.clear()
+            self._contexts.clear()
+
+    def _keep_secrets_out(self, obj: object, failure: Exception | None) -> None:
+        """Refuse a credential that we added, unless the host can write the object without us."""
+        self._is_driving = True
+        context = self._context()
+        for earlier in self._contexts:
+            leaks.clients_met(context).update(leaks.clients_met(earlier))
+        try:
+            leaks.refuse(obj, self.dump.held, context)
+        except UnpicklableError as refusal:
+            self._restart()
+            if failure is not None or try_dump(self.dump.pickler, obj, self._stock):
+                raise refusals.also(type(failure or refusal), refusal) from None
 
     def _is_ours(self, error: Exception) -> bool:
         """An error of the user's own hook, or of a signal, is not ours to handle."""
@@ -135,12 +153,15 @@ class Rescue:
         return b"".join(chunks)
 
     def _context(self, *wrappers: Wrapper) -> DumpContext:
-        return DumpContext(
+        context = DumpContext(
             self.dump.protocol,
             by_value=self.host.by_value,
             destination=self._destination,
-            wrappers=[self._wrap, *wrappers],
+            wrappers=[self._wrap, *wrappers, *([leaks.for_file] if self.host.is_store else [])],
         )
+        if self.host.is_store:
+            self._contexts.append(context)
+        return context
 
     def _restart(self) -> None:
         dump = self.dump

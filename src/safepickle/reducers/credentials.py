@@ -1,0 +1,180 @@
+"""What counts as a credential: the value of a marked variable, or what a known client holds."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from safepickle.rebuild.bytecode import closure_variables
+from safepickle.reducers.instances import raw_attributes
+
+LARGE_BUFFER = 1 << 16  # binary data of this size is not searched; pickle writes it apart
+
+# These mark a name as whole words. The long ones may end a word too, as in PGPASSWORD.
+_MARK = re.compile(
+    r"KEYS?|PASS|PWD|PAT|AUTH|AUTHORIZATION|COOKIE|CREDENTIALS?"
+    r"|(API|ACCESS|SECRET|PRIVATE)KEY|.*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)"
+)
+# A name that ends in one of these is about a credential, as SSH_KEY_PATH is.
+_ABOUT = re.compile(
+    r"PATH|FILE|FILENAME|DIR|SOCK|URL|URI|ENDPOINT|HOST|NAME|USER|USERNAME|TYPE|MODE|METHOD|SCHEME"
+    r"|BACKEND|PROVIDER|ALGORITHM|PREFIX|COLUMN|FIELD|LENGTH|SIZE|LIMIT|COUNT|TTL|EXPIRATION"
+)
+# After one of these, "token" and "key" have their other meanings.
+_OTHER_SENSE = re.compile(
+    r"(PAD|BOS|EOS|UNK|SEP|CLS|MASK|STOP)_TOKEN"
+    r"|(PUBLIC|PRIMARY|FOREIGN|PARTITION|SORT|JOIN|GROUP|CACHE|OBJECT|LABEL|TARGET)_KEYS?"
+)
+_PLACEHOLDER = re.compile(
+    r"(?i)<.*>|\[[a-z_]*\]|(.)\1*|password|changeme|postgres|disabled|required|placeholder"
+)
+_WAYS_TO_LOG_IN = ("anon", "cloud", "cache", "browser", "google_default")  # as gcsfs's `token`
+_PASSWORD_IN_TEXT = re.compile(
+    r"(?i)://[^/:@\s]*:([^/@\s]+)@|\b(?:pwd|password|accountkey)=([^;&\s]+)"
+)
+_DEEPEST = 4  # levels of plain containers in a client's options
+
+_HTTPX = ("httpx", "httpx2")
+_API_CLIENT = "api_key admin_api_key auth_token webhook_secret azure_ad_token custom_headers"
+# By a class's name: the packages that define it, and its attributes that may hold a credential.
+# Leading underscores are ignored, since libraries add them from one release to the next.
+# Under a marked name any text is one. Elsewhere only a marked item or a URL's password is.
+_CLIENTS: dict[str, tuple[tuple[str, ...], str]] = {
+    "AbstractConnection": (("redis",), "password certificate_password"),
+    "AbstractFileSystem": (("fsspec",), "storage_args storage_options"),
+    "BaseClient": (("openai", "anthropic"), _API_CLIENT),
+    "BasicAuth": ((*_HTTPX, "aiohttp"), "auth_header password"),
+    "CaseInsensitiveDict": (("requests",), "store"),
+    "Config": (("botocore",), "proxies"),
+    "ConnectionPool": (("redis", "urllib3"), "connection_kwargs headers key_password conn_kw"),
+    "Cookie": (("http",), "value"),
+    "Credentials": (
+        ("botocore", "google"),
+        "secret_key token refresh_token client_secret",
+    ),
+    "DigestAuth": (_HTTPX, "password"),
+    "Engine": (("sqlalchemy",), "pool"),
+    "FrozenAuthToken": (("botocore",), "token"),
+    "HTTPBasicAuth": (("requests",), "password"),
+    "HTTPDigestAuth": (("requests",), "password"),
+    "HTTPProxy": (("httpcore", "httpcore2"), "proxy_headers"),
+    "AsyncHTTPProxy": (("httpcore", "httpcore2"), "proxy_headers"),
+    "Headers": (_HTTPX, "list"),
+    "HfApi": (("huggingface_hub",), "token headers"),
+    "ParseResult": (_HTTPX, "userinfo"),
+    "PoolManager": (("urllib3",), "headers proxy_headers connection_pool_kw"),
+    "PreparedRequest": (("requests",), "url"),
+    "QueryParams": (_HTTPX, "dict"),
+    "ReadOnlyCredentials": (("botocore",), "secret_key token"),
+    "SecretBytes": (("pydantic",), "secret_value"),
+    "SecretStr": (("pydantic",), "secret_value"),
+    "Session": (("requests", "botocore"), "auth headers params proxies config"),
+    "URL": (("sqlalchemy",), "password query"),
+    "Url": (("urllib3",), "auth"),
+    "UsernamePasswordCredentialProvider": (("redis",), "password"),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def is_marked(name: str) -> bool:
+    """Whether the words of a name say that its value is a key, token, secret or password."""
+    words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    if not words or name == "PWD" or _ABOUT.fullmatch(words[-1]):
+        return False
+    return any(map(_MARK.fullmatch, words)) and not _OTHER_SENSE.fullmatch("_".join(words[-2:]))
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a text is too unusual to be in other data by chance."""
+    is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return len(value) >= (6 if is_mixed else 8) and not _PLACEHOLDER.fullmatch(value)
+
+
+_last_read: tuple[object, dict[str, str]] = None, {}
+
+
+def in_environment() -> dict[str, str]:
+    """The credentials in the environment, by the names of their variables."""
+    global _last_read
+    # To decode every variable would take longer than a small dump does.
+    raw: Any = getattr(os.environ, "_data", os.environ)
+    last = _last_read
+    if raw != last[0]:
+        copy = dict(raw)
+        marked = {name: os.environ.get(name, "").strip() for name in os.environ if is_marked(name)}
+        found = {n: v for n, v in marked.items() if is_distinctive(v) and not _is_file(v)}
+        last = _last_read = copy, found
+    return last[1]
+
+
+def _is_file(value: str) -> bool:
+    """A variable such as SSH_KEY often says only where the credential is."""
+    return os.path.isabs(path := os.path.expanduser(value)) and os.path.exists(path)
+
+
+@functools.lru_cache(maxsize=64)
+def spellings(value: str) -> frozenset[bytes]:
+    """The ways in which a payload may have a text: as it is, in a URL, or at an old protocol."""
+    from urllib.parse import quote, quote_plus  # slow to import, and seldom needed
+
+    data = value.encode(errors="surrogatepass")
+    texts = value, data.decode("latin-1"), quote(data), quote(data, ""), quote_plus(data)
+    escaped = (pickle.dumps(text, 0)[1:].rpartition(b"\np")[0] for text in texts)
+    return frozenset({*(text.encode(errors="surrogatepass") for text in texts), *escaped})
+
+
+def attributes_to_check(cls: type) -> list[str]:
+    """The attributes in which a client of this class keeps credentials. Most classes have none."""
+    names: list[str] = []
+    for base in cls.__mro__:
+        known = _CLIENTS.get(base.__name__)
+        if known and str(base.__module__).partition(".")[0] in known[0]:
+            names += known[1].split()
+    return names
+
+
+def held_by(client: Any) -> list[str]:
+    """The credentials that an object holds, if it is a known client. No code of its class runs."""
+    names = attributes_to_check(type(client))
+    if not names:
+        return []
+    variables, slots = raw_attributes(client)
+    held = {str(name).lstrip("_"): value for name, value in {**variables, **slots}.items()}
+    if isinstance(client, tuple):
+        held.update(zip(getattr(client, "_fields", ()), tuple.__iter__(client), strict=False))
+    if "value" in names:
+        held["value"] = {"cookie": held.get("value")}
+    if "userinfo" in names:  # httpx has "user:password" in one string
+        held["userinfo"] = {"password": held.get("userinfo", "").partition(":")[2]}
+    if "pool" in names:  # SQLAlchemy has `connect_args` only in the function that connects
+        creator = getattr(held.get("pool"), "_creator", None)
+        held["pool"] = closure_variables(creator) if hasattr(creator, "__code__") else None
+    return [found for name in names for found in _within(held.get(name), is_marked(name), 0)]
+
+
+def _within(value: object, has_mark: bool, depth: int) -> Iterator[str]:
+    if isinstance(value, (str, bytes)):
+        text = _text(value)
+        if not has_mark:
+            yield from (a or b for a, b in _PASSWORD_IN_TEXT.findall(text))
+        elif text and text not in _WAYS_TO_LOG_IN and not _is_file(text):
+            yield text
+    elif depth < _DEEPEST and isinstance(value, dict):
+        for name, item in list(dict.items(value)):
+            yield from _within(item, _is_marked_text(name), depth + 1)
+    elif depth < _DEEPEST and isinstance(value, (list, tuple)):
+        is_header = type(value) is tuple and len(value) > 1 and _is_marked_text(value[0])
+        for item in value[-1:] if is_header else value:
+            yield from _within(item, has_mark or is_header, depth + 1)
+
+
+def _is_marked_text(name: object) -> bool:
+    return isinstance(name, (str, bytes)) and is_marked(_text(name).lower())
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
