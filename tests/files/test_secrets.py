@@ -178,7 +178,7 @@ def test_a_clients_credential(library, call):
 
     client = make("pw1")
     error = refusal(holding(client))
-    assert all(".<closure>.value" in culprit.path for culprit in error.culprits)
+    assert [culprit.path for culprit in error.culprits] == [f"{error.root}.<closure>.value"]
     assert "a credential" in str(error) and "pw1" not in str(error)
     assert type(reloaded(holding(client), secrets=True)()).__name__ == type(client).__name__
     if library != "boto3":  # which finds one in the environment

@@ -11,6 +11,7 @@ from safepickle.dumping.fast import Memo
 from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.dumping.walker import Walker
 from safepickle.errors import UnpicklableError
+from safepickle.introspect.origins import package_of
 from safepickle.reducers import credentials
 
 _WAY_PAST = "or pass secrets=True to safepickle's save, dump or dump_module"
@@ -45,7 +46,7 @@ def refuse(
     has_secret_key: dict[int, bool] = {}
     failures = {}
     for trail, reason in search.found:
-        shown = _above_secret_keys(trail, hidden, has_secret_key)
+        shown = _part_to_show(trail, hidden, has_secret_key)
         failures[shown.path(), reason] = culprits.Failure(shown, UnpicklableError(reason))
     raise culprits.error_for(list(failures.values()), culprits.root_name(root))
 
@@ -85,16 +86,19 @@ def _has(value: object, ways: Iterable[bytes]) -> bool:
     return (type(value) is bytes or type(value) is bytearray) and any(way in value for way in ways)
 
 
-def _above_secret_keys(
+def _part_to_show(
     trail: culprits.Trail, hidden: set[bytes], known: dict[int, bool]
 ) -> culprits.Trail:
-    """A path spells out keys, so it ends at the first dict that has a credential in one."""
+    """The start of a trail: up to a client, whose insides say nothing to its user.
+
+    A path spells out keys, so it also ends at the first dict that has a credential in one.
+    """
     shown, above = trail, trail.parent
     while above is not None:
         obj = above.obj
         if id(obj) not in known:
             known[id(obj)] = issubclass(type(obj), dict) and _is_in_keys(dict.keys(obj), hidden)
-        if known[id(obj)]:
+        if known[id(obj)] or package_of(type(obj).__module__) in credentials.PACKAGES:
             shown = above
         above = above.parent
     return shown

@@ -77,6 +77,7 @@ _CLIENTS: dict[str, tuple[tuple[str, ...], str]] = {
     "Url": (("urllib3",), "auth"),
     "UsernamePasswordCredentialProvider": (("redis",), "password"),
 }
+PACKAGES = frozenset({"boto3"}.union(*(packages for packages, _ in _CLIENTS.values())))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -151,7 +152,7 @@ def held_by(client: Any) -> list[str]:
     if "userinfo" in names:  # httpx has "user:password" in one string
         held["userinfo"] = {"password": held.get("userinfo", "").partition(":")[2]}
     if "pool" in names:  # SQLAlchemy has `connect_args` only in the function that connects
-        creator = getattr(held.get("pool"), "_creator", None)
+        creator: Any = getattr(held.get("pool"), "_creator", None)
         held["pool"] = closure_variables(creator) if hasattr(creator, "__code__") else None
     return [found for name in names for found in _within(held.get(name), is_marked(name), 0)]
 
