@@ -2,17 +2,19 @@
 
 import io
 import json
+import mmap
 import random
 import subprocess
 import sys
 import time
 import tracemalloc
 import zipfile
+import zlib
 
 import pytest
 from files.archives import RAN, Noted
 
-from safepickle import UnpicklingError, load, save
+from safepickle import UnpicklingError, dump, load, save
 
 np = pytest.importorskip("numpy")
 DATA = [np.arange(2100.0), np.arange(2100.0)[::-1].copy()]
@@ -112,3 +114,43 @@ def test_a_killed_writer_leaves_a_whole_file(tmp_path):
             writer.kill()
         step, data = load(tmp_path / "state")
         assert data == bytes([step % 256]) * 2_000_000
+
+
+@pytest.mark.parametrize("options", [{}, {"compress": True}, {"key": "secret"}])
+def test_a_lack_of_memory_is_not_damage(tmp_path, monkeypatch, options):
+    def refuse(*arguments, **keywords):
+        raise OSError(12, "Cannot allocate memory")
+
+    save(np.zeros(100_000), tmp_path / "sound", **options)
+    monkeypatch.setattr(mmap, "mmap", refuse)
+    with pytest.raises(MemoryError):
+        load(tmp_path / "sound", key=options.get("key"))
+
+
+def test_a_false_size_is_damage_and_no_lack_of_memory():
+    with zipfile.ZipFile(io.BytesIO(archive_bytes())) as real:
+        manifest = json.loads(real.read("manifest.json")) | {"pickle": 1 << 62, "buffers": []}
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as false:
+        false.writestr("manifest.json", json.dumps(manifest))
+        false.writestr("payload.pkl", b"N.")
+        false.getinfo("payload.pkl").file_size = 1 << 62
+    with pytest.raises(UnpicklingError, match="smaller than it declares"):
+        load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("error", [MemoryError(), zlib.error("Error -4 while decompressing data")])
+def test_a_codec_that_ran_out_of_memory_reports_no_damage(tmp_path, error):
+    class Starved(io.FileIO):
+        """Loses one piece of the file, as a codec does that fails in the middle of it."""
+
+        errors = iter([error])
+
+        def read(self, size=-1):
+            data = super().read(size)
+            if self.tell() > 500_000 and (failure := next(self.errors, None)):
+                raise failure
+            return data
+
+    dump(random.Random(0).randbytes(1_000_000), tmp_path / "sound.gz")
+    with Starved(tmp_path / "sound.gz") as file, pytest.raises(MemoryError):
+        load(file)

@@ -8,7 +8,7 @@ import threading
 import pytest
 from support import read_program, run_python, run_script
 
-from safepickle import dumps, rebuild
+from safepickle import dumps, rebuild, save
 
 WITHOUT_US = """
 import pickle, sys
@@ -22,10 +22,8 @@ def test_a_script_loads_without_us(tmp_path):
     run_script(SCRIPT, tmp_path)
     failing_line = SCRIPT[: SCRIPT.index("1 / 0")].count("\n") + 1
     check = """
-import zipfile
 read = lambda name: pickle.load(open(name, "rb"))
-unzipped = pickle.loads(zipfile.ZipFile("archive").read("payload.pkl"))
-for state in [*map(read, ["source", "default", "old", "dill"]), read("deep")[0], unzipped]:
+for state in [*map(read, ["source", "default", "old", "dill"]), read("deep")[0]]:
     settings, add_one, lock, error = state
     assert settings.scaled(4) == 2 and add_one(1) == 2 and lock.acquire(False)
     assert error.__traceback__.tb_lineno == int(sys.argv[1])
@@ -104,3 +102,9 @@ sys.modules["cloudpickle"] = None
 assert round(pickle.load(open("model.pkl", "rb")).predict(numpy.array([[20.0]]))[0]) == 1200
 """
     run_python("-c", WITHOUT_US + check, cwd=tmp_path)
+
+
+def test_save_names_the_call_that_works(tmp_path):
+    with pytest.raises(ValueError, match=r"dump\(obj, file, standalone=True\)"):
+        save(1, tmp_path / "model", standalone=True)
+    assert not list(tmp_path.iterdir())

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import stat
+import struct
 import subprocess
 import sys
 import tempfile
@@ -66,7 +67,7 @@ def test_a_file_is_written_and_replaced(store, scratch):
 def test_parts_join_those_in_the_folder(store, scratch):
     root, options = store
     for parts in ({"p0": "old", "year=1/p1": "one"}, {"p0": "new", "year=1/p2": "two"}):
-        with local_path(f"{root}/table/", "w", **options) as path:
+        with local_path(f"{root}/table/", "a", **options) as path:
             write_files(path, parts)
     assert read(f"{root}/table", options) == {"p0": "new", "year=1/p1": "one", "year=1/p2": "two"}
     assert not os.listdir(scratch)
@@ -187,7 +188,7 @@ def test_tasks_add_parts_to_a_new_folder_at_once(tmp_path):
 
     def add(number):
         for turn in range(15):
-            with local_path(tmp_path / str(turn), "w") as path:
+            with local_path(tmp_path / str(turn), "a") as path:
                 write_files(path, {f"inner/part{number}": ""})
                 barrier.wait(10)
 
@@ -235,7 +236,7 @@ def test_a_presigned_address_loads(s3):
 
 
 def test_bad_arguments(tmp_path):
-    with pytest.raises(ValueError, match="mode must be"), local_path(tmp_path, "a"):
+    with pytest.raises(ValueError, match="mode must be"), local_path(tmp_path, "x"):
         pass
     with pytest.raises(FileNotFoundError, match="missing/file"):
         write(tmp_path / "missing/file", {}, "text")
@@ -294,3 +295,135 @@ def test_a_link_gives_the_writer_its_own_name(tmp_path):
                 file.write("new")
     assert link.is_symlink() and os.listdir(tmp_path / "blobs") == ["abc"]
     assert link.read_text() == (tmp_path / "model.onnx.data").read_text() == "new"
+
+
+def write_folder(url, options, parts, mode="w", **more):
+    with local_path(url, mode, **more, **options) as path:
+        write_files(path, parts)
+
+
+def test_a_folder_is_not_mixed_with_other_files(store):
+    root, options = store
+    old = {"meta": "old", "c/0": "old", "c/1": "old"}
+    write_folder(f"{root}/array", options, dict.fromkeys(old, "older"))
+    write_folder(f"{root}/array", options, old)
+    with pytest.raises(FileExistsError, match=r"replace=True.*c.1") as caught:
+        write_folder(f"{root}/array", options, {"meta": "new", "c/0": "new"})
+    assert read(f"{root}/array", options) == old
+    kept = re.search(r"copy is at (\S+array)", str(caught.value))[1]
+    assert read(kept, {}) == {"meta": "new", "c/0": "new"}
+
+
+def test_replace_leaves_only_the_new_folder(store):
+    root, options = store
+    write(f"{root}/run-2", options, "a neighbour")
+    with local_path(f"{root}/run", "w", replace=True, **options) as path:
+        write_files(path, {"p[0]": "", "p0": "", "gone/p": "", "folder/p": "", "file": ""})
+        os.mkdir(f"{path}/empty")
+    new = {"p0": "new", "folder": "a file", "file/p": "in a folder"}
+    write_folder(f"{root}/run", options, new, replace=True)
+    with local_path(root, **options) as path:
+        assert sorted(os.listdir(path)) == ["run", "run-2"]
+        assert sorted(os.listdir(f"{path}/run")) == ["file", "folder", "p0"]
+        assert read(f"{path}/run", {}) == new
+
+
+def test_a_failed_replacement_puts_the_old_folder_back(tmp_path, monkeypatch):
+    write_files(tmp_path, {"run/old": "old"})
+    rename = os.rename
+
+    def fail_for_the_new(source, target):
+        if os.path.exists(f"{source}/new"):
+            raise OSError("the disk failed")
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", fail_for_the_new)
+    with pytest.raises(OSError, match="finished copy"):
+        write_folder(tmp_path / "run", {}, {"new": "new"}, replace=True)
+    assert read(tmp_path / "run", {}) == {"old": "old"}
+
+
+def test_adding_never_replaces_a_file_or_stops_half_way(store):
+    root, options = store
+    write(f"{root}/log", options, "old")
+    with pytest.raises(FileExistsError), local_path(f"{root}/log", "a", **options) as path:
+        Path(path).write_text("more")
+    assert read(f"{root}/log", options) == "old"
+    write_folder(f"{root}/run", options, {"log": "old", "z/part": "old"}, "a")
+    with pytest.raises(IsADirectoryError):
+        write_folder(f"{root}/run", options, {"log": "new", "z": "new"}, "a")
+    assert read(f"{root}/run", options) == {"log": "old", "z/part": "old"}
+    with pytest.raises(ValueError, match="replace=True"):
+        write_folder(f"{root}/run", options, {}, "a", replace=True)
+
+
+def test_empty_folders_survive(store):
+    root, options = store
+    with local_path(f"{root}/empty", "w", **options) as path:
+        os.mkdir(path)
+    with local_path(f"{root}/model", "w", **options) as path:
+        os.makedirs(f"{path}/assets/inner")
+    with local_path(f"{root}/empty", **options) as path:
+        assert os.listdir(path) == []
+    with local_path(f"{root}/model/", **options) as path:
+        assert os.listdir(f"{path}/assets/inner") == []
+    write_folder(f"{root}/empty", options, {"part": "new"})
+    assert read(f"{root}/empty", options) == {"part": "new"}
+
+
+def test_what_open_would_refuse_is_refused(store):
+    root, options = store
+    before = {"notes": "precious", "run/part": "rows"}
+    write_folder(root, options, before)
+    for name in "notes/", "notes/.", "notes/x", "missing/../notes", "out/", "run", "run/":
+        with pytest.raises(OSError):
+            safepickle.save(1, f"{root}/{name}", storage_options=options)
+    with pytest.raises(NotADirectoryError):
+        safepickle.load(f"{root}/notes/", storage_options=options)
+    assert read(root, options) == before
+    with pytest.raises(IsADirectoryError, match="finished copy"):
+        write(f"{root}/out/", options, "a file")
+
+
+@pytest.mark.parametrize("target", ["link", "missing/../notes", "out/"])
+def test_a_link_that_open_would_refuse_is_refused(tmp_path, target):
+    write_files(tmp_path, {"notes": "precious"})
+    os.symlink(target, tmp_path / "link")
+    with pytest.raises(OSError):
+        safepickle.dump(1, tmp_path / "link")
+    assert (tmp_path / "link").is_symlink() and read(tmp_path, {}) == {"notes": "precious"}
+
+
+def test_a_folder_behind_an_object_of_its_name_can_be_read(s3):
+    system = pytest.importorskip("s3fs").S3FileSystem(**s3)
+    system.pipe({"bucket/hidden": b"", "bucket/hidden/p0": b"old"})
+    write("s3://bucket/hidden/p1", s3, "new")
+    assert read("s3://bucket/hidden/", s3) == {"p0": "old", "p1": "new"}
+
+
+def test_a_file_address_is_decoded(tmp_path):
+    target = tmp_path / "my models" / "100% #1 \N{SNOWMAN}.pkl"
+    safepickle.dump(1, target.as_uri())
+    assert safepickle.load(target) == safepickle.load(target.as_uri()) == 1
+    assert safepickle.load(target.as_uri().replace("://", "://localhost")) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="access lists are copied only on Linux")
+def test_the_access_list_stays(tmp_path):
+    def access_list(user):
+        rows = (1, 7, -1), (2, 6, user), (4, 0, -1), (16, 6, -1), (32, 0, -1)
+        return b"\2\0\0\0" + b"".join(struct.pack("<HHi", *row) for row in rows)
+
+    name, run = "system.posix_acl_access", tmp_path / "run"
+    write_files(run, {"listed": "", "plain": ""})
+    try:
+        os.setxattr(tmp_path, "system.posix_acl_default", access_list(999))
+    except OSError:
+        pytest.skip("this file system has no access lists")
+    for path in run, run / "listed":
+        os.setxattr(path, name, access_list(12345))
+    write_folder(run, {}, {"listed": "new", "plain": "new"}, replace=True)
+    for path in run.iterdir():
+        safepickle.save(1, path)
+    assert os.getxattr(run, name) == os.getxattr(run / "listed", name) == access_list(12345)
+    assert name not in os.listxattr(run / "plain")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import os
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import IO, NamedTuple, cast
 
@@ -100,25 +102,42 @@ class Expanding(io.RawIOBase):
     def __init__(self, file: IO[bytes], codec: Codec) -> None:
         self._inner = module_of(codec).open(file, "rb")
         self._can_seek = can_seek(file) and file.tell() == 0  # the codecs rewind to the start
+        self._lacked_memory = False
 
     def seekable(self) -> bool:
         """Whether a failed load can read the pickle again, to say what is wrong with it."""
         return self._can_seek
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        return int(self._inner.seek(offset, whence))
+        with self._errors():
+            return int(self._inner.seek(offset, whence))
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, target: object, /) -> int:
-        try:
+        with self._errors():
             # The codecs make a copy of what is asked for, so a large read goes in pieces.
             return int(self._inner.readinto(memoryview(target)[: 1 << 20]))  # type: ignore[arg-type]
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
+            # A codec that ran out of memory has lost its place, so its later errors prove nothing.
+            self._lacked_memory |= is_lack_of_memory(error)
+            if self._lacked_memory:
+                raise MemoryError("there is no memory to expand the compressed file") from error
             if not is_codec_error(error):
                 raise
             raise DamagedError(f"the compressed file is damaged or truncated: {error}") from error
+
+
+def is_lack_of_memory(error: Exception) -> bool:
+    """Whether a decompressor could not allocate. zlib and zstd may say so only in their text."""
+    is_in_text = str(error).startswith("Error -4 ") or "not enough memory" in str(error)
+    return isinstance(error, MemoryError) or (is_codec_error(error) and is_in_text)
 
 
 def is_codec_error(error: Exception) -> bool:

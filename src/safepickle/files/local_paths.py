@@ -5,85 +5,89 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from safepickle.errors import add_note
-from safepickle.files import replacing
+from safepickle.files import addresses, replacing, stores
+from safepickle.files.replacing import Policy, refusal
 from safepickle.imports import public
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::.*://)")
+_SEPARATORS = os.sep + (os.altsep or "")
+_POLICIES = {"r": None, "w": Policy.WRITE, "a": Policy.ADD}
 
 
 @public
 @contextlib.contextmanager
 def local_path(
-    url: str | os.PathLike[str], mode: str = "r", **storage_options: Any
+    url: str | os.PathLike[str], mode: str = "r", *, replace: bool = False, **storage_options: Any
 ) -> Iterator[str]:
     """Give a reader or writer that knows only local paths one for `url`, a file or a folder.
 
-    Mode "r" downloads it. Mode "w" gives a path where nothing is yet, and what the block leaves
-    there replaces `url` if the block ends cleanly. `storage_options` go to fsspec.
+    Mode "r" downloads it. Modes "w" and "a" give a path where nothing is yet, and what the block
+    leaves there is stored if the block ends cleanly. Where `url` is a folder with other files,
+    "w" raises FileExistsError, "w" with `replace` removes them, and "a" adds to them.
+    `storage_options` go to fsspec.
     """
-    if mode not in ("r", "w", "rb", "wb"):
-        raise ValueError(f"mode must be 'r' or 'w', not {mode!r}")
-    location = os.fsdecode(url)
-    if not location:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), location)
-    reading = mode[0] == "r"
-    if _URL.match(location):
-        system, path = _file_system(location, storage_options)
-        if "file" not in _protocols(system):
-            with _download(system, path) if reading else _upload(system, path, location) as local:
-                yield local
-            return
-        location = path
-        if not reading:
-            _make_folder(system, os.path.dirname(path))
-    with _read_here(location) if reading else _write_here(location) as local:
+    if mode not in ("r", "w", "a", "rb", "wb", "ab"):
+        raise ValueError(f"mode must be 'r', 'w' or 'a', not {mode!r}")
+    if replace and mode[0] != "w":
+        raise ValueError(f"replace=True is for mode 'w', not {mode!r}")
+    policy = Policy.REPLACE if replace else _POLICIES[mode[0]]
+    with _local(os.fsdecode(url), policy, storage_options, only_file=False) as local:
         yield local
 
 
-def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
-    try:
-        from fsspec.core import url_to_fs
-    except ModuleNotFoundError as error:
-        add_note(error, "safepickle reads and writes URLs through fsspec: pip install fsspec")
-        raise
-    # fsspec keeps instances for each process, so a forked worker gets one of its own.
-    system, path = url_to_fs(url, **options)
-    return system, path if _has_query(system, path) else path.rstrip("/")
+def local_file(
+    url: str | os.PathLike[str], mode: str, storage_options: dict[str, Any]
+) -> contextlib.AbstractContextManager[str]:
+    """`local_path` for what must be a file, so that a folder is refused before any work."""
+    return _local(os.fsdecode(url), _POLICIES[mode[0]], storage_options, only_file=True)
 
 
-def _make_folder(system: Any, path: str) -> None:
-    if path and not system.async_impl:  # an object store needs none, and might make a bucket
-        system.makedirs(path, exist_ok=True)
-
-
-def _protocols(system: Any) -> tuple[str, ...]:
-    return (system.protocol,) if isinstance(system.protocol, str) else tuple(system.protocol)
+def _local(
+    location: str, policy: Policy | None, options: dict[str, Any], only_file: bool
+) -> contextlib.AbstractContextManager[str]:
+    """The way to read a location, or with a `policy`, to write it."""
+    if not location:
+        raise refusal(errno.ENOENT, location)
+    path = location
+    if location.startswith("file://"):
+        path = addresses.path_of_file_url(location)
+    elif addresses.is_url(location):
+        with addresses.web_errors(location):
+            system, path = addresses.file_system(location, options)
+        if "file" not in stores.protocols(system):
+            if policy is None:
+                return _download(system, path, location, only_file)
+            return _upload(system, path, location, policy, only_file)
+        path += "/" if addresses.names_a_folder(location) else ""
+    if policy is None:
+        os.stat(path)
+        return contextlib.nullcontext(path)
+    # As in any store, a URL's folders need not be there yet.
+    if addresses.is_url(location) and ".." not in path.split("/"):
+        with contextlib.suppress(FileExistsError):  # a file in the way is reported below
+            os.makedirs(os.path.dirname(path.rstrip(_SEPARATORS)) or ".", exist_ok=True)
+    return _write_here(path, policy, only_file)
 
 
 @contextlib.contextmanager
-def _read_here(path: str) -> Iterator[str]:
-    os.stat(path)
-    yield path
-
-
-@contextlib.contextmanager
-def _write_here(path: str) -> Iterator[str]:
+def _write_here(path: str, policy: Policy, only_file: bool) -> Iterator[str]:
     if replacing.is_written_in_place(path):
         yield path
         return
+    only_folder = _must_be_a_folder(path)
+    if only_file and only_folder:
+        raise refusal(errno.EISDIR, path)
     target = os.path.realpath(path)  # a link stays a link
     if os.path.exists(target) and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        raise refusal(errno.EACCES, path)
     folder, name = os.path.split(target)
     try:
-        scratch = tempfile.mkdtemp(prefix=".safepickle-", dir=folder)
+        scratch = tempfile.mkdtemp(prefix=replacing.SCRATCH_PREFIX, dir=folder)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, path) from None
     if os.path.islink(path):  # writers go by its suffix, and readers look beside it
@@ -92,7 +96,29 @@ def _write_here(path: str) -> Iterator[str]:
     with _staged(scratch, local, path) as finished:
         yield local
         places = {entry: os.path.join(folder, entry) for entry in finished()}
-        replacing.move_all(scratch, places | {name: target})
+        if only_folder and not os.path.isdir(local):
+            raise refusal(errno.EISDIR, path)
+        if policy is Policy.ADD and os.path.isfile(local) and os.path.isfile(target):
+            raise replacing.no_appending(path)
+        replacing.move_all(scratch, places | {name: target}, policy)
+
+
+def _must_be_a_folder(path: str) -> bool:
+    """Whether no file can be at a path. Where nothing can, this raises what `open` would.
+
+    `realpath` works on the text where a part is missing, and so makes "notes" of both "notes/"
+    and "missing/../notes".
+    """
+    with contextlib.suppress(FileNotFoundError):
+        os.stat(path)
+        return os.path.isdir(path)
+    bare = path.rstrip(_SEPARATORS)
+    folder = os.path.dirname(bare)
+    if not os.path.isdir(folder or "."):
+        raise refusal(errno.ENOENT, path)
+    if os.path.islink(bare) and _must_be_a_folder(os.path.join(folder, os.readlink(bare))):
+        return True
+    return bare != path
 
 
 @contextlib.contextmanager
@@ -137,73 +163,28 @@ def _say_where(error: BaseException, note: str) -> None:
 
 
 @contextlib.contextmanager
-def _download(system: Any, path: str) -> Iterator[str]:
+def _download(system: Any, path: str, url: str, only_file: bool) -> Iterator[str]:
     # Windows cannot remove a file that is still mapped.
     with tempfile.TemporaryDirectory(prefix="safepickle-", ignore_cleanup_errors=True) as scratch:
-        local = os.path.join(scratch, _base_name(system, path))
-        system.invalidate_cache()  # another process may have written since the last listing
-        # A presigned address is good for one method, and perhaps for one request.
-        if _has_query(system, path) or system.info(path)["type"] != "directory":
-            system.get_file(path, local)
-        else:
-            os.mkdir(local)
-            for remote in system.find(path):
-                if not remote.endswith("/"):  # some stores mark a folder with such an object
-                    system.get_file(remote, _place_within(local, remote[len(path) :]))
+        local = os.path.join(scratch, stores.base_name(path))
+        only_folder = addresses.names_a_folder(url)
+        with addresses.web_errors(url):
+            stores.download(system, path, local, only_file=only_file, only_folder=only_folder)
         yield local
-
-
-def _place_within(folder: str, key: str) -> str:
-    parts = key.replace(os.sep, "/").split("/")
-    # On Windows a backslash divides a path too, and a colon names a drive or a file's stream.
-    if ".." in parts or (os.name == "nt" and ":" in key):
-        raise ValueError(f"the stored name {key!r} leads out of its folder")
-    place = os.path.join(folder, *filter(None, parts))
-    os.makedirs(os.path.dirname(place), exist_ok=True)
-    return place
 
 
 @contextlib.contextmanager
-def _upload(system: Any, path: str, url: str) -> Iterator[str]:
+def _upload(system: Any, path: str, url: str, policy: Policy, only_file: bool) -> Iterator[str]:
+    only_folder = addresses.names_a_folder(url) and not addresses.is_web(path)
+    if only_file and only_folder:
+        raise refusal(errno.EISDIR, url)
+    stores.check_name(path)
     scratch = tempfile.mkdtemp(prefix="safepickle-")
-    local = os.path.join(scratch, _base_name(system, path))
-    parent = path.rpartition("/")[0]
-    with _staged(scratch, local, url) as finished:
+    local = os.path.join(scratch, stores.base_name(path))
+    with _staged(scratch, local, addresses.without_query(url)) as finished:
         yield local
         *beside, _ = finished()
-        tops = [(os.path.join(scratch, name), f"{parent}/{name}") for name in beside]
-        entries = [entry for top in [*tops, (local, path)] for entry in _entries(*top, ())]
-        system.invalidate_cache()
-        for source, remote in entries:
-            if os.path.isdir(source) and system.isfile(remote):
-                raise NotADirectoryError(errno.ENOTDIR, "a file is stored under that name", remote)
-        _make_folder(system, parent)
-        for source, remote in entries:
-            if os.path.isdir(source):
-                _make_folder(system, remote)
-            else:
-                system.put_file(source, remote)
-
-
-def _entries(local: str, remote: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Each file and folder to upload, with its place in the store. Links are followed."""
-    os.stat(local)  # a broken link fails before anything is uploaded
-    yield local, remote
-    if os.path.isdir(local):
-        real = os.path.realpath(local)
-        if real in above:
-            raise OSError(errno.ELOOP, "a link leads to a folder that it is in", local)
-        for name in sorted(os.listdir(local)):
-            yield from _entries(os.path.join(local, name), f"{remote}/{name}", (*above, real))
-
-
-def _has_query(system: Any, path: str) -> bool:
-    return "?" in path and "http" in _protocols(system)
-
-
-def _base_name(system: Any, path: str) -> str:
-    """The file name for a local copy. It keeps the suffix, by which writers choose a format."""
-    name = (path.partition("?")[0] if _has_query(system, path) else path).rpartition("/")[2]
-    if os.name == "nt":
-        name = re.sub(r'[\\:*?"<>|]', "_", name)
-    return "data" if name in ("", ".", "..") else name
+        if only_folder and not os.path.isdir(local):
+            raise refusal(errno.EISDIR, url)
+        with addresses.web_errors(url):
+            stores.upload(system, local, path, beside, policy)

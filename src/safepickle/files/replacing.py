@@ -3,18 +3,50 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import errno
 import os
 import re
+import shutil
 import stat
+import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
 
+SCRATCH_PREFIX = ".safepickle-"
 _DESCRIPTORS = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
 _MOST_LINKS = 40
 _CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP  # from a pipe, and from some file systems
 _SECONDS_BETWEEN_SYNCS = 0.02
+_ACCESS_LISTS = "system.posix_acl_access", "system.posix_acl_default", "system.nfs4_acl"
+
+
+class Policy(enum.Enum):
+    """What a new folder does about the other files of the folder that is in its place."""
+
+    WRITE = "is refused"
+    REPLACE = "removes them"
+    ADD = "joins them"
+
+
+def refusal(number: int, path: str) -> OSError:
+    """The error that the system gives for this number, such as an IsADirectoryError."""
+    return OSError(number, os.strerror(number), path)
+
+
+def other_files(example: str) -> OSError:
+    reason = (
+        "the folder has other files, which would be mixed with the new ones. "
+        "Pass replace=True to remove them, or mode 'a' to add to them"
+    )
+    return FileExistsError(errno.EEXIST, reason, example)
+
+
+def no_appending(path: str) -> OSError:
+    reason = "mode 'a' adds parts to a folder, and cannot add to a file. Mode 'w' replaces one"
+    return FileExistsError(errno.EEXIST, reason, path)
 
 
 def is_written_in_place(path: str) -> bool:
@@ -31,8 +63,10 @@ def is_written_in_place(path: str) -> bool:
     return False
 
 
-def move_all(scratch: str, places: dict[str, str]) -> None:
+def move_all(scratch: str, places: dict[str, str], policy: Policy) -> None:
     """Move each named entry of `scratch` to its place, in order, once all are on the disk."""
+    for name, place in places.items():
+        _check(os.path.join(scratch, name), place, policy)
     for parent, folders, files in os.walk(scratch):
         for path in (os.path.join(parent, name) for name in folders + files):
             if os.path.islink(path):
@@ -40,7 +74,7 @@ def move_all(scratch: str, places: dict[str, str]) -> None:
             elif os.path.isfile(path) or os.path.isdir(path):
                 _sync(path)
     for name, place in places.items():
-        _move(os.path.join(scratch, name), place)
+        _move(os.path.join(scratch, name), place, policy)
     for folder in set(map(os.path.dirname, places.values())):
         _sync(folder)
 
@@ -54,17 +88,73 @@ def _repoint(link: str, scratch: str, places: dict[str, str]) -> None:
         os.symlink(places[name] + separator + rest, link)
 
 
-def _move(local: str, target: str) -> None:
-    if os.path.islink(local):
-        os.replace(local, target)
-    elif not os.path.isdir(local):
-        if os.path.isfile(target):
-            _keep_access(local, target)
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _check(local: str, target: str, policy: Policy) -> None:
+    """Raise, before anything has moved, if `local` may not take the place of `target`."""
+    if not _is_real_folder(local):
+        if _is_real_folder(target):
+            raise refusal(errno.EISDIR, target)
+        return
+    if not os.path.lexists(target):
+        return
+    if not os.path.isdir(target):
+        raise refusal(errno.ENOTDIR, target)
+    if policy is Policy.REPLACE:
+        return
+    names = os.listdir(local)
+    if policy is Policy.WRITE:
+        for name in sorted(set(os.listdir(target)).difference(names)):
+            if _holds_a_file(other := os.path.join(target, name)):
+                raise other_files(other)
+    for name in names:
+        _check(os.path.join(local, name), os.path.join(target, name), policy)
+
+
+def _holds_a_file(path: str) -> bool:
+    if not _is_real_folder(path):
+        return True
+    return any(_holds_a_file(os.path.join(path, name)) for name in os.listdir(path))
+
+
+def _move(local: str, target: str, policy: Policy) -> None:
+    if not _is_real_folder(local):
+        _keep_access(local, target)
         os.replace(local, target)
     elif os.path.isdir(target) or not _became(local, target):
-        for name in os.listdir(local):  # other tasks may be adding their parts to the same folder
-            _move(os.path.join(local, name), os.path.join(target, name))
+        if policy is Policy.REPLACE:
+            _swap(local, target)
+            return
+        _check(local, target, policy)  # another task may have made the folder since the first check
+        for name in os.listdir(local):
+            _move(os.path.join(local, name), os.path.join(target, name), Policy.ADD)
         _sync(target)
+
+
+def _swap(local: str, target: str) -> None:
+    """Put a folder in the place of another, which is removed only once the new one is there."""
+    for parent, _, files in os.walk(local, topdown=False):
+        for path in [*(os.path.join(parent, name) for name in files), parent]:
+            _keep_access(path, target + path.removeprefix(local))
+    folder, name = os.path.split(target)
+    aside = tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}old-", dir=folder)
+    old = os.path.join(aside, name)
+    try:
+        os.rename(target, old)
+        os.rename(local, target)
+    except BaseException:
+        if os.path.lexists(old):
+            os.rename(old, target)
+        os.rmdir(aside)
+        raise
+    _sync(folder)
+    try:
+        shutil.rmtree(aside)
+    except OSError as error:
+        message = f"{target} was replaced, but some of the old one is left in {aside}: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _became(local: str, target: str) -> bool:
@@ -79,7 +169,12 @@ def _became(local: str, target: str) -> bool:
 
 
 def _keep_access(local: str, target: str) -> None:
-    old, new = os.stat(target), os.stat(local)
+    """Give `local` the owner, access list and mode of what it replaces, if that is of its kind."""
+    if not os.path.exists(target):
+        return
+    old, new = os.stat(target), os.lstat(local)
+    if stat.S_IFMT(old.st_mode) != stat.S_IFMT(new.st_mode):
+        return
     if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
         try:
             os.chown(local, -1, old.st_gid)  # any member of the group may do this much
@@ -87,7 +182,28 @@ def _keep_access(local: str, target: str) -> None:
         except OSError as error:
             message = f"{target} gets a new owner or group: {error.strerror}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
+    _keep_access_lists(local, target)
     os.chmod(local, stat.S_IMODE(old.st_mode))  # last, since chown clears the setuid bit
+
+
+def _keep_access_lists(local: str, target: str) -> None:
+    """Copy the access control lists. The mode alone would give the group the rights of the mask."""
+    if sys.platform == "linux":
+        for name in _ACCESS_LISTS:
+            old, new = _attribute(target, name), _attribute(local, name)
+            if old is None and new is not None:  # it came from the folder's default list
+                os.removexattr(local, name)
+            elif old is not None and old != new:
+                os.setxattr(local, name, old)
+
+
+def _attribute(path: str, name: str) -> bytes | None:
+    try:
+        return os.getxattr(path, name)
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.ENOTSUP):
+            raise
+        return None
 
 
 @contextlib.contextmanager

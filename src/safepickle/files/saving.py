@@ -65,9 +65,14 @@ def save(
 
     `compress` is True, a level, a codec's name, or a name and a level. With `key`, the file is
     signed for `load(..., key=)`. fsspec's `storage_options` are for a URL, and the options from
-    `protocol` on are those of `dumps`. A failed save keeps the old file. A credential that pickle
-    would not have written is refused, unless `secrets` is true.
+    `protocol` on are those of `dumps`, but `standalone` needs `dump`. A failed save keeps the old
+    file. A credential that pickle would not have written is refused, unless `secrets` is true.
     """
+    if standalone:
+        raise ValueError(
+            "save writes an archive, which pickle.load cannot read. For a file that loads "
+            "without safepickle, call safepickle.dump(obj, file, standalone=True)"
+        )
     compression.chosen(compress)  # a bad argument is reported before the work
     if key is not None:
         layout.new_hmac(key)

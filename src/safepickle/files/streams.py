@@ -31,7 +31,7 @@ def is_path(file: object, method: str) -> bool:
 
 @contextlib.contextmanager
 def opened(file: Any, mode: str, storage_options: StorageOptions) -> Iterator[IO[bytes]]:
-    """An open file as it is. A path or URL is opened through `local_path`."""
+    """An open file as it is. A path or URL is opened as by `local_path`."""
     method = "write" if mode == "wb" else "read"
     if not is_path(file, method):
         if not hasattr(file, method):
@@ -43,7 +43,7 @@ def opened(file: Any, mode: str, storage_options: StorageOptions) -> Iterator[IO
             yield stream
         return
     with (
-        local_paths.local_path(file, mode, **storage_options or {}) as path,
+        local_paths.local_file(file, mode, storage_options or {}) as path,
         open(path, mode) as local,
     ):
         yield local

@@ -37,4 +37,3 @@ for name, options in {
     "source": {"portable": True},
 }.items():
     safepickle.dump(state, name, standalone=True, **options)
-safepickle.save(state, "archive", standalone=True)

@@ -14,6 +14,7 @@ PICKLE = "payload.pkl"
 ALIGNMENT = 64
 HEADER_SIZE = 30  # of a member's header in a zip, up to its name
 ZIP_MAGIC = b"PK\x03\x04"
+DESCRIPTOR_MAGIC = b"PK\x07\x08"
 _FIRST_NAME = bytes([len(MANIFEST), 0, 0, 0]) + MANIFEST.encode()  # after two lengths
 SIGNATURE_LABEL = b"safepickle-hmac-sha256:"
 SIGNATURE_SIZE = len(SIGNATURE_LABEL) + 64

@@ -26,7 +26,10 @@ def allocate(size: int) -> memoryview:
     """Writable memory. A bytearray would be zeroed first, which takes longer than reading."""
     if size < PIECE // 8:
         return memoryview(bytearray(size))
-    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    try:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"there is no memory for {size:,} bytes of the archive") from error
     with contextlib.suppress(AttributeError, OSError):  # only some kernels have huge pages
         memory.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(memory)
@@ -65,13 +68,20 @@ class Members:
                 target = allocate(entry.file_size) if keep else None
                 crc = self._read_stored(entry, offset, target)
             else:
-                target = _allocate_declared(entry) if keep else None
+                target = self._allocate_declared(entry, offset) if keep else None
                 crc = self._read_compressed(entry, offset, target)
             if crc != entry.CRC:
                 raise layout.damaged(f"the checksum of {entry.filename} is wrong")
             if target is not None:
                 kept.append(target)
         return kept
+
+    def _allocate_declared(self, entry: ZipInfo, offset: int) -> memoryview:
+        try:
+            return allocate(entry.file_size)
+        except MemoryError:
+            self._read_compressed(entry, offset, None)  # it raises if the size is false
+            raise
 
     def _read_stored(self, entry: ZipInfo, offset: int, target: memoryview | None) -> int:
         """Read a member into `target`, if there is one, and return its CRC-32."""
@@ -97,6 +107,8 @@ class Members:
                 crc = zlib.crc32(piece, crc)
                 self._advance(len(piece))
         except Exception as error:
+            if compression.is_lack_of_memory(error):
+                raise MemoryError(f"there is no memory to expand {entry.filename}") from error
             if not compression.is_codec_error(error):
                 raise
             raise layout.damaged(f"{entry.filename} cannot be expanded: {error}") from None
@@ -123,15 +135,6 @@ def read_exactly(file: Any, target: memoryview) -> None:
         if not count:
             raise layout.damaged("it is truncated")
         target = target[count:]
-
-
-def _allocate_declared(entry: ZipInfo) -> memoryview:
-    try:
-        return allocate(entry.file_size)
-    except (OSError, OverflowError):
-        raise layout.damaged(
-            f"{entry.filename} declares {entry.file_size:,} bytes, more than memory can hold"
-        ) from None
 
 
 def _expanded(entry: ZipInfo, pieces: Iterator[bytearray]) -> Iterator[bytes]:

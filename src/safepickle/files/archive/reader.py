@@ -22,7 +22,6 @@ from safepickle.files.archive import layout, members
 _LARGEST_MANIFEST = 1 << 27
 _STREAMED_PICKLE = 1 << 22  # a larger one is summed, then read again, so that it is not held twice
 _FIELDS = {"python": str, "distributions": dict, "pickle": int, "buffers": list, "tensors": list}
-_DESCRIPTOR_MAGIC = b"PK\x07\x08"
 _END_MAGIC, _END_SIZE = b"PK\x05\x06", 22  # the last record of a zip, up to its comment
 
 
@@ -79,7 +78,7 @@ class _Reader:
         if key is not None:
             self._signed_copy = _authenticated(file, key)
             self._file, start = io.BufferedReader(streams.MemoryFile(self._signed_copy)), 0
-        self._entries, comment = _directory(self._file)
+        self._entries, self._directory_start, comment = _directory(self._file)
         self._is_signed = comment.startswith(layout.SIGNATURE_LABEL)
         self.manifest = self._read_manifest()
         if min(entry.header_offset for entry in self._entries.values()) != start:
@@ -152,13 +151,15 @@ class _Reader:
             maps: dict[int, memoryview] = {}
             tensors = set(self.manifest["tensors"])
             shift = 0 if self._signed_copy is None else self._start
+            starts = sorted(entry.header_offset for entry in self._entries.values())
+            ends = dict(zip(starts, [*starts[1:], self._directory_start], strict=True))
             for index, entry in enumerate(entries):
                 # torch has no read-only tensors, so a write to read-only pages would crash.
                 access = mmap.ACCESS_COPY if mode == "c" or index in tensors else mmap.ACCESS_READ
                 if access not in maps:
                     maps[access] = memoryview(mmap.mmap(self._outer.fileno(), 0, access=access))
                 offset = source.offset_of(entry) + shift
-                if _is_mappable(entry, maps[access], offset):
+                if _is_mappable(entry, maps[access], offset, ends[entry.header_offset] + shift):
                     found[index] = maps[access][offset : offset + entry.file_size]
         if len(found) < len(entries):
             warn_not_mapped()
@@ -172,16 +173,17 @@ def warn_not_mapped() -> None:
     )
 
 
-def _is_mappable(entry: zipfile.ZipInfo, whole: memoryview, offset: int) -> bool:
+def _is_mappable(entry: zipfile.ZipInfo, whole: memoryview, offset: int, next_start: int) -> bool:
     """Whether a member is uncompressed, aligned, and really at `offset`.
 
-    A mapped member is not summed, so the record that follows its data must confirm the offset.
+    A mapped member is not summed, so what follows its data must confirm the offset: the zip's
+    next part, or the member's own descriptor.
     """
-    record = _DESCRIPTOR_MAGIC + struct.pack("<L", entry.CRC)
+    end, record = offset + entry.file_size, layout.DESCRIPTOR_MAGIC + struct.pack("<L", entry.CRC)
     return (
         entry.compress_type == zipfile.ZIP_STORED
         and offset % layout.ALIGNMENT == 0
-        and whole[offset + entry.file_size :][: len(record)] == record
+        and (end == next_start or whole[end:][: len(record)] == record)
     )
 
 
@@ -208,10 +210,12 @@ def _authenticated(file: IO[bytes], key: layout.Key) -> memoryview:
     return copy
 
 
-def _directory(file: IO[bytes]) -> tuple[dict[str, zipfile.ZipInfo], bytes]:
+def _directory(file: IO[bytes]) -> tuple[dict[str, zipfile.ZipInfo], int, bytes]:
+    """A zip's entries, where its directory starts, and its comment."""
     try:
         with zipfile.ZipFile(file) as archive:
-            return {entry.filename: entry for entry in archive.infolist()}, archive.comment
+            entries = {entry.filename: entry for entry in archive.infolist()}
+            return entries, archive.start_dir, archive.comment
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
         raise layout.damaged(f"it is truncated, or its directory is unreadable ({error})") from None
 

@@ -5,29 +5,22 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import importlib
 import json
 import os
 import pickle
 import pickletools
-import struct
 import sys
-import zipfile
-from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import IO, Any
 
 from safepickle.dumping.buffers import KeptBuffers
 from safepickle.files import compression, replacing, streams, tensors, versions
-from safepickle.files.archive import layout
+from safepickle.files.archive import layout, zipping
 from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
 
 LARGE_BUFFER = 1 << 14  # a smaller one costs less inside the pickle than as a member
-_PIECE = 1 << 20  # summed, then written while it is still in the processor's cache
 _SYNCED_MEANWHILE = 1 << 25  # a smaller file is written before a thread could help
-_PADDING_FIELD = 0xD935  # the extra field with which Android's zipalign pads
-_ZIP64_FIELD_SIZE = 20
 _BYTES_FOR_EACH_PARSED = 300  # about as many are written while Python parses one byte of a pickle
 
 
@@ -131,25 +124,11 @@ def write_archive(
         streams.progress_bar(progress, "save", sum(sizes)) as advance,
         streams.opened(file, "wb", storage_options) as target,
         _syncing(target) if target is not file and is_large else contextlib.nullcontext(),
+        zipping.Zip(target, key, codec, level, is_ours=target is not file) as archive,
     ):
-        sink = _Sink(target, key)
-        library = _zip_library(codec)
-        archive = library.ZipFile(sink, "w", codec.zip_method if codec else 0, compresslevel=level)
-        try:
-            archive.writestr(library.ZipInfo(layout.MANIFEST), text)
-            for (name, pieces), size in zip(members.items(), sizes, strict=True):
-                is_huge = size > 1 << 30
-                entry = name if codec else _aligned(name, sink.tell(), is_huge)
-                with archive.open(entry, "w", force_zip64=is_huge) as member:
-                    for piece in _in_pieces(pieces):
-                        member.write(piece)
-                        advance(len(piece))
-                archive.getinfo(name).extra = b""  # the directory needs no padding
-        except BaseException:
-            sink.hold_back()  # with no directory, what was written cannot pass for an archive
-            archive.close()
-            raise
-        sink.finish(archive)
+        archive.add_manifest(text.encode())
+        for name, views in members.items():
+            archive.add(name, views, advance)
 
 
 def _syncing(file: IO[bytes]) -> contextlib.AbstractContextManager[None]:
@@ -157,64 +136,3 @@ def _syncing(file: IO[bytes]) -> contextlib.AbstractContextManager[None]:
     if type(file.name) is str and os.path.isfile(file.name):
         return replacing.syncing_meanwhile(file.fileno())
     return contextlib.nullcontext()
-
-
-def _zip_library(codec: compression.Codec | None) -> Any:
-    needs_backport = codec is compression.ZSTD and sys.version_info < (3, 14)
-    return importlib.import_module("backports.zstd.zipfile") if needs_backport else zipfile
-
-
-def _aligned(name: str, offset: int, is_huge: bool) -> zipfile.ZipInfo:
-    entry = zipfile.ZipInfo(name)
-    header = layout.HEADER_SIZE + len(name) + 6 + (_ZIP64_FIELD_SIZE if is_huge else 0)
-    padding = -(offset + header) % layout.ALIGNMENT
-    entry.extra = struct.pack(f"<3H{padding}x", _PADDING_FIELD, 2 + padding, layout.ALIGNMENT)
-    return entry
-
-
-def _in_pieces(views: Sequence[memoryview]) -> Iterable[bytes]:
-    """Copy the views piece by piece.
-
-    The sum of a copy matches what is written, even if another thread changes the array.
-    """
-    return (bytes(view[at : at + _PIECE]) for view in views for at in range(0, len(view), _PIECE))
-
-
-class _Sink:
-    """What zipfile writes to. It cannot seek, so each byte is final, and is signed as it passes."""
-
-    def __init__(self, file: IO[bytes], key: layout.Key | None) -> None:
-        self._file = file
-        self._hmac = None if key is None else layout.new_hmac(key)
-        self._size = 0
-        self._held: bytearray | None = None
-
-    def write(self, data: Any) -> int:
-        if self._held is not None:
-            self._held += data
-        else:
-            if self._hmac:
-                self._hmac.update(data)
-            streams.write_all(self._file, memoryview(data))
-        self._size += len(data)
-        return len(data)
-
-    def tell(self) -> int:
-        return self._size
-
-    def flush(self) -> None:
-        """Do nothing: the file's owner flushes it."""
-
-    def hold_back(self) -> bytearray:
-        self._held = bytearray()
-        return self._held
-
-    def finish(self, archive: zipfile.ZipFile) -> None:
-        """Write the directory. The signature is the zip's comment, which is its last bytes."""
-        tail = self.hold_back()
-        archive.comment = bytes(layout.SIGNATURE_SIZE if self._hmac else 0)
-        archive.close()
-        if self._hmac:
-            self._hmac.update(tail[: -layout.SIGNATURE_SIZE])
-            tail[-layout.SIGNATURE_SIZE :] = layout.signature(self._hmac)
-        streams.write_all(self._file, memoryview(tail))
