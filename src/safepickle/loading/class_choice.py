@@ -199,10 +199,10 @@ class ClassChooser:
                 _arrived[copy] = variables
             _copies[key, saved.whole] = copy
         self._describer = Describer()  # and the program may, before this unpickler's next load
-        names, self._other_variables = self._other_variables, {}
+        differing, self._other_variables = self._other_variables, {}
         pairs, self._namesakes = self._namesakes, []
-        if names:
-            class_warnings.warn_of_values(names)
+        if differing:
+            class_warnings.warn_of_values(differing)
         if pairs:
             class_warnings.warn_of_code(pairs)
 
