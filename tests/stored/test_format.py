@@ -36,7 +36,7 @@ def test_names_and_signatures_are_frozen():
 def test_every_name_is_in_a_stored_payload():
     samples = [*PAYLOADS, *(HERE / "hosts").glob("*.pickle")]
     stored = set().union(*(safepickle.scan(path.read_bytes()).names for path in samples))
-    for sample in "files/tensor.zip", "saved_module/default.zip":
+    for sample in "files/tensor.zip", "saved_module/default.zip", "saved_module/imported_data.zip":
         with zipfile.ZipFile(HERE / sample) as archive:
             stored |= safepickle.scan(archive.read("payload.pkl")).names
     names = {"safepickle.rebuild." + line.partition("(")[0] for line in signatures()}

@@ -185,6 +185,10 @@ class DumpContext:
             or self.destination.module_by_value(name)
         )
 
+    @property
+    def sends_script_globals(self) -> bool:
+        return self.destination.sends_script_globals
+
     def has_places_in(self, module: str) -> bool:
         """Whether an object of no listed type may go by its place in this module."""
         return not self.module_by_value(module) and self.destination.has_places_in(module)

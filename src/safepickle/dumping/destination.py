@@ -58,6 +58,7 @@ class Destination:
         return True
 
     sends_modules = False
+    sends_script_globals = False  # on their own, for the code that a worker has
     # Whether a module's function that a decorator hid uses that module's globals at the load.
     shares_module_globals = False
 

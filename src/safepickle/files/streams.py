@@ -30,8 +30,13 @@ def is_path(file: object, method: str) -> bool:
 
 
 @contextlib.contextmanager
-def opened(file: Any, mode: str, storage_options: StorageOptions) -> Iterator[IO[bytes]]:
-    """An open file as it is. A path or URL is opened as by `local_path`."""
+def opened(
+    file: Any, mode: str, storage_options: StorageOptions, permissions: int = 0o666
+) -> Iterator[IO[bytes]]:
+    """An open file as it is. A path or URL is opened as by `local_path`.
+
+    A new file is created with `permissions`, less the umask.
+    """
     method = "write" if mode == "wb" else "read"
     if not is_path(file, method):
         if not hasattr(file, method):
@@ -44,7 +49,7 @@ def opened(file: Any, mode: str, storage_options: StorageOptions) -> Iterator[IO
         return
     with (
         local_paths.local_file(file, mode, storage_options or {}) as path,
-        open(path, mode) as local,
+        open(path, mode, opener=lambda name, flags: os.open(name, flags, permissions)) as local,
     ):
         yield local
 

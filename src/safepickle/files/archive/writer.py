@@ -103,6 +103,7 @@ def write_archive(
     progress: bool = False,
     storage_options: streams.StorageOptions = None,
     extra: layout.Manifest | None = None,
+    permissions: int = 0o666,
 ) -> None:
     """Write `contents` as an archive. `extra` has more manifest fields, in JSON's types."""
     codec, level = compression.chosen(compress)
@@ -122,7 +123,7 @@ def write_archive(
     text = json.dumps(manifest, indent=1) + "\n"
     with (
         streams.progress_bar(progress, "save", sum(sizes)) as advance,
-        streams.opened(file, "wb", storage_options) as target,
+        streams.opened(file, "wb", storage_options, permissions) as target,
         _syncing(target) if target is not file and is_large else contextlib.nullcontext(),
         zipping.Zip(target, key, codec, level, is_ours=target is not file) as archive,
     ):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import platform
 import re
 import shutil
 import sys
@@ -20,13 +19,17 @@ from safepickle.files.archive import layout
 from safepickle.files.archive.reader import Archive, open_archive
 from safepickle.files.archive.writer import write_archive
 from safepickle.files.saved_modules import dill_sessions as dill_files
+from safepickle.files.saved_modules import imported_data, old_file
+from safepickle.files.saved_modules.imported_data import Datum, fingerprint_if_any
+from safepickle.files.saved_modules.old_file import FIELD
 from safepickle.files.saved_modules.report import ModuleReport, VariableSize, listing, warn
-from safepickle.files.saved_modules.writer import ModuleWriter, fingerprint_if_any
+from safepickle.files.saved_modules.writer import ModuleWriter
 from safepickle.imports import public
 from safepickle.loading.finder import Finder
 from safepickle.loading.salvaging import SalvagingUnpickler, is_objects_fault
 from safepickle.loading.unpickler import Unpickler
 from safepickle.rebuild import saved_modules as rebuild
+from safepickle.rebuild.imported_data import Restoration, replace, restoring
 from safepickle.reducers.context import Variables
 from safepickle.registry import Registry
 from safepickle.script.shell import users_variables
@@ -35,7 +38,6 @@ Exclusion = str | type | re.Pattern[str]
 Module = ModuleType | str | None
 _Opener = Callable[[], contextlib.AbstractContextManager[Archive]]
 
-_FIELD = "module"  # of the manifest
 _DILLS_DUMP_OPTIONS = {"byref", "fix_imports", "fmode", "protocol", "recurse"}
 _DILLS_LOAD_OPTIONS = {"encoding", "errors", "fix_imports", "ignore"}
 _CULPRITS_SHOWN = 3  # for one variable
@@ -60,9 +62,10 @@ def dump_module(
 ) -> ModuleReport:
     """Save the variables of `__main__`, or of another module, for `load_module`.
 
-    A variable that cannot be carried is skipped with a warning, or with `strict` is an error.
+    A variable that cannot be carried is skipped with a warning, or with `strict` is an error. So it
+    is if the file that would be replaced has that variable. Imported data is saved with its state.
     `exclude` takes names, compiled patterns for names, and types. The other options are those of
-    `save`. dill's arguments are accepted; imported names go by reference with or without them.
+    `save`. dill's arguments are accepted; imported code goes by reference with or without them.
     """
     file, module = _with_dills_names(file, module, dills, _DILLS_DUMP_OPTIONS, "dump_module")
     compression.chosen(compress)  # a bad argument is reported before the work
@@ -72,20 +75,39 @@ def dump_module(
     name, everything = vars(source)["__name__"], users_variables(vars(source))
     if name == "__main__":
         everything.pop("__doc__", None)  # the loader is another script
+    exclude = [exclude] if isinstance(exclude, (str, type, re.Pattern)) else list(exclude)
     variables = _without(everything, exclude, file, key)
     writer = ModuleWriter(source, registry, portable, secrets)
-    writer.write(variables)
-    if strict and writer.culprits:
-        culprits = [culprit for found in writer.culprits.values() for culprit in found]
-        raise UnpicklableError(f"cannot save {printable(name)}:\n{tabulate(culprits)}", culprits)
+    held = set(map(id, variables.values()))
+    excluded = set(map(id, everything.values())) - held
+
+    def is_wanted(datum: Datum) -> bool:
+        kept = _without({datum.name: datum.value}, exclude, file, key)
+        return bool(kept) and id(datum.value) not in excluded
+
+    writer.write(variables, is_wanted)
+    failures = writer.culprits | {
+        datum.name: found for datum, found in writer.failed_data if id(datum.value) not in held
+    }
+    if strict and failures:
+        raise _refusal(f"cannot save {printable(name)}", failures)
+    lacking = writer.culprits | {datum.name: found for datum, found in writer.failed_data}
+    if lost := old_file.names_held(file, lacking, storage_options):
+        names = [variable for variable in lost if variable in failures] or lost
+        raise _refusal(
+            "the file was not replaced, since it has variables that cannot be saved now. Use "
+            f"another file, or give them up with {printable(f'exclude={names!r}')}",
+            {variable: lacking[variable] for variable in names},
+        )
     saved = [variable for variable in variables if variable not in writer.culprits]
     description = {
         "name": name,
         "is_imported": sys.modules.get(name) is source,
         "variables": saved,
-        "left_out": sorted(everything.keys() - saved),
+        "left_out": sorted((everything.keys() | failures.keys()) - set(saved)),
         "sizes": writer.sizes,
         "imported_data": writer.fingerprints(variables),
+        "module_data": imported_data.describe(writer.data.values()),
     }
     write_archive(
         writer.contents,
@@ -94,9 +116,10 @@ def dump_module(
         key=key,
         progress=progress,
         storage_options=storage_options,
-        extra={_FIELD: description},
+        extra={FIELD: description},
+        permissions=0o600,
     )
-    skipped = {variable: _reason(found) for variable, found in writer.culprits.items()}
+    skipped = {variable: _reason(found) for variable, found in failures.items()}
     if skipped:
         warn(
             f"{printable(name)} was saved without these variables:\n{listing(skipped)}",
@@ -152,14 +175,24 @@ class _Loader:
         Finder(rename)  # a bad argument is no fault of a variable
 
     def load_archive(self, archive: Archive, opener: _Opener) -> tuple[ModuleType, ModuleReport]:
-        description = archive.manifest.get(_FIELD)
+        description = archive.manifest.get(FIELD)
         if type(description) is not dict:
             raise LoadError(dill_files.NO_SAVED_MODULE)
         target = self._target(description["name"], description["is_imported"])
-        with versions.compared(archive.manifest), _undone_on_error(vars(target)):
+        is_comparable = imported_data.has_comparable_fingerprints(archive.manifest)
+        plan = imported_data.plan(description.get("module_data", {}), is_comparable)
+        with (
+            versions.compared(archive.manifest),
+            _undone_on_error(vars(target)),
+            restoring(plan.objects) as restoration,
+        ):
             with rebuild.loading_into(target):
-                errors = self._load_payload(archive, opener, target)
+                errors = self._load_payload(archive, opener, target, restoration)
+            for name in plan.unchanged:
+                restoration.undo(name)
             skipped = self._check(errors)
+            if doubts := {name: why for name, why in plan.doubts.items() if name not in skipped}:
+                warn(f"check this imported data:\n{listing(doubts)}")
             if changed := _changed_imports(archive.manifest, vars(target), skipped):
                 warn(
                     "these variables were imported again, and differ from what they were when "
@@ -168,7 +201,7 @@ class _Loader:
         return target, _report("restored", description, skipped)
 
     def _load_payload(
-        self, archive: Archive, opener: _Opener, target: ModuleType
+        self, archive: Archive, opener: _Opener, target: ModuleType, restoration: Restoration
     ) -> dict[str, Exception]:
         """Load with the fast unpickler, or if that fails, with one that skips what is broken."""
         try:
@@ -180,12 +213,16 @@ class _Loader:
         except Exception as error:
             if not is_objects_fault(error):
                 raise
+        restoration.undo_all()
         archive.buffers.clear()  # a hook of the first pass may have changed an array in place
         with opener() as fresh:
             salvager = SalvagingUnpickler(fresh.pickle, target, self._rename, buffers=fresh.buffers)
             salvager.load()
-        failed = (call for call in salvager.skipped if call.function is rebuild.bind)
-        return {call.arguments[1]: call.error for call in failed}
+        failed = (call for call in salvager.skipped if call.function in (rebuild.bind, replace))
+        errors = {call.arguments[1]: call.error for call in failed}
+        for name in errors.keys() & restoration.objects.keys():
+            restoration.undo(name)
+        return errors
 
     def load_dills(self, file: IO[bytes]) -> tuple[ModuleType, ModuleReport]:
         saved = dill_files.saved_name(file)
@@ -242,14 +279,10 @@ def _undone_on_error(variables: Variables) -> Iterator[None]:
 def _changed_imports(
     manifest: layout.Manifest, variables: Variables, skipped: Mapping[str, str]
 ) -> list[str]:
-    """The names of the imported data whose fingerprints differ from the saved ones.
-
-    Fingerprints can be compared only within one release and one version of Python.
-    """
-    here = sys.modules["safepickle"].__version__, platform.python_version().split(".")[:2]
-    if (manifest["safepickle"], manifest["python"].split(".")[:2]) != here:
+    """The names of the imported data whose fingerprints differ from the saved ones."""
+    if not imported_data.has_comparable_fingerprints(manifest):
         return []
-    digests = manifest[_FIELD]["imported_data"]
+    digests = manifest[FIELD]["imported_data"]
     names = (name for name in digests if name not in skipped)
     return [name for name in names if fingerprint_if_any(variables[name]) != digests[name]]
 
@@ -278,12 +311,11 @@ def _module_for(module: ModuleType | str) -> ModuleType:
 
 def _without(
     variables: Variables,
-    exclude: Exclusion | Iterable[Exclusion],
+    rules: list[Exclusion],
     file: streams.File,
     key: layout.Key | None,
 ) -> Variables:
     """The variables, less those excluded, the file being written, and the key that signs it."""
-    rules = [exclude] if isinstance(exclude, (str, type, re.Pattern)) else list(exclude)
     for rule in rules:
         if not isinstance(rule, (str, type, re.Pattern)):
             raise TypeError(f"exclude takes names, patterns and types, not {type(rule).__name__}")
@@ -299,6 +331,11 @@ def _without(
         and not (value is file and hasattr(file, "write"))
         and not (key is not None and type(value) is type(key) and value == key)
     }
+
+
+def _refusal(heading: str, failures: Mapping[str, list[Culprit]]) -> UnpicklableError:
+    culprits = [culprit for found in failures.values() for culprit in found]
+    return UnpicklableError(f"{heading}:\n{tabulate(culprits)}", culprits)
 
 
 def _reason(culprits: list[Culprit]) -> str:

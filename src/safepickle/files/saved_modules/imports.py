@@ -26,10 +26,10 @@ def imported_names(module: ModuleType, variables: Variables, context: Context) -
         for name, value in variables.items()
         if (type(value) is float or not is_constant(value))
         and not issubclass(type(value), ModuleType)
-    } - (set() if is_script else _defined_by(own) or set())
+    } - (set() if is_script else defined_by(own) or set())
     found: dict[str, str] = {}
     for source in sorted(sys.modules.copy(), key=lambda name: ("._" in f".{name}", len(name))):
-        offered = _importable_variables(source)
+        offered = importable_variables(source)
         names = {name for name in wanted & offered.keys() if offered[name] is variables[name]}
         names = {name for name in names if not _has_code_from(own, variables[name])}
         if not names or offered is own or context.module_by_value(source):
@@ -40,7 +40,7 @@ def imported_names(module: ModuleType, variables: Variables, context: Context) -
         if is_local:
             names = {name for name in names if not _is_alias(name, variables[name], context)}
         unsure = names.difference(public)
-        if unsure and (defined := _defined_by(offered)) is not None:
+        if unsure and (defined := defined_by(offered)) is not None:
             names -= unsure - defined
         found.update(dict.fromkeys(names, source))
         wanted -= names
@@ -68,11 +68,15 @@ def _is_alias(name: str, value: Any, context: Context) -> bool:
 
 
 def is_watched(source: str, value: object) -> bool:
-    """Whether an imported object is data that the user may have changed, as a model is trained."""
+    """Whether an imported object that goes by reference is one that the user may have changed."""
     if not origins.is_local(source):
         return type(value) in (dict, list, set)
-    is_wrapper = inspect.getattr_static(value, "__wrapped__", None) is not None
-    return not (is_wrapper or issubclass(type(value), (FunctionType, type)))
+    return not (is_wrapper(value) or issubclass(type(value), (FunctionType, type)))
+
+
+def is_wrapper(value: object) -> bool:
+    """Whether an object is a decorated function, such as one with a cache."""
+    return inspect.getattr_static(value, "__wrapped__", None) is not None
 
 
 def imported_submodules(values: Iterable[object]) -> list[str]:
@@ -85,15 +89,15 @@ def imported_submodules(values: Iterable[object]) -> list[str]:
         parent, _, last = name.rpartition(".")
         # Our own parts load on first use, and may move between releases.
         is_private = last.startswith("_") or (parent == "safepickle" and last != "auto")
-        if parent not in reached or is_private or not _importable_variables(name):
+        if parent not in reached or is_private or not importable_variables(name):
             continue
-        if _importable_variables(parent).get(last) is loaded[name]:
+        if importable_variables(parent).get(last) is loaded[name]:
             reached.add(name)
             found.add(name)
     return [name for name in loaded if name in found]
 
 
-def _importable_variables(name: str) -> Variables:
+def importable_variables(name: str) -> Variables:
     module = sys.modules.get(name)
     if name in (*SCRIPT_NAMES, "builtins") or not issubclass(type(module), ModuleType):
         return {}
@@ -101,7 +105,7 @@ def _importable_variables(name: str) -> Variables:
     return variables if getattr(variables.get("__spec__"), "name", None) == name else {}
 
 
-def _defined_by(variables: Variables) -> frozenset[str] | None:
+def defined_by(variables: Variables) -> frozenset[str] | None:
     """The names that importing a module binds to objects of its own. None if it is compiled."""
     spec = variables.get("__spec__")
     loader = getattr(spec, "loader", None)

@@ -124,6 +124,8 @@ class _Offer(InChild):
     what a receiver may lack. In one that `must_arrive`, a needed global that cannot is refused.
     """
 
+    sends_script_globals = True
+
     def __init__(
         self, dump: Dump, route: Route, roots: list[needs.Root], is_whole: bool, must_arrive: bool
     ) -> None:

@@ -16,7 +16,9 @@ from typing import Any
 from safepickle.introspect import origins, uses
 from safepickle.introspect.collector import reachable
 from safepickle.rebuild.bytecode import closure_variables
+from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import code_names
+from safepickle.reducers.builtin import builtin_registry
 from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
@@ -40,10 +42,12 @@ def reduce_part(part: object, above: Iterable[object], context: Context) -> Redu
     """
     if type(part) is GeneratorType and inspect.getgeneratorstate(part) != inspect.GEN_CREATED:
         return None  # the loader's would start again
-    if reduction := reduce_global(part, context):
+    above = list(itertools.islice(above, _MOST_STEPS))
+    loses_state = _has_own_attributes(part) and not _is_referred_to(part, above, context)
+    if not loses_state and (reduction := reduce_global(part, context)):
         return reduction
     held, path, owners = part, "", []
-    for owner in itertools.islice(above, _MOST_STEPS):
+    for owner in above:
         attributes = _attributes(owner)
         name = next((name for name, value in attributes.items() if value is held), None)
         if type(name) is not str or not name.isidentifier():
@@ -56,6 +60,23 @@ def reduce_part(part: object, above: Iterable[object], context: Context) -> Redu
                 return None
             return places.by_place(part, place._replace(path=place.path + path))
     return None
+
+
+def _has_own_attributes(obj: object) -> bool:
+    """Whether an object that refuses to be copied has more state than a known resource's."""
+    cls = type(obj)
+    if origins.is_standard(cls.__module__) or not _attributes(obj):
+        return False
+    # A resource that is written in C keeps nothing in attributes, so these are a subclass's.
+    is_native = any(base.__flags__ & IMMUTABLE_TYPE for base in cls.__mro__[:-1])
+    return is_native or builtin_registry.lookup(cls) is None
+
+
+def _is_referred_to(part: object, above: list[object], context: Context) -> bool:
+    """Whether code that is being sent has the object, and so means the one where it will run."""
+    return context.sends_script_globals or any(
+        issubclass(type(owner), (FunctionType, type)) for owner in above if owner is not part
+    )
 
 
 def _place_of(obj: object, context: Context) -> places.Place | None:

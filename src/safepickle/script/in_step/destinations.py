@@ -112,6 +112,8 @@ class ToSlots(ToWorker):
     workers, and so are any that it meets for which `is_new` holds.
     """
 
+    sends_script_globals = True
+
     def __init__(
         self,
         owners: Owners,

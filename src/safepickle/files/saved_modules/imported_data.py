@@ -1,0 +1,222 @@
+"""The data that a module shares with the modules that it imports: finding it, and restoring it.
+
+Nothing records what an import made, so all such data is saved, whether it was changed or not.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import importlib
+import platform
+import random
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from safepickle import hashing
+from safepickle.files.archive import layout
+from safepickle.files.saved_modules.imports import defined_by, importable_variables, is_wrapper
+from safepickle.introspect import collector, module_source, origins
+from safepickle.introspect.hooks import hashes_by_identity
+from safepickle.loading.salvaging import is_objects_fault
+from safepickle.rebuild.constants import ATOMS
+from safepickle.rebuild.definition import is_dunder
+from safepickle.rebuild.imported_data import is_reusable
+from safepickle.reducers import catalog
+from safepickle.reducers.builtin import Holds, builtin_registry, holds_of
+from safepickle.reducers.by_name import settings
+from safepickle.reducers.context import Context, Variables
+from safepickle.reducers.instances import raw_attributes
+
+_CODE = (type, FunctionType, ModuleType, enum.Enum)
+_WAITED_ON = ("queue", "_queue", "threading", "asyncio", "multiprocessing", "concurrent")
+
+
+class Datum(NamedTuple):
+    """A global that an importable module makes, and whose state can change."""
+
+    module: str
+    attribute: str
+    value: Any
+
+    @property
+    def name(self) -> str:
+        return f"{self.module}.{self.attribute}"
+
+
+def find(
+    module: ModuleType, variables: Variables, context: Context
+) -> tuple[list[Datum], list[Datum]]:
+    """The data that the variables are, or have in a module; and the user's modules' other data."""
+    held = {id(value) for value in variables.values() if _is_data(value)}
+    found: dict[int, Datum] = {}
+    reached = set()
+    packages = _modules_among(variables.values())
+    for name in sorted(sys.modules.copy(), key=lambda name: ("._" in f".{name}", len(name))):
+        offered = importable_variables(name)
+        if not offered or offered is vars(module) or context.module_by_value(name):
+            continue
+        # What the standard library keeps, such as `sys.path`, belongs to the process.
+        if origins.is_standard(name) or origins.package_of(name) == "safepickle":
+            continue
+        is_local = origins.is_local(name)
+        if not is_local and held.isdisjoint(map(id, tuple(offered.values()))):
+            continue
+        wanted = {
+            attribute: value
+            for attribute, value in offered.copy().items()
+            if (is_local or id(value) in held) and type(attribute) is str
+            if not is_dunder(attribute) and _is_data(value)
+            if is_local or is_reusable(type(value))
+        }
+        made = defined_by(offered) or () if wanted else ()
+        for attribute in filter(made.__contains__, wanted):
+            value = wanted[attribute]
+            found.setdefault(id(value), Datum(name, attribute, value))
+            if id(value) in held or origins.is_within(name, packages):
+                reached.add(id(value))
+    others = [datum for address, datum in found.items() if address not in reached]
+    return [datum for address, datum in found.items() if address in reached], others
+
+
+def _modules_among(values: Iterable[object]) -> set[str]:
+    return {vars(value).get("__name__", "") for value in values if type(value) is ModuleType}
+
+
+def _is_data(value: Any) -> bool:
+    """Whether an object has a state that can change, and is no code, service or resource."""
+    cls = type(value)
+    if cls in ATOMS or cls is object or issubclass(cls, _CODE) or is_wrapper(value):
+        return False
+    if issubclass(cls, tuple):
+        return any(map(_is_data, tuple.__iter__(value)))
+    if cls.__module__ in ("builtins", "typing", "__future__") and cls.__hash__ is not None:
+        return False
+    if _is_live(cls):
+        return False
+    if settings.named(value) and not issubclass(cls, dict):
+        return False
+    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        return any(_is_data(part) for parts in raw_attributes(value) for part in parts.values())
+    hook: Any = cls.__hash__
+    # A library's class that hashes by value, such as a path or a date, promises not to change.
+    return (
+        hook in (None, object.__hash__)
+        or origins.is_users(cls)
+        or (type(hook) is FunctionType and hashes_by_identity(hook))
+    )
+
+
+def _is_live(cls: type) -> bool:
+    """Whether a type is for a resource or a service, of which the loader needs its own."""
+    if _is_waited_on(cls):
+        return True
+    reducer = builtin_registry.lookup(cls)
+    is_record = holds_of(reducer) is Holds.VIEW and origins.is_users(cls)  # such as msgspec's
+    return catalog.may_hold_resource(reducer) and not (is_record or issubclass(cls, random.Random))
+
+
+def _is_waited_on(cls: type) -> bool:
+    return any(origins.package_defining(base) in _WAITED_ON for base in cls.__mro__)
+
+
+def _has_waiting_thread(own: object) -> bool:
+    """Whether a thread was started on this object, or on its queue, and would miss a new queue."""
+    parts = [part for group in raw_attributes(own) for part in group.values()]
+    queues = {id(part) for part in parts if _is_waited_on(type(part))}
+    given = [part for thread in threading.enumerate() for part in vars(thread).values()]
+    given += collector.referents(*(part for part in given if type(part) in (tuple, MethodType)))
+    return bool(queues) and not {id(own), *queues}.isdisjoint(map(id, given))
+
+
+def sharing_parts(saved: Iterable[Datum], others: Iterable[Datum]) -> list[Datum]:
+    """Those of `others` that hold a part of what is saved, as an optimizer does of its model.
+
+    A restored object has new parts, so these would be left with the old ones.
+    """
+    others = list(others)
+    parts = set(_changeable_parts(datum.value for datum in saved)) if others else set()
+    return [d for d in others if parts and not parts.isdisjoint(_changeable_parts([d.value]))]
+
+
+def _changeable_parts(roots: Iterable[object]) -> Iterator[int]:
+    verdicts: dict[type, bool] = {tuple: False}  # by type, since there may be millions of parts
+    for part in collector.reachable(roots, enters=functools.cache(lambda cls: not _is_live(cls))):
+        if type(part) not in verdicts:
+            verdicts[type(part)] = _is_data(part)
+        if verdicts[type(part)]:
+            yield id(part)
+
+
+def fingerprint_if_any(value: object) -> str | None:
+    try:
+        return hashing.fingerprint(value)
+    except Exception as error:  # it may go by reference, and need have no readable state
+        if not is_objects_fault(error):
+            raise
+        return None
+
+
+def describe(data: Iterable[Datum]) -> dict[str, dict[str, Any]]:
+    """The manifest's record of each saved object, by which `plan` tells what its import made."""
+    source_of = functools.cache(module_source.read)
+    records = {}
+    for datum in data:
+        source = source_of(datum.module)
+        record: dict[str, Any] = {"source": source.digest}
+        if origins.is_local(datum.module):
+            record["is_as_written"] = source.has_literal(datum.attribute, datum.value)
+        else:
+            record["fingerprint"] = fingerprint_if_any(datum.value)
+        records[datum.name] = record
+    return records
+
+
+def has_comparable_fingerprints(manifest: layout.Manifest) -> bool:
+    """Fingerprints can be compared only within one release and one version of Python."""
+    here = sys.modules["safepickle"].__version__, platform.python_version().split(".")[:2]
+    return (manifest["safepickle"], manifest["python"].split(".")[:2]) == here
+
+
+class Plan(NamedTuple):
+    """What a load does with the saved data. All that is not in `objects` loads as a copy."""
+
+    objects: dict[str, object]
+    """The loader's own objects, by their dotted names."""
+    unchanged: list[str]
+    """Those that were saved as their import made them, and so stay as this one has."""
+    doubts: dict[str, str]
+    """What the user must be told of the others."""
+
+
+def plan(records: dict[str, dict[str, Any]], is_comparable: bool) -> Plan:
+    result, source_of = Plan({}, [], {}), functools.cache(module_source.read)
+    for name, record in records.items():
+        module, _, attribute = name.rpartition(".")
+        try:
+            own = vars(importlib.import_module(module))[attribute]
+        except Exception as error:
+            if not is_objects_fault(error):
+                raise
+            result.doubts[name] = f"cannot be imported ({error!r}), so a copy was restored"
+            continue
+        is_edited = source_of(module).digest != record["source"]
+        if "fingerprint" not in record:
+            if is_edited and record["is_as_written"]:
+                result.unchanged.append(name)
+            elif is_edited:
+                result.doubts[name] = "has its saved state, and not what the edited module makes"
+        elif is_comparable and record["fingerprint"] == (fingerprint_if_any(own) or ""):
+            result.unchanged.append(name)
+        elif is_edited or not is_comparable:  # another version may not work with the saved state
+            result.doubts[name] = "may be of another version, so a copy was restored"
+            continue
+        if name not in result.unchanged and _has_waiting_thread(own):
+            result.doubts[name] = "is in use by a thread, so a copy was restored"
+        else:
+            result.objects[name] = own
+    return result
