@@ -253,6 +253,7 @@ def test_excluded_data_is_left_to_the_import(project, exclude):
 def test_the_stored_sample_loads(project):
     project.write((SAMPLES / "project.txt").read_text())
     fresh = project.restart()
+    warnings.filterwarnings("ignore", "this file was saved with other versions")
     copy = load_module(SAMPLES / "imported_data.zip")
     assert copy.RESULTS is fresh.RESULTS == {"score": 1} and copy.state is fresh.state
     assert copy.state.step == 7
