@@ -4,12 +4,14 @@ import io
 import os
 import pickle
 import shelve
+import sys
 import threading
 import traceback
 import types
 import urllib.parse
 
 import pytest
+from support import needs_dill, run_script
 
 import safepickle
 
@@ -113,7 +115,10 @@ def test_a_payload_that_is_no_file_carries_it():
 
 @pytest.mark.parametrize(
     "name",
-    "OPENAI_API_KEY PGPASSWORD MYSQL_PWD SECRET_KEY_BASE api_key_2 githubToken DB_PASS".split(),  # noqa: SIM905
+    [
+        *("OPENAI_API_KEY", "PGPASSWORD", "MYSQL_PWD", "SECRET_KEY_BASE", "api_key_2"),
+        *("githubToken", "DB_PASS", "DB_PW", "APP_SECRETS", "DB_PASSWORDS", "OPENAIAPIKEY"),
+    ],
 )
 def test_names_that_mark_a_secret(monkeypatch, name):
     assert reloaded(holding("hunter2"))() == "hunter2"
@@ -143,10 +148,24 @@ def test_no_false_alarm(monkeypatch, name, value):
 
 
 @pytest.mark.parametrize("write", [safepickle.save, safepickle.dump])
-def test_large_binary_data_is_not_searched(write):
-    data = bytes(100_000) + SECRET.encode()
-    assert reloaded(holding(data), write)() == data
-    assert paths(holding([data, bytearray(70_000), SECRET]), write=write)[-1].endswith("[2]")
+@pytest.mark.parametrize("kind", [bytes, bytearray, io.BytesIO, pickle.PickleBuffer])
+def test_large_binary_data_is_searched(write, kind):
+    data = bytes((1 << 20) - 5) + SECRET.encode()
+    [path] = paths(holding(kind(data)), write=write)
+    assert path.startswith(".<closure>.value")
+    assert reloaded([data], write) == [data]
+
+
+def test_a_large_column_of_text_is_searched(tmp_path):
+    table = pytest.importorskip("pyarrow").table({"text": ["row"] * 50_000 + [SECRET]})
+    for write in safepickle.save, safepickle.dump:
+        assert paths(holding(table), write=write)[0].startswith(".<closure>.value")
+        assert reloaded(table, write) == table
+    path, module = tmp_path / "saved", module_of("after = [1]", table=table)
+    with pytest.warns(RuntimeWarning):
+        assert safepickle.dump_module(path, module).skipped.keys() == {"table"}
+    assert SECRET.encode() not in path.read_bytes()
+    assert safepickle.load_module(path).after == [1]
 
 
 # Each makes a client that logs in with `pw`, which is in no variable of the environment.
@@ -239,9 +258,14 @@ def put_on_shelf(obj, path):
 
 
 @pytest.fixture(params=["joblib.dump", "torch.save", "pandas.to_pickle", "shelve.put"])
-def store(request):
+def store(request, monkeypatch):
     library, name = request.param.split(".")
     write = getattr(pytest.importorskip(library), name, put_on_shelf)
+    if library == "joblib":  # if a test imported dill first, joblib has copied dill's writers
+        pickler = sys.modules["joblib.numpy_pickle"].NumpyPickler
+        own = {cls: f for cls, f in pickler.dispatch.items() if f.__module__ == "pickle"}
+        own |= {types.FunctionType: pickler.save_global, type: pickler.save_type}
+        monkeypatch.setattr(pickler, "dispatch", own | {dict: pickler.save_dict})
     with safepickle.patch(library):
         yield write
 
@@ -264,3 +288,18 @@ def test_a_store_that_works_unpatched_leaves_out_what_would_leak(store, tmp_path
     store(error, tmp_path / "stored")
     stored = (tmp_path / "stored").read_bytes()
     assert b"failed" in stored and SECRET.encode() not in stored
+
+
+@needs_dill
+def test_what_joblib_writes_with_dills_help_stays_as_it_is(tmp_path):
+    pytest.importorskip("joblib")
+    script = """
+        import dill, joblib, os, safepickle
+        os.environ["HUB_TOKEN"] = "dummy-123456"
+        closure = (lambda token: lambda: token)(os.environ["HUB_TOKEN"])
+        joblib.dump(closure, "unpatched")
+        with safepickle.patch("joblib"):
+            joblib.dump(closure, "patched")
+    """
+    run_script(script, tmp_path)
+    assert (tmp_path / "patched").read_bytes() == (tmp_path / "unpatched").read_bytes()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from safepickle.dumping import culprits
 from safepickle.dumping.context import DumpContext
@@ -78,12 +78,11 @@ class _Search(Walker):
             )
 
 
-def _has(value: object, ways: Iterable[bytes]) -> bool:
+def _has(value: object, ways: Collection[bytes]) -> bool:
     if type(value) is str:
         value = value.encode(errors="surrogatepass")
-    elif type(value) is pickle.PickleBuffer and memoryview(value).nbytes < credentials.LARGE_BUFFER:
-        value = memoryview(value).tobytes()
-    return (type(value) is bytes or type(value) is bytearray) and any(way in value for way in ways)
+    is_binary = type(value) in (bytes, bytearray, pickle.PickleBuffer)
+    return is_binary and credentials.is_in(value, ways)
 
 
 def _part_to_show(

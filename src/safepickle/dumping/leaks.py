@@ -7,10 +7,10 @@ plain pickle and the search for paths, are taken only once a credential has been
 from __future__ import annotations
 
 import os
-import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from safepickle.dumping.buffers import KeptBuffers
 from safepickle.dumping.fast import Chunks, CPickler, Memo, try_dump
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import UnpicklableError
@@ -75,9 +75,14 @@ def refuse(obj: object, chunks: Sequence[Any], context: DumpContext) -> None:
 class SecretFreePickler(Pickler):
     """A pickler that refuses every credential, for what pickle cannot write at all."""
 
+    def __init__(self, file: Any, protocol: int, kept: KeptBuffers, context: DumpContext) -> None:
+        super().__init__(file, protocol, kept, context=context)
+        self._kept_buffers = kept.buffers
+
     def _fill_chunks(self, obj: object) -> None:
+        earlier = len(self._kept_buffers)
         super()._fill_chunks(obj)
-        variables = _variables_in(self._chunks)
+        variables = _variables_in([*self._chunks, *self._kept_buffers[earlier:]])
         if variables or clients_met(self.dump_context):
             memo: Memo = self._memo_before(self._start_of_dump[0], with_marker=True)
             leak_paths.refuse(obj, self.dump_context, variables, (), memo)
@@ -100,24 +105,10 @@ def _variables_in(chunks: Sequence[Any]) -> dict[str, frozenset[bytes]]:
     if not secrets:
         return {}
     wanted = {name: credentials.spellings(value) for name, value in secrets.items()}
-    found = {}
-    for chunk in _searched(chunks):
-        found.update({n: ways for n, ways in wanted.items() if any(w in chunk for w in ways)})
-    return found
-
-
-def _searched(chunks: Iterable[Any]) -> Iterator[bytes]:
-    """The chunks of a payload, less its large binary data. No string is split between two."""
-    last = b""
-    for chunk in chunks:
-        if callable(chunk):  # joblib will write an array here
-            continue
-        size = memoryview(chunk).nbytes
-        if size < credentials.LARGE_BUFFER or not last.endswith(_binary_headers(size)):
-            last = chunk if type(chunk) is bytes else memoryview(chunk).tobytes()
-            yield last
-
-
-def _binary_headers(size: int) -> tuple[bytes, ...]:
-    length = size.to_bytes(8, "little")
-    return pickle.BINBYTES + length[:4], pickle.BINBYTES8 + length, pickle.BYTEARRAY8 + length
+    # In the place of a callable, joblib will write an array.
+    searched = [chunk for chunk in chunks if not callable(chunk)]
+    return {
+        name: ways
+        for name, ways in wanted.items()
+        if any(credentials.is_in(chunk, ways) for chunk in searched)
+    }

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safepickle.dumping import driver, leaks
+from safepickle.dumping.buffers import KeptBuffers
 from safepickle.dumping.context import ByValue, Wrapper
 from safepickle.dumping.file_pickler import context_for
 from safepickle.dumping.pickler import default_context, pickler_class, quick_chunks
@@ -156,9 +157,8 @@ def _plain_chunks(
         chunks = _chunks(obj, protocol, None, options, [storages.wrap], secrets)
         if storages.can_replace_all(chunks):
             return chunks, storages.write
-    return _chunks(obj, protocol, callback, options, (), secrets), lambda file, chunk: file.write(
-        chunk
-    )
+    chunks = _chunks(obj, protocol, callback, options, (), secrets)
+    return chunks, lambda file, chunk: file.write(chunk)
 
 
 def _chunks(
@@ -194,7 +194,8 @@ def _chunks(
         )
         pickler.dump(obj)
     if not secrets:
-        leaks.refuse(obj, chunks, context)
+        kept = callback.buffers if isinstance(callback, KeptBuffers) else []
+        leaks.refuse(obj, [*chunks, *kept], context)
     return chunks
 
 

@@ -6,18 +6,19 @@ import functools
 import os
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from safepickle.rebuild.bytecode import closure_variables
 from safepickle.reducers.instances import raw_attributes
 
-LARGE_BUFFER = 1 << 16  # binary data of this size is not searched; pickle writes it apart
+_LARGE_ARRAY = 1 << 16  # an array or tensor of this size is not searched
+_PIECE = 1 << 20  # of a buffer, copied to be searched
 
 # These mark a name as whole words. The long ones may end a word too, as in PGPASSWORD.
 _MARK = re.compile(
-    r"KEYS?|PASS|PWD|PAT|AUTH|AUTHORIZATION|COOKIE|CREDENTIALS?"
-    r"|(API|ACCESS|SECRET|PRIVATE)KEY|.*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)"
+    r"KEYS?|PASS|PWD?|PAT|AUTH|AUTHORIZATION|COOKIE|CREDENTIALS?"
+    r"|.*((API|ACCESS|SECRET|PRIVATE)KEYS?|TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE)"
 )
 # A name that ends in one of these is about a credential, as SSH_KEY_PATH is.
 _ABOUT = re.compile(
@@ -126,6 +127,19 @@ def spellings(value: str) -> frozenset[bytes]:
     texts = value, data.decode("latin-1"), quote(data), quote(data, ""), quote_plus(data)
     escaped = (pickle.dumps(text, 0)[1:].rpartition(b"\np")[0] for text in texts)
     return frozenset({*(text.encode(errors="surrogatepass") for text in texts), *escaped})
+
+
+def is_in(data: Any, ways: Collection[bytes]) -> bool:
+    """Whether a piece of a payload has one of these spellings."""
+    if type(data) is bytes or type(data) is bytearray:
+        return any(way in data for way in ways)
+    view = memoryview(data)
+    # Arrow's buffers hold the text columns of data frames.
+    may_be_text = type(view.obj).__module__ in ("builtins", "pyarrow.lib")
+    if view.nbytes >= _LARGE_ARRAY and not may_be_text:
+        return False
+    raw, size = pickle.PickleBuffer(view).raw(), _PIECE + max(map(len, ways), default=0)
+    return any(is_in(bytes(raw[at : at + size]), ways) for at in range(0, len(raw), _PIECE))
 
 
 def attributes_to_check(cls: type) -> list[str]:
