@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safepickle.dumping import driver, leaks
@@ -154,7 +154,9 @@ def _plain_chunks(
     # Below protocol 3 bytes are written as text, so there is no chunk to stream a tensor into.
     if "torch" in sys.modules and callback is None and driver.checked_protocol(protocol) >= 3:
         storages = tensors.StreamedStorages()
-        chunks = _chunks(obj, protocol, None, options, [storages.wrap], secrets)
+        chunks = _chunks(
+            obj, protocol, None, options, [storages.wrap], secrets, storages.by_placeholder
+        )
         if storages.can_replace_all(chunks):
             return chunks, storages.write
     chunks = _chunks(obj, protocol, callback, options, (), secrets)
@@ -168,6 +170,7 @@ def _chunks(
     options: _Options,
     wrappers: Sequence[Wrapper],
     secrets: bool,
+    blank: Container[int] = (),  # the ids of placeholders, which need no search for secrets
 ) -> list[Any]:
     wrappers = *wrappers, *_FOR_FILE
     chunks: list[Any]
@@ -195,7 +198,7 @@ def _chunks(
         pickler.dump(obj)
     if not secrets:
         kept = callback.buffers if isinstance(callback, KeptBuffers) else []
-        leaks.refuse(obj, [*chunks, *kept], context)
+        leaks.refuse(obj, [c for c in (*chunks, *kept) if id(c) not in blank], context)
     return chunks
 
 

@@ -61,7 +61,7 @@ class StreamedStorages:
     """
 
     def __init__(self) -> None:
-        self._by_placeholder: dict[int, tuple[bytes, Any]] = {}
+        self.by_placeholder: dict[int, tuple[bytes, Any]] = {}
 
     def wrap(self, cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
         return for_large_storages(cls, inner, self._reduce)
@@ -70,15 +70,15 @@ class StreamedStorages:
         sizes: list[int] = []
         _write_storage(storage, lambda data: sizes.append(len(data)))
         placeholder = bytes(sum(sizes))
-        self._by_placeholder[id(placeholder)] = placeholder, storage
+        self.by_placeholder[id(placeholder)] = placeholder, storage
         return sys.modules["torch"].storage._load_from_bytes, (placeholder,)
 
     def can_replace_all(self, chunks: list[Any]) -> bool:
-        return not self._by_placeholder or self._by_placeholder.keys() <= set(map(id, chunks))
+        return not self.by_placeholder or self.by_placeholder.keys() <= set(map(id, chunks))
 
     def write(self, file: Any, chunk: Any) -> None:
-        if id(chunk) in self._by_placeholder:
-            _write_storage(self._by_placeholder[id(chunk)][1], file.write)
+        if id(chunk) in self.by_placeholder:
+            _write_storage(self.by_placeholder[id(chunk)][1], file.write)
         else:
             file.write(chunk)
 
