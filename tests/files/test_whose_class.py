@@ -127,3 +127,81 @@ def test_a_model_is_trained_saved_edited_resumed_and_served(tmp_path, library, p
     assert float(on_arrival) == pytest.approx(2 * float(started[2]))
     served = "import safepickle; print(safepickle.load('model.zip')['model'].score_of([1.0, 2.0]))"
     assert run_python("-c", served, cwd=tmp_path).stdout.strip() == trained
+
+
+USES = {
+    "proxy": ("G = types.MappingProxyType({'a': V})", "G['a']"),
+    "chosen class": ("G = [int, float][V]", "G(1)"),
+    "chosen function": ("G = [statistics.mean, statistics.median][V]", "G([1, 2, 9])"),
+    "factory": ("def make(w): return lambda: w[0]\nG = make([V])", "G()"),
+    "dispatch": (
+        "L = [V]\nG = functools.singledispatch(lambda x: 0)\nG.register(int, lambda x: L[0])",
+        "G(1)",
+    ),
+    "partial method": ("L = [V]\nclass G: f = functools.partialmethod(lambda _: L[0])", "G().f()"),
+}
+UNWARNED_USES = {
+    "module": ("G = [math, cmath][V]", "G.sqrt(4)"),
+    "attribute": ("def G(): return G.k\nG.k = V", "G()"),
+    "unreadable": ("G = threading.local(); G.x = V", "G.x"),
+}
+
+
+@pytest.mark.parametrize("name", ["script.py", "server.py"])
+def test_data_counts_however_a_method_reaches_it(tmp_path, name):
+    start = f"""
+import cmath, functools, math, statistics, threading, types, warnings, safepickle
+USES, WARNED = {USES | UNWARNED_USES!r}, {list(USES)!r}
+def define(use, value):
+    globals()["V"] = value
+    exec("%s\\nclass Model:\\n def get(self): return repr(%s)" % USES[use], globals())
+"""
+    save = """
+for use in USES:
+    define(use, 1)
+    safepickle.save((Model(), Model().get()), use)
+"""
+    check = """
+for use in USES if "server" in __file__ else WARNED:
+    define(use, 0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model, answer = safepickle.load(use)
+    assert model.get() == answer if "server" in __file__ else caught, use
+"""
+    run_script(start + save, tmp_path, name="script.py")
+    run_script(start + check, tmp_path, name=name)
+
+
+def test_files_with_other_values_in_a_module_that_went_along_share_no_class(tmp_path):
+    write_files(tmp_path, {"config.py": "LIMIT = 0"})
+    script = """
+        import config, safepickle
+        class Model:
+            def limit(self): return config.LIMIT
+        for config.LIMIT in 1, 2:
+            safepickle.save(Model(), f"{config.LIMIT}.zip", by_value=["config"])
+    """
+    run_script(script, tmp_path)
+    models = [safepickle.load(tmp_path / f"{limit}.zip") for limit in (1, 2)]
+    assert [model.limit() for model in models] == [1, 2]
+
+
+def test_a_dump_runs_the_users_code_only_for_the_payload(tmp_path):
+    script = """
+        import copyreg, safepickle
+        calls = []
+        class Handle: pass
+        copyreg.pickle(Handle, lambda _: calls.append("reducer") or (Handle, ()))
+        class Rows(list):
+            def __iter__(self): return calls.append("rows") or super().__iter__()
+        DATA = Handle(), Rows([1])
+        class Model:
+            def data(self): return DATA
+        safepickle.dumps(DATA)
+        alone = calls.copy()
+        calls.clear()
+        safepickle.dumps(Model())
+        assert calls == alone
+    """
+    run_script(script, tmp_path)

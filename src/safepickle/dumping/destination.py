@@ -96,7 +96,8 @@ class Stored(Destination):
     def class_digest(self, cls: type, context: Context) -> Any:
         """The class's snapshot, by which the loader chooses between it and a class that it has."""
         describer = context.once_per_dump(_new_describer, None)
-        snapshot = describer.snapshot_of(cls, lambda _, value: settings.named(value) is None)
+        by_value = context.module_by_value if context.sends_modules else None
+        snapshot = describer.snapshot_of(cls, lambda _, v: settings.named(v) is None, by_value)
         if cls.__module__ == "__main__" and origins.resolve("__main__", cls.__qualname__) is cls:
             snapshot = snapshot._replace(script=tuple(script_identity.running_script()))
         return tuple(snapshot)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.introspect.script_identity import Script, is_later_run, running_script
-from safepickle.introspect.snapshots import Describer, Digests, Snapshot
+from safepickle.introspect.snapshots import UNNAMED, Describer, Digests, Snapshot
 from safepickle.loading import class_warnings
 from safepickle.loading.finder import Finder
 from safepickle.loading.opcodes import Name
@@ -126,19 +126,19 @@ class ClassChooser:
     def _globals_of(self, copy: type, saved: Snapshot) -> Digests:
         """Class attributes are left out: what a process does to those stays, as with pickle."""
         names = {name for name in saved.variables if "." not in name}
-        return self._describer.reach(copy, lambda name, _: name in names)[1] if names else {}
+        return self._describer.reach(copy, lambda name, _: name in names).variables if names else {}
 
     def _compared(self, cls: type, saved: Snapshot) -> type:
         """`cls`, once the saved variables that are otherwise here have been noted."""
         if not saved.variables:
             return cls
         variables = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        reached = self._describer.reach(cls, lambda name, _: name in saved.variables)[1]
+        reached = self._describer.reach(cls, lambda name, _: name in saved.variables).variables
         for name, digest in saved.variables.items():
             own = reached.get(name)
             if own is None and name in variables:  # the mended code has no more use for it
-                own = self._describer.digest_of(variables[name])[0]
-            if own != digest:
+                own = self._describer.read(variables[name]).digest
+            if own != digest and name != UNNAMED:
                 self._other_variables[name] = None
         return cls
 
