@@ -77,6 +77,24 @@ def test_a_function_shares_its_globals_with_a_class_that_came_earlier(folder):
     assert type(first) is type(second) and mean() == 9
 
 
+def test_a_later_run_is_told_of_a_class_of_settings(tmp_path):
+    script = """
+        import os, warnings, safepickle
+        class Config:
+            rate, depth = 0.1, 3
+        class Model:
+            def step(self): return Config.rate * Config.depth
+        if not os.path.exists("model.zip"):
+            Config.rate = 0.5
+            safepickle.save(Model(), "model.zip")
+        with warnings.catch_warnings(record=True) as caught:
+            safepickle.load("model.zip")
+        print(*(warning.message for warning in caught))
+    """
+    assert run_script(script, tmp_path).strip() == ""
+    assert "saved for Config.rate. " in run_script(script, tmp_path)
+
+
 def test_a_spawned_worker_gets_the_globals_that_the_script_went_on_to_set(tmp_path):
     check = """
 def predict(payload): return safepickle.loads(payload).predict()

@@ -48,6 +48,7 @@ class ClassChooser:
         self._alike: dict[int, Digests] = {}  # the variables of each class that needed no copy
         self._shared: list[tuple[dict[str, Any], dict[str, Any], Digests]] = []
         self._other_variables: dict[str, None] = {}  # that the loader's classes see otherwise
+        self._resumed: dict[int, tuple[type, dict[str, Any]]] = {}  # with their saved attributes
         self._namesakes: list[tuple[type, type]] = []  # the payload's class, and the loader's
         # By address, each method of a class that was replaced, with the new class and its name.
         self._methods: dict[int, tuple[object, type, str]] = {}
@@ -97,6 +98,7 @@ class ClassChooser:
             # A class that has the payload's key is from the same run, as in a forked child.
             script = Script(*saved.script) if saved.script and own is not tracked else None
             if own is not None and script and is_later_run(script):
+                self._resumed.setdefault(id(own), (own, {}))
                 return self._compared(own, saved)
             if tracked is not None and not tracking.copy_record(tracked):  # it has come home
                 return self._compared(tracked, saved)
@@ -156,6 +158,8 @@ class ClassChooser:
     def _fill(self, fill: Callable[..., None], cls: type, state: Any, *more: Any) -> None:
         if id(cls) not in self._replacements:
             return fill(cls, state, *more)
+        if id(cls) in self._resumed:
+            self._resumed[id(cls)][1].update(_attributes_in(state))
         for name, value in _attributes_in(state).items():
             func = value.__func__ if isinstance(value, classmethod) else value
             self._methods.setdefault(id(func), (func, cls, name))
@@ -201,6 +205,9 @@ class ClassChooser:
         self._describer = Describer()  # and the program may, before this unpickler's next load
         differing, self._other_variables = self._other_variables, {}
         pairs, self._namesakes = self._namesakes, []
+        if self._resumed:
+            differing.update(dict.fromkeys(class_warnings.other_settings(self._resumed.values())))
+            self._resumed = {}
         if differing:
             class_warnings.warn_of_values(differing)
         if pairs:

@@ -2,12 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any
 
 from safepickle.errors import printable, warn_of_load
-from safepickle.rebuild.definition import attribute_digests
+from safepickle.rebuild.bytecode import facts_of
+from safepickle.rebuild.constants import is_constant
+from safepickle.rebuild.definition import attribute_digests, functions_in, is_dunder
 
 _NAMES_SHOWN = 6
+
+
+def other_settings(resumed: Collection[tuple[type, dict[str, Any]]]) -> list[str]:
+    """The constants, such as `Config.rate`, that differ in a class which saved methods name.
+
+    Each pair is a class of the loader's, and the attributes that were saved for it.
+    """
+    methods = (f for _, saved in resumed for value in saved.values() for f in functions_in(value))
+    used = {name for method in methods for name in facts_of(method.__code__).global_names}
+    return [
+        f"{cls.__qualname__}.{name}"
+        for cls, saved in resumed
+        if cls.__qualname__ in used
+        for name, value in saved.items()
+        if is_constant(value) and not is_dunder(name)
+        if not (name in vars(cls) and _is_same_constant(value, vars(cls)[name]))
+    ]
+
+
+def _is_same_constant(saved: object, own: object) -> bool:
+    return is_constant(own) and (own == saved or repr(own) == repr(saved))  # NaN is unequal
 
 
 def warn_of_values(names: Iterable[str]) -> None:
