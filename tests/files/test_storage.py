@@ -66,10 +66,10 @@ def test_a_file_is_written_and_replaced(store, scratch):
 
 def test_parts_join_those_in_the_folder(store, scratch):
     root, options = store
-    for parts in ({"p0": "old", "year=1/p1": "one"}, {"p0": "new", "year=1/p2": "two"}):
+    for parts in ({"p0": "old", "year=1/p1": "one"}, {"p0": "old", "year=1/p2": "two"}):
         with local_path(f"{root}/table/", "a", **options) as path:
             write_files(path, parts)
-    assert read(f"{root}/table", options) == {"p0": "new", "year=1/p1": "one", "year=1/p2": "two"}
+    assert read(f"{root}/table", options) == {"p0": "old", "year=1/p1": "one", "year=1/p2": "two"}
     assert not os.listdir(scratch)
 
 
@@ -351,10 +351,51 @@ def test_adding_never_replaces_a_file_or_stops_half_way(store):
     assert read(f"{root}/log", options) == "old"
     write_folder(f"{root}/run", options, {"log": "old", "z/part": "old"}, "a")
     with pytest.raises(IsADirectoryError):
-        write_folder(f"{root}/run", options, {"log": "new", "z": "new"}, "a")
+        write_folder(f"{root}/run", options, {"log": "old", "new": "new", "z": "new"}, "a")
     assert read(f"{root}/run", options) == {"log": "old", "z/part": "old"}
     with pytest.raises(ValueError, match="replace=True"):
-        write_folder(f"{root}/run", options, {}, "a", replace=True)
+        write_folder(f"{root}/run", options, {}, "r", replace=True)
+
+
+@pytest.mark.parametrize("text", ["tue", "longer"])
+def test_a_part_is_overwritten_only_on_request(store, text):
+    root, options = store
+    url, parts = f"{root}/table", {"a": "new", "in/part": text}
+    write_folder(url, options, {"in/part": "mon", "other": ""}, "a")
+    with pytest.raises(FileExistsError, match="replace=True") as caught:
+        write_folder(url, options, parts, "a")
+    assert read(re.search(r"copy is at (.*?)\)", caught.value.strerror)[1], {}) == parts
+    assert read(url, options) == {"in/part": "mon", "other": ""}
+    write_folder(url, options, parts, "a", replace=True)
+    assert read(url, options) == {**parts, "other": ""}
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_part_that_arrives_at_the_last_moment_stays(tmp_path, monkeypatch, has_links):
+    link = os.link
+
+    def after_another_task(local, target):
+        if target.endswith("taken"):
+            Path(target).write_text("theirs")
+        if not has_links:
+            raise PermissionError
+        link(local, target)
+
+    monkeypatch.setattr(os, "link", after_another_task)
+    (table := tmp_path / "table").mkdir()
+    write_folder(table, {}, {"free": "ours"}, "a")
+    with pytest.raises(FileExistsError, match="finished copy"):
+        write_folder(table, {}, {"taken": "ours"}, "a")
+    assert read(table, {}) == {"free": "ours", "taken": "theirs"}
+
+
+@pytest.mark.parametrize("folder", [".", ".."])
+def test_the_working_directory_is_not_replaced(tmp_path, monkeypatch, folder):
+    write_files(tmp_path, {"out/inner/old": ""})
+    monkeypatch.chdir(tmp_path / "out/inner")
+    with pytest.raises(OSError, match="working directory"):
+        write_folder(folder, {}, {"new": ""}, "w", replace=True)
+    assert os.listdir() == ["old"]
 
 
 def test_empty_folders_survive(store):

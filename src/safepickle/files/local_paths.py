@@ -17,6 +17,7 @@ from safepickle.imports import public
 
 _SEPARATORS = os.sep + (os.altsep or "")
 _POLICIES = {"r": None, "w": Policy.WRITE, "a": Policy.ADD}
+_REPLACING = {"w": Policy.REPLACE, "a": Policy.OVERWRITE}
 
 
 @public
@@ -28,14 +29,15 @@ def local_path(
 
     Mode "r" downloads it. Modes "w" and "a" give a path where nothing is yet, and what the block
     leaves there is stored if the block ends cleanly. Where `url` is a folder with other files,
-    "w" raises FileExistsError, "w" with `replace` removes them, and "a" adds to them.
+    "w" raises FileExistsError, "w" with `replace` removes them, and "a" adds to them. Without
+    `replace`, "a" raises FileExistsError for a part whose name is taken by other content.
     `storage_options` go to fsspec.
     """
     if mode not in ("r", "w", "a", "rb", "wb", "ab"):
         raise ValueError(f"mode must be 'r', 'w' or 'a', not {mode!r}")
-    if replace and mode[0] != "w":
-        raise ValueError(f"replace=True is for mode 'w', not {mode!r}")
-    policy = Policy.REPLACE if replace else _POLICIES[mode[0]]
+    if replace and mode[0] == "r":
+        raise ValueError(f"replace=True is for modes 'w' and 'a', not {mode!r}")
+    policy = _REPLACING[mode[0]] if replace else _POLICIES[mode[0]]
     with _local(os.fsdecode(url), policy, storage_options, only_file=False) as local:
         yield local
 
@@ -85,6 +87,8 @@ def _write_here(path: str, policy: Policy, only_file: bool) -> Iterator[str]:
     target = os.path.realpath(path)  # a link stays a link
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise refusal(errno.EACCES, path)
+    if policy is Policy.REPLACE:
+        replacing.check_not_in_use(target)
     folder, name = os.path.split(target)
     try:
         scratch = tempfile.mkdtemp(prefix=replacing.SCRATCH_PREFIX, dir=folder)
@@ -98,7 +102,7 @@ def _write_here(path: str, policy: Policy, only_file: bool) -> Iterator[str]:
         places = {entry: os.path.join(folder, entry) for entry in finished()}
         if only_folder and not os.path.isdir(local):
             raise refusal(errno.EISDIR, path)
-        if policy is Policy.ADD and os.path.isfile(local) and os.path.isfile(target):
+        if policy.adds and os.path.isfile(local) and os.path.isfile(target):
             raise replacing.no_appending(path)
         replacing.move_all(scratch, places | {name: target}, policy)
 

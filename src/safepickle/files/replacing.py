@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import errno
+import filecmp
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 SCRATCH_PREFIX = ".safepickle-"
 _DESCRIPTORS = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
@@ -28,7 +30,12 @@ class Policy(enum.Enum):
 
     WRITE = "is refused"
     REPLACE = "removes them"
-    ADD = "joins them"
+    ADD = "joins them, and is refused if a name is taken by other content"
+    OVERWRITE = "joins them, and replaces those of the same name"
+
+    @property
+    def adds(self) -> bool:
+        return self in (Policy.ADD, Policy.OVERWRITE)
 
 
 def refusal(number: int, path: str) -> OSError:
@@ -47,6 +54,22 @@ def other_files(example: str) -> OSError:
 def no_appending(path: str) -> OSError:
     reason = "mode 'a' adds parts to a folder, and cannot add to a file. Mode 'w' replaces one"
     return FileExistsError(errno.EEXIST, reason, path)
+
+
+def part_is_taken(path: str) -> OSError:
+    reason = (
+        "a part of this name is there already, with other content. "
+        "Give the new part another name, or pass replace=True to overwrite it"
+    )
+    return FileExistsError(errno.EEXIST, reason, path)
+
+
+def check_not_in_use(folder: str) -> None:
+    """Refuse to replace the folder that this process is in, which would be left in none."""
+    with contextlib.suppress(FileNotFoundError):  # it is in none already
+        if Path.cwd().resolve().is_relative_to(folder):
+            reason = "the working directory is in this folder. Change to another to replace it"
+            raise OSError(errno.EBUSY, reason, folder)
 
 
 def is_written_in_place(path: str) -> bool:
@@ -97,12 +120,15 @@ def _check(local: str, target: str, policy: Policy) -> None:
     if not _is_real_folder(local):
         if _is_real_folder(target):
             raise refusal(errno.EISDIR, target)
+        if policy is Policy.ADD and os.path.lexists(target):
+            _check_same(local, target)
         return
     if not os.path.lexists(target):
         return
     if not os.path.isdir(target):
         raise refusal(errno.ENOTDIR, target)
     if policy is Policy.REPLACE:
+        check_not_in_use(target)
         return
     names = os.listdir(local)
     if policy is Policy.WRITE:
@@ -113,6 +139,15 @@ def _check(local: str, target: str, policy: Policy) -> None:
         _check(os.path.join(local, name), os.path.join(target, name), policy)
 
 
+def _check_same(local: str, target: str) -> None:
+    are_links = os.path.islink(local) and os.path.islink(target)
+    if are_links and os.readlink(local) == os.readlink(target):
+        return
+    are_files = os.path.isfile(local) and os.path.isfile(target)
+    if not (are_files and filecmp.cmp(local, target, shallow=False)):
+        raise part_is_taken(target)
+
+
 def _holds_a_file(path: str) -> bool:
     if not _is_real_folder(path):
         return True
@@ -120,7 +155,12 @@ def _holds_a_file(path: str) -> bool:
 
 
 def _move(local: str, target: str, policy: Policy) -> None:
-    if not _is_real_folder(local):
+    if policy is Policy.ADD and not _is_real_folder(local):
+        try:
+            _create(local, target)
+        except FileExistsError:
+            _check_same(local, target)
+    elif not _is_real_folder(local):
         _keep_access(local, target)
         os.replace(local, target)
     elif os.path.isdir(target) or not _became(local, target):
@@ -128,9 +168,22 @@ def _move(local: str, target: str, policy: Policy) -> None:
             _swap(local, target)
             return
         _check(local, target, policy)  # another task may have made the folder since the first check
+        inside = policy if policy.adds else Policy.OVERWRITE
         for name in os.listdir(local):
-            _move(os.path.join(local, name), os.path.join(target, name), Policy.ADD)
+            _move(os.path.join(local, name), os.path.join(target, name), inside)
         _sync(target)
+
+
+def _create(local: str, target: str) -> None:
+    """Put a file or link at a free name. Of tasks that race for it, only one succeeds."""
+    if os.path.islink(local):
+        os.symlink(os.readlink(local), target)
+        return
+    try:
+        os.link(local, target)
+    except OSError:  # some disks have no hard links. If the name is taken, this raises too
+        Path(target).touch(exist_ok=False)
+        os.replace(local, target)
 
 
 def _swap(local: str, target: str) -> None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import filecmp
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 from safepickle.files import addresses
-from safepickle.files.replacing import Policy, no_appending, other_files, refusal
+from safepickle.files.replacing import Policy, no_appending, other_files, part_is_taken, refusal
 
 _Tree = dict[str, bool]  # for each path in a store, whether it is a folder
 # These have no folders. An empty object whose name ends in a slash stands for one.
@@ -88,12 +90,15 @@ def upload(system: Any, local: str, path: str, beside: list[str], policy: Policy
         _check_parents(system, parent)
         for top in tops:
             old |= _stored(system, top, new, policy)
-    if policy is Policy.ADD and old.get(path) is False and not new[path]:
+    if policy.adds and old.get(path) is False and not new[path]:
         raise no_appending(path)
     clashes = [remote for remote in new if old.get(remote, new[remote]) != new[remote]]
     for remote in clashes:
         if remote in tops or policy is not Policy.REPLACE:
             raise refusal(errno.EISDIR if old[remote] else errno.ENOTDIR, remote)
+    if policy is Policy.ADD:
+        for remote in (name for name, is_folder in old.items() if not is_folder):
+            _check_same(system, sources.pop(remote), remote)
     others = {name: is_folder for name, is_folder in old.items() if name not in new}
     if policy is Policy.WRITE and not all(others.values()):
         raise other_files(next(name for name, is_folder in others.items() if not is_folder))
@@ -103,6 +108,15 @@ def upload(system: Any, local: str, path: str, beside: list[str], policy: Policy
     _put(system, parent, sources)
     if policy is Policy.REPLACE:  # last, so that a failed upload has removed nothing
         _remove(system, {n: kind for n, kind in others.items() if n.rstrip("/") not in new})
+
+
+def _check_same(system: Any, local: str, remote: str) -> None:
+    if system.size(remote) != os.path.getsize(local):
+        raise part_is_taken(remote)
+    with tempfile.TemporaryDirectory(prefix="safepickle-") as scratch:
+        system.get_file(remote, stored := os.path.join(scratch, "part"))
+        if not filecmp.cmp(local, stored, shallow=False):
+            raise part_is_taken(remote)
 
 
 def _entries(local: str, remote: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -146,7 +160,7 @@ def _stored(system: Any, top: str, new: _Tree, policy: Policy) -> _Tree:
     old = {} if is_folder is None else {top: is_folder}
     if not new[top] or is_folder is False:
         return old
-    if policy is not Policy.ADD:
+    if not policy.adds:
         with contextlib.suppress(FileNotFoundError):
             old |= _listing(system, top)
     elif is_folder:  # each of many tasks asks about its own parts, and none lists them all
