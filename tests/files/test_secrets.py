@@ -1,4 +1,4 @@
-"""A file holds a credential only if pickle would have written it too."""
+"""A file holds a credential only in the user's own data."""
 
 import io
 import os
@@ -106,6 +106,33 @@ def test_what_pickle_writes_is_the_users_choice(write):
     assert reloaded({"key": SECRET}, write) == {"key": SECRET}
     assert reloaded(Plain(key=SECRET), write).key == SECRET
     assert paths(Plain(key=SECRET, lock=threading.Lock()), write=write) == [".key"]
+    assert reloaded([dict(os.environ), holding(1), threading.Lock()], write)[0] == os.environ
+    assert reloaded(Plain(key=SECRET, f=holding(1)), write).key == SECRET
+    assert paths([Plain(), Plain(f=holding(SECRET))], write=write) == ["[1].f.<closure>.value"]
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_short_password_counts_as_a_whole_string(monkeypatch, protocol):
+    monkeypatch.setenv("DB_PASSWORD", "tiger")
+    assert paths(holding("tiger"), protocol=protocol) == [".<closure>.value"]
+    assert "DB_PASSWORD" in str(refusal(lambda: "tiger", protocol=protocol))
+    assert reloaded(holding("tigers"), protocol=protocol)() == "tigers"
+    assert reloaded(["tiger", holding(1)], protocol=protocol)[0] == "tiger"
+
+
+@pytest.mark.parametrize(
+    ("value", "part"),
+    [
+        ('{"project": "shop-2024", "private_key": "dummy\\n123"}', "dummy\n123"),
+        ('{"first": ["dummy-123"]}', "dummy-123"),
+        ("dummy-123, dummy-456", "dummy-456"),
+        ("dummy\\n123", "dummy\n123"),
+    ],
+)
+def test_a_part_of_a_variable(monkeypatch, value, part):
+    monkeypatch.setenv("SERVICE_KEY", value)
+    assert paths(holding(part)) == [".<closure>.value"]
+    assert reloaded(holding("shop-2024"))() == "shop-2024"
 
 
 def test_a_payload_that_is_no_file_carries_it():
@@ -118,6 +145,7 @@ def test_a_payload_that_is_no_file_carries_it():
     [
         *("OPENAI_API_KEY", "PGPASSWORD", "MYSQL_PWD", "SECRET_KEY_BASE", "api_key_2"),
         *("githubToken", "DB_PASS", "DB_PW", "APP_SECRETS", "DB_PASSWORDS", "OPENAIAPIKEY"),
+        *("DBPASS", "SSHPASS", "OPENAIKEY", "API_TOKENS", "SECRET_WEBHOOK_URL"),
     ],
 )
 def test_names_that_mark_a_secret(monkeypatch, name):
@@ -138,7 +166,12 @@ def test_names_that_mark_a_secret(monkeypatch, name):
         ("SSH_KEY", __file__),
         ("SORT_KEY", "customer_id"),
         ("MONKEY", "capuchin-1"),
+        ("METRIC_KEY", "accuracy"),
+        ("ID_KEY", "customer_id"),
+        ("S3_KEY", "data/train.csv"),
+        ("START_TOKEN", "startseq"),
         ("API_KEY", "test"),
+        ("USE_SECRET", "true"),
         ("DB_PASSWORD", "password"),
     ],
 )
@@ -199,9 +232,21 @@ def test_a_clients_credential(library, call):
     error = refusal(holding(client))
     assert [culprit.path for culprit in error.culprits] == [f"{error.root}.<closure>.value"]
     assert "a credential" in str(error) and "pw1" not in str(error)
+    try:
+        pickle.dumps(client)
+    except (TypeError, AttributeError, pickle.PicklingError):
+        assert paths([client]) == ["[0]"]
     assert type(reloaded(holding(client), secrets=True)()).__name__ == type(client).__name__
     if library != "boto3":  # which finds one in the environment
         assert type(reloaded(holding(make(None)))()) is type(client)
+
+
+def test_arrows_file_system():
+    system = pytest.importorskip("pyarrow.fs").S3FileSystem(
+        access_key="me", secret_key="pw1", region="us-east-1", endpoint_override=URL
+    )
+    assert paths(holding(system)) == [".<closure>.value"]
+    assert reloaded([system, holding(1)])[0] == system
 
 
 def test_a_client_that_pickle_writes():
@@ -278,7 +323,7 @@ def test_a_patched_store(store, tmp_path):
             store([array, holding(value)], path)
         assert not path.exists() or SECRET.encode() not in path.read_bytes()
     store([array, holding(1)], path)
-    store([array, Plain(key=SECRET), login], path)
+    store([array, Plain(key=SECRET), login, holding(1)], path)
     assert SECRET.encode() in path.read_bytes()
 
 

@@ -18,7 +18,7 @@ _WAY_PAST = "or pass secrets=True to safepickle's save, dump or dump_module"
 _IN_VARIABLE = "it holds the value of ${}; read that from os.environ where it is used, " + _WAY_PAST
 _IN_CLIENT = "it holds a credential; make the client where it is used, " + _WAY_PAST
 
-Variables = Mapping[str, frozenset[bytes]]  # by name, the ways in which a value may be written
+Variables = Mapping[str, str]  # for each credential, the name of its environment variable
 
 
 def refuse(
@@ -37,12 +37,10 @@ def refuse(
     if not search.found:
         if not variables and (search.answers.replaced or context.dropped):
             return
-        reason = _IN_VARIABLE.format(min(variables)) if variables else _IN_CLIENT
+        reason = _IN_VARIABLE.format(min(variables.values())) if variables else _IN_CLIENT
         search.found.append((culprits.Trail(root, None), reason))
-    values = [*credentials.in_environment().values(), *search.clients_values]
-    hidden = {
-        way for v in filter(credentials.is_distinctive, values) for way in credentials.spellings(v)
-    }
+    values = [*credentials.in_environment(), *search.clients_values]
+    hidden = {way for value in values for way in credentials.spellings(value)}
     has_secret_key: dict[int, bool] = {}
     failures = {}
     for trail, reason in search.found:
@@ -58,7 +56,8 @@ class _Search(Walker):
         self, answers: HookAnswers, variables: Variables, allowed: Container[int], memo: Memo | None
     ) -> None:
         super().__init__(answers, self._look_at, memo)
-        self._variables, self._allowed = variables, allowed
+        self._variables = [(name, credentials.spellings(v)) for v, name in variables.items()]
+        self._allowed = allowed
 
     def _start(self, only_looking: bool) -> None:
         super()._start(only_looking)
@@ -67,7 +66,7 @@ class _Search(Walker):
         self._strings = dict.fromkeys(self._strings, len)  # there is no need to write these
 
     def _look_at(self, obj: object) -> None:
-        reasons = [_IN_VARIABLE.format(n) for n, ways in self._variables.items() if _has(obj, ways)]
+        reasons = [_IN_VARIABLE.format(n) for n, ways in self._variables if _has(obj, ways)]
         is_new = id(obj) not in self._allowed and id(obj) not in self.memo
         if is_new and (held := credentials.held_by(obj)):
             self.clients_values.update(held)
@@ -81,6 +80,8 @@ class _Search(Walker):
 def _has(value: object, ways: Collection[bytes]) -> bool:
     if type(value) is str:
         value = value.encode(errors="surrogatepass")
+    if type(value) is bytes and credentials.as_whole_string(value) in ways:
+        return True
     is_binary = type(value) in (bytes, bytearray, pickle.PickleBuffer)
     return is_binary and credentials.is_in(value, ways)
 

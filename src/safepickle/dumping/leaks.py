@@ -1,4 +1,4 @@
-"""The check of a payload for a file: it holds a credential only if pickle's own would.
+"""The check of a payload for a file: it holds a credential only in the user's own data.
 
 It looks at the finished bytes, so it covers every reducer and option. The slow steps, a dump by
 plain pickle and the search for paths, are taken only once a credential has been found.
@@ -7,11 +7,11 @@ plain pickle and the search for paths, are taken only once a credential has been
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.buffers import KeptBuffers
-from safepickle.dumping.fast import Chunks, CPickler, Memo, try_dump
+from safepickle.dumping.fast import Memo
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import UnpicklableError
 from safepickle.imports import lazy_module
@@ -23,10 +23,11 @@ from safepickle.reducers.context import BuiltinReducer, Context
 from safepickle.reducers.instances import from_state, raw_attributes
 
 if TYPE_CHECKING:
-    from safepickle.dumping import leak_paths
+    from safepickle.dumping import leak_paths, own_data
     from safepickle.dumping.context import DumpContext
 else:
     leak_paths = lazy_module("dumping.leak_paths")
+    own_data = lazy_module("dumping.own_data")
 
 
 def for_file(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
@@ -61,15 +62,15 @@ def _no_clients(_: None) -> dict[int, object]:
 
 
 def refuse(obj: object, chunks: Sequence[Any], context: DumpContext) -> None:
-    """Raise if the payload of `obj` holds a credential that pickle would not have written."""
-    variables, clients = _variables_in(chunks), clients_met(context)
+    """Raise if the payload of `obj` holds a credential that its plain data does not."""
+    variables, clients = _found_in(chunks, credentials.in_environment()), clients_met(context)
     if not (variables or clients):
         return
-    pickles_chunks, pickles_objects = _as_pickle_writes(obj, context.protocol)
-    for name in _variables_in(pickles_chunks):
-        variables.pop(name, None)
-    if variables or clients.keys() - pickles_objects:
-        leak_paths.refuse(obj, context, variables, pickles_objects, None)
+    own_chunks, own_objects = own_data.written(obj, context.protocol)
+    for value in _found_in(own_chunks, variables):
+        del variables[value]
+    if variables or clients.keys() - own_objects:
+        leak_paths.refuse(obj, context, variables, own_objects, None)
 
 
 class SecretFreePickler(Pickler):
@@ -82,33 +83,21 @@ class SecretFreePickler(Pickler):
     def _fill_chunks(self, obj: object) -> None:
         earlier = len(self._kept_buffers)
         super()._fill_chunks(obj)
-        variables = _variables_in([*self._chunks, *self._kept_buffers[earlier:]])
+        written = [*self._chunks, *self._kept_buffers[earlier:]]
+        variables = _found_in(written, credentials.in_environment())
         if variables or clients_met(self.dump_context):
             memo: Memo = self._memo_before(self._start_of_dump[0], with_marker=True)
             leak_paths.refuse(obj, self.dump_context, variables, (), memo)
 
 
-def _as_pickle_writes(obj: object, protocol: int) -> tuple[list[Any], dict[int, object]]:
-    """Plain pickle's payload, and the instances in it. Both are empty if pickle refuses."""
-    chunks, met = Chunks(), {}
-
-    def note(part: object) -> Reduction:
-        met[id(part)] = part
-        return LEFT_TO_PICKLE
-
-    return ([], {}) if try_dump(CPickler(chunks, protocol, note), obj) else (chunks, met)
-
-
-def _variables_in(chunks: Sequence[Any]) -> dict[str, frozenset[bytes]]:
-    """The environment's credentials that a payload holds, each with the ways it may be written."""
-    secrets = credentials.in_environment()
+def _found_in(chunks: Sequence[Any], secrets: Mapping[str, str]) -> dict[str, str]:
+    """The `secrets` that a payload holds, each with the name of its variable."""
     if not secrets:
         return {}
-    wanted = {name: credentials.spellings(value) for name, value in secrets.items()}
     # In the place of a callable, joblib will write an array.
     searched = [chunk for chunk in chunks if not callable(chunk)]
     return {
-        name: ways
-        for name, ways in wanted.items()
-        if any(credentials.is_in(chunk, ways) for chunk in searched)
+        value: name
+        for value, name in secrets.items()
+        if any(credentials.is_in(chunk, credentials.spellings(value)) for chunk in searched)
     }
