@@ -144,6 +144,71 @@ def test_a_global_that_shares_a_part_goes_on_sharing_it(project):
     assert fresh.optimizer["weights"] is fresh.model.weights == [1]
 
 
+STATEFUL = """
+import io, queue, sqlite3
+from math import *
+RATE = 0.1
+STEPS = 10 * 10
+MODEL = None
+CFG = {"train": {"rate": 1}}
+TEXT, JOBS, DB = io.StringIO(), queue.Queue(), sqlite3.connect(":memory:")
+class Config:
+    rate = 0.1
+    tags = []
+def fit():
+    global MODEL, EXTRA
+    MODEL, EXTRA = {"w": 1}, 2
+"""
+
+
+@pytest.mark.parametrize(
+    ("cells", "check"),
+    [
+        ("import project; project.RATE = 0.5", "RATE == 0.5"),
+        ("from project import fit; fit()", "(MODEL, EXTRA) == ({'w': 1}, 2)"),
+        ("from project import fit; fit(); held = [fit]; del fit", "MODEL == {'w': 1}"),
+        ("from project import Config as C; C.rate = 1; C.new = 2", "Config.rate + Config.new == 3"),
+        ("from project import Config as C; t = C.tags; t += [1]", "Config.tags is copy.t == [1]"),
+        ("from project import CFG; t = CFG['train']; del CFG", "CFG['train'] is copy.t"),
+    ],
+)
+def test_all_the_state_of_a_module_that_is_reached_is_restored(project, cells, check):
+    project.write(STATEFUL)
+    project.save(cells)
+    fresh = project.restart()
+    copy = load_module(project.file)
+    assert eval(check, {**vars(fresh), "copy": copy})
+
+
+def test_an_edit_wins_over_settings_that_were_not_changed(project):
+    project.write(STATEFUL)
+    project.save("from project import fit; fit()")
+    project.write(STATEFUL.replace("0.1", "0.2").replace("10 * 10", "10 * 20"))
+    fresh = project.restart()
+    with pytest.warns(LoadWarning, match="STEPS: has what the edited module makes"):
+        load_module(project.file)
+    assert (fresh.RATE, fresh.Config.rate, fresh.STEPS, fresh.MODEL) == (0.2, 0.2, 200, {"w": 1})
+
+
+def test_a_changed_setting_that_is_no_literal_is_restored_with_a_warning(project):
+    project.write(STATEFUL)
+    project.save("import project; project.pi, project.STEPS = 3, 4")
+    fresh = project.restart()
+    with pytest.warns(LoadWarning, match="pi: has its saved value"):
+        load_module(project.file)
+    assert (fresh.pi, fresh.STEPS) == (3, 4)
+
+
+def test_contents_that_an_import_would_lose_are_named_at_the_dump(project):
+    project.write(STATEFUL)
+    with pytest.warns(RuntimeWarning):
+        report = project.save("""
+            from project import TEXT, JOBS, DB
+            TEXT.write("a"); JOBS.put(1); DB.execute("create table t(a)")
+        """)
+    assert set(report.skipped) == {"project.TEXT", "project.JOBS", "project.DB"}
+
+
 def test_a_load_in_the_same_process_rolls_back(project):
     project.save("from project import SETTINGS")
     project.notebook.SETTINGS["rate"] = 2
@@ -152,6 +217,7 @@ def test_a_load_in_the_same_process_rolls_back(project):
 
 
 def test_an_edit_wins_over_a_literal_that_was_not_changed(project):
+    project.write("SETTINGS = {'rate': 1}")
     project.save("from project import SETTINGS")
     project.write("SETTINGS = {'rate': 2}")
     assert project.restart().SETTINGS is load_module(project.file).SETTINGS == {"rate": 2}
@@ -159,6 +225,7 @@ def test_an_edit_wins_over_a_literal_that_was_not_changed(project):
 
 @pytest.mark.parametrize("edited", ["SETTINGS = {'rate': 2}", "SETTINGS = None", ""])
 def test_a_change_wins_over_an_edit_with_a_warning(project, edited):
+    project.write("SETTINGS = {'rate': 1}")
     project.save("from project import SETTINGS\nSETTINGS['rate'] = 3")
     project.write(edited)
     fresh = project.restart()
@@ -195,7 +262,10 @@ def test_a_thread_keeps_the_queues_that_it_waits_on(project):
 
 
 def test_looking_into_a_file_changes_no_module(project):
-    project.save("from project import ROWS, model\nROWS.append(1)\nmodel.weights.append(1)")
+    project.save(
+        "from project import ROWS, model\nROWS.append(1)\nmodel.weights.append(1)",
+        exclude="project.hooked",
+    )
     fresh = project.restart()
     copy = safepickle.load(project.file)
     assert (copy.ROWS, copy.model.weights) == ([0, 1], [1])

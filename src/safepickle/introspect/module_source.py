@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-import collections
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from safepickle.rebuild.constants import ATOMS
@@ -20,35 +21,72 @@ class ModuleSource:
         self._text = text
         self.digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
+    def is_literal(self, name: str) -> bool:
+        """Whether one statement alone binds this name at the import, and gives it a literal."""
+        return name in self._literals
+
     def has_literal(self, name: str, value: object) -> bool:
-        """Whether the one statement that binds this global gives it a literal that is `value`."""
-        try:
-            return name in self._statements and _is_same(
-                ast.literal_eval(self._statements[name]), value
-            )
-        except (ValueError, TypeError):  # it is computed
-            return False
+        """Whether that literal is `value`."""
+        return name in self._literals and _is_same(self._literals[name], value)
 
     @functools.cached_property
-    def _statements(self) -> dict[str, ast.expr]:
+    def assigned(self) -> dict[str, list[ast.expr | None]]:
+        """What each global, or `Class.attribute`, is given. None stands for any other binding."""
+        found: dict[str, list[ast.expr | None]] = {}
+        values: dict[ast.AST, ast.expr | None] = {}
+        for prefix, node in self._nodes:
+            if isinstance(node, ast.Assign):
+                values.update(dict.fromkeys(node.targets, node.value))
+            elif isinstance(node, ast.AnnAssign):
+                values[node.target] = node.value
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                found.setdefault(prefix + node.id, []).append(values.get(node))
+        return found
+
+    @functools.cached_property
+    def imported(self) -> set[str]:
+        """The names that `from` statements ask for."""
+        return {alias.name for node in self._imports for alias in node.names}
+
+    def origins_of(self, name: str, package: str | None) -> Iterator[tuple[str, str]]:
+        """Each module from which a global may have been imported, with its name there."""
+        for node in self._imports:
+            for alias in node.names:
+                if (alias.asname or alias.name) in (name, "*") and (package or not node.level):
+                    home = "." * node.level + (node.module or "")
+                    original = name if alias.name == "*" else alias.name
+                    yield importlib.util.resolve_name(home, package), original
+
+    @functools.cached_property
+    def _imports(self) -> list[ast.ImportFrom]:
+        return [node for _, node in self._nodes if isinstance(node, ast.ImportFrom)]
+
+    @functools.cached_property
+    def _literals(self) -> dict[str, Any]:
+        found = {}
+        for name, (value, *others) in self.assigned.items():
+            if value and not others and name not in self.imported:
+                with contextlib.suppress(ValueError, TypeError):  # it is computed
+                    found[name] = ast.literal_eval(value)
+        return found
+
+    @functools.cached_property
+    def _nodes(self) -> list[tuple[str, ast.AST]]:
+        """What an import runs, parents first, each with the prefix of the class that it is in."""
         try:
-            tree = ast.parse(self._text)
+            nodes: list[tuple[str, ast.AST]] = [("", ast.parse(self._text))]
         except SyntaxError:  # it is being edited
-            return {}
-        names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-        counts = collections.Counter(n.id for n in names if isinstance(n.ctx, ast.Store))
-        return {
-            target.id: node.value
-            for node in tree.body
-            if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value
-            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-            if isinstance(target, ast.Name) and counts[target.id] == 1
-        }
+            return []
+        for prefix, node in nodes:
+            inner = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
+            if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.comprehension)):
+                nodes += [(inner, child) for child in ast.iter_child_nodes(node)]
+        return nodes
 
 
 def read(module: str) -> ModuleSource:
     text = None
-    with contextlib.suppress(AttributeError, ImportError, SyntaxError, UnicodeError):
+    with contextlib.suppress(AttributeError, ImportError, KeyError, SyntaxError, UnicodeError):
         spec: Any = sys.modules[module].__spec__
         text = spec.loader.get_source(module)
     return ModuleSource(text or "")

@@ -18,6 +18,7 @@ __all__ = ["container", "instance", "refill", "replace"]
 # Subclasses come before their bases, since an OrderedDict must not be emptied as a dict.
 _CONTAINERS = (OrderedDict, dict, list, set, deque, bytearray)
 _REUSABLE = (object, SimpleNamespace, defaultdict, *_CONTAINERS)
+ABSENT = object()  # stands for a name that the import does not bind
 
 
 class Restoration:
@@ -28,6 +29,8 @@ class Restoration:
         self._before: dict[str, _State] = {}
         self.set_at_dump: dict[str, list[str]] = {}
         self.copies: dict[str, object] = {}
+        self.owners: dict[str, object] = {}  # the module or class that has each name
+        self.settings: set[str] = set()
 
     def take(self, name: str, cls: type) -> Any:
         """This process's object of that name, if it can take the state of a `cls`, or None."""
@@ -53,7 +56,11 @@ class Restoration:
             now, before = _dict_of(self.objects[name]), self._before[name].attributes
             now.update({a: before[a] for a in attributes if a in before and now.get(a) is None})
         for name, copy in self.copies.items():
-            _rebind(name, self.objects[name], copy)
+            owner, old, attribute = self.owners[name], self.objects[name], name.rpartition(".")[2]
+            setattr(owner, attribute, copy)
+            is_shared = name not in self.settings and old is not ABSENT and type(old) not in ATOMS
+            if is_shared and type(owner) is ModuleType:
+                _rebind(attribute, old, copy)
 
 
 _restoration: contextvars.ContextVar[Restoration] = contextvars.ContextVar("restoration")
@@ -204,10 +211,8 @@ def _set_items(obj: Any, items: Any) -> None:
         (base.update if base in (dict, set) else base.extend)(obj, items)
 
 
-def _rebind(dotted: str, old: object, new: object) -> None:
-    """Give `new` to the module that made `old`, and to those that imported it from there."""
-    home, _, name = dotted.rpartition(".")
-    modules = [sys.modules[home]] if type(old) in ATOMS else list(sys.modules.values())
-    for module in modules:
+def _rebind(name: str, old: object, new: object) -> None:
+    """Give `new` to the modules that imported `old`."""
+    for module in list(sys.modules.values()):
         if type(module) is ModuleType and vars(module).get(name) is old:
             vars(module)[name] = new

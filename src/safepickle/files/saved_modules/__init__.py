@@ -83,11 +83,13 @@ def dump_module(
 
     def is_wanted(datum: Datum) -> bool:
         kept = _without({datum.name: datum.value}, exclude, file, key)
-        return bool(kept) and id(datum.value) not in excluded
+        return bool(kept) and (datum.is_setting or id(datum.value) not in excluded)
 
     writer.write(variables, is_wanted)
     failures = writer.culprits | {
-        datum.name: found for datum, found in writer.failed_data if id(datum.value) not in held
+        datum.name: found
+        for datum, found in writer.failed_data
+        if datum.is_setting or id(datum.value) not in held
     }
     if strict and failures:
         raise _refusal(f"cannot save {printable(name)}", failures)
@@ -107,7 +109,7 @@ def dump_module(
         "left_out": sorted((everything.keys() | failures.keys()) - set(saved)),
         "sizes": writer.sizes,
         "imported_data": writer.fingerprints(variables),
-        "module_data": imported_data.describe(writer.data.values()),
+        "module_data": imported_data.describe([*writer.data.values(), *writer.settings]),
     }
     write_archive(
         writer.contents,
@@ -188,8 +190,7 @@ class _Loader:
         ):
             with rebuild.loading_into(target):
                 errors = self._load_payload(archive, opener, target, restoration)
-            for name in plan.unchanged:
-                restoration.undo(name)
+            imported_data.settle(plan, restoration)
             skipped = self._check(errors)
             if doubts := {name: why for name, why in plan.doubts.items() if name not in skipped}:
                 warn(f"check this imported data:\n{listing(doubts)}")

@@ -25,7 +25,7 @@ from safepickle.introspect.hooks import hashes_by_identity
 from safepickle.loading.salvaging import is_objects_fault
 from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.definition import is_dunder
-from safepickle.rebuild.imported_data import is_reusable
+from safepickle.rebuild.imported_data import ABSENT, Restoration, is_reusable
 from safepickle.reducers import catalog
 from safepickle.reducers.builtin import Holds, builtin_registry, holds_of
 from safepickle.reducers.by_name import settings
@@ -37,25 +37,23 @@ _WAITED_ON = ("queue", "_queue", "threading", "asyncio", "multiprocessing", "con
 
 
 class Datum(NamedTuple):
-    """A global that an importable module makes, and whose state can change."""
+    """A global of an importable module, or an attribute of one of its classes."""
 
     module: str
     attribute: str
     value: Any
+    is_setting: bool = False
+    """Whether the name is just bound again, since the object has no place to keep."""
 
     @property
     def name(self) -> str:
         return f"{self.module}.{self.attribute}"
 
 
-def find(
-    module: ModuleType, variables: Variables, context: Context
-) -> tuple[list[Datum], list[Datum]]:
-    """The data that the variables are, or have in a module; and the user's modules' other data."""
-    held = {id(value) for value in variables.values() if _is_data(value)}
+def in_packages(module: ModuleType, variables: Variables, context: Context) -> list[Datum]:
+    """The globals of installed packages that the variables are."""
+    held = {id(value) for value in variables.values() if is_data(value)}
     found: dict[int, Datum] = {}
-    reached = set()
-    packages = _modules_among(variables.values())
     for name in sorted(sys.modules.copy(), key=lambda name: ("._" in f".{name}", len(name))):
         offered = importable_variables(name)
         if not offered or offered is vars(module) or context.module_by_value(name):
@@ -63,45 +61,35 @@ def find(
         # What the standard library keeps, such as `sys.path`, belongs to the process.
         if origins.is_standard(name) or origins.package_of(name) == "safepickle":
             continue
-        is_local = origins.is_local(name)
-        if not is_local and held.isdisjoint(map(id, tuple(offered.values()))):
+        if origins.is_local(name) or held.isdisjoint(map(id, tuple(offered.values()))):
             continue
         wanted = {
             attribute: value
             for attribute, value in offered.copy().items()
-            if (is_local or id(value) in held) and type(attribute) is str
-            if not is_dunder(attribute) and _is_data(value)
-            if is_local or is_reusable(type(value))
+            if id(value) in held and type(attribute) is str
+            if not is_dunder(attribute) and is_reusable(type(value))
         }
         made = defined_by(offered) or () if wanted else ()
         for attribute in filter(made.__contains__, wanted):
-            value = wanted[attribute]
-            found.setdefault(id(value), Datum(name, attribute, value))
-            if id(value) in held or origins.is_within(name, packages):
-                reached.add(id(value))
-    others = [datum for address, datum in found.items() if address not in reached]
-    return [datum for address, datum in found.items() if address in reached], others
+            found.setdefault(id(wanted[attribute]), Datum(name, attribute, wanted[attribute]))
+    return list(found.values())
 
 
-def _modules_among(values: Iterable[object]) -> set[str]:
-    return {vars(value).get("__name__", "") for value in values if type(value) is ModuleType}
-
-
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     """Whether an object has a state that can change, and is no code, service or resource."""
     cls = type(value)
     if cls in ATOMS or cls is object or issubclass(cls, _CODE) or is_wrapper(value):
         return False
     if issubclass(cls, tuple):
-        return any(map(_is_data, tuple.__iter__(value)))
+        return any(map(is_data, tuple.__iter__(value)))
     if cls.__module__ in ("builtins", "typing", "__future__") and cls.__hash__ is not None:
         return False
-    if _is_live(cls):
+    if is_live(cls):
         return False
     if settings.named(value) and not issubclass(cls, dict):
         return False
     if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return any(_is_data(part) for parts in raw_attributes(value) for part in parts.values())
+        return any(is_data(part) for parts in raw_attributes(value) for part in parts.values())
     hook: Any = cls.__hash__
     # A library's class that hashes by value, such as a path or a date, promises not to change.
     return (
@@ -111,7 +99,7 @@ def _is_data(value: Any) -> bool:
     )
 
 
-def _is_live(cls: type) -> bool:
+def is_live(cls: type) -> bool:
     """Whether a type is for a resource or a service, of which the loader needs its own."""
     if _is_waited_on(cls):
         return True
@@ -133,21 +121,12 @@ def _has_waiting_thread(own: object) -> bool:
     return bool(queues) and not {id(own), *queues}.isdisjoint(map(id, given))
 
 
-def sharing_parts(saved: Iterable[Datum], others: Iterable[Datum]) -> list[Datum]:
-    """Those of `others` that hold a part of what is saved, as an optimizer does of its model.
-
-    A restored object has new parts, so these would be left with the old ones.
-    """
-    others = list(others)
-    parts = set(_changeable_parts(datum.value for datum in saved)) if others else set()
-    return [d for d in others if parts and not parts.isdisjoint(_changeable_parts([d.value]))]
-
-
-def _changeable_parts(roots: Iterable[object]) -> Iterator[int]:
+def changeable_parts(roots: Iterable[object]) -> Iterator[int]:
+    """The addresses of these objects, and of all the data in them."""
     verdicts: dict[type, bool] = {tuple: False}  # by type, since there may be millions of parts
-    for part in collector.reachable(roots, enters=functools.cache(lambda cls: not _is_live(cls))):
+    for part in collector.reachable(roots, enters=functools.cache(lambda cls: not is_live(cls))):
         if type(part) not in verdicts:
-            verdicts[type(part)] = _is_data(part)
+            verdicts[type(part)] = is_data(part)
         if verdicts[type(part)]:
             yield id(part)
 
@@ -170,6 +149,9 @@ def describe(data: Iterable[Datum]) -> dict[str, dict[str, Any]]:
         record: dict[str, Any] = {"source": source.digest}
         if origins.is_local(datum.module):
             record["is_as_written"] = source.has_literal(datum.attribute, datum.value)
+            record["attribute"] = datum.attribute
+            if datum.is_setting:
+                record["setting"] = "changed" if source.is_literal(datum.attribute) else "computed"
         else:
             record["fingerprint"] = fingerprint_if_any(datum.value)
         records[datum.name] = record
@@ -191,20 +173,35 @@ class Plan(NamedTuple):
     """Those that were saved as their import made them, and so stay as this one has."""
     doubts: dict[str, str]
     """What the user must be told of the others."""
+    owners: dict[str, object]
+    """The module or class that has each of the objects."""
+    settings: dict[str, bool]
+    """For each setting, whether the loader's value holds if the two differ."""
 
 
 def plan(records: dict[str, dict[str, Any]], is_comparable: bool) -> Plan:
-    result, source_of = Plan({}, [], {}), functools.cache(module_source.read)
+    result, source_of = Plan({}, [], {}, {}, {}), functools.cache(module_source.read)
     for name, record in records.items():
-        module, _, attribute = name.rpartition(".")
+        path = record.get("attribute", name.rpartition(".")[2])
+        module, (*classes, attribute) = name.removesuffix(f".{path}"), path.split(".")
         try:
-            own = vars(importlib.import_module(module))[attribute]
+            owner = functools.reduce(getattr, classes, importlib.import_module(module))
+            own = vars(owner).get(attribute, ABSENT) if "attribute" in record else vars(owner)[path]
         except Exception as error:
             if not is_objects_fault(error):
                 raise
             result.doubts[name] = f"cannot be imported ({error!r}), so a copy was restored"
             continue
         is_edited = source_of(module).digest != record["source"]
+        result.owners[name] = owner
+        if "setting" in record and not record["is_as_written"]:
+            is_computed = record["setting"] == "computed" and own is not ABSENT
+            result.objects[name], result.settings[name] = own, is_computed and is_edited
+            if result.settings[name]:
+                result.doubts[name] = "has what the edited module makes, and not its saved value"
+            elif is_computed:
+                result.doubts[name] = "has its saved value, and not what its import makes"
+            continue
         if "fingerprint" not in record:
             if is_edited and record["is_as_written"]:
                 result.unchanged.append(name)
@@ -220,3 +217,18 @@ def plan(records: dict[str, dict[str, Any]], is_comparable: bool) -> Plan:
         else:
             result.objects[name] = own
     return result
+
+
+def settle(plan: Plan, restoration: Restoration) -> None:
+    """After the payload, give back to the import what it has the last word on."""
+    restoration.owners, restoration.settings = plan.owners, set(plan.settings)
+    for name in plan.unchanged:
+        restoration.undo(name)
+    for name, own_holds in plan.settings.items():
+        own = plan.objects[name]
+        saved = restoration.copies.get(name, own)
+        is_same = saved is own or fingerprint_if_any(saved) == (fingerprint_if_any(own) or "")
+        if is_same:
+            plan.doubts.pop(name, None)
+        if is_same or own_holds:
+            restoration.undo(name)

@@ -22,6 +22,7 @@ from safepickle.files.archive.writer import Contents
 from safepickle.files.saved_modules import imported_data
 from safepickle.files.saved_modules.imported_data import Datum, fingerprint_if_any
 from safepickle.files.saved_modules.imports import imported_names, imported_submodules, is_watched
+from safepickle.files.saved_modules.own_modules import OwnModules, addresses_of, contents_lost
 from safepickle.introspect import collector
 from safepickle.loading.salvaging import is_objects_fault
 from safepickle.rebuild import imported_data as restore
@@ -61,8 +62,9 @@ class ModuleWriter:
         self._module, self._registry, self._portable = module, registry, portable
         self._secrets = secrets
         self.data: dict[int, Datum] = {}  # the imported data that is saved, by its address
+        self.settings: list[Datum] = []
         self.failed_data: list[tuple[Datum, list[Culprit]]] = []
-        self._by_value: set[int] = set()  # the addresses of both
+        self._by_value: set[int] = set()  # the addresses of all three
         self._start()
 
     def _start(self) -> None:
@@ -86,28 +88,37 @@ class ModuleWriter:
 
     def write(self, variables: Variables, is_wanted: Callable[[Datum], bool]) -> None:
         """Write the variables, with the imported data that they reach and `is_wanted` accepts."""
-        reached, others = imported_data.find(self._module, variables, self._context)
-        new, others = list(filter(is_wanted, reached)), list(filter(is_wanted, others))
+        own = OwnModules(self._module, self._context)
+        new = imported_data.in_packages(self._module, variables, self._context)
+        new += own.state_reached(addresses_of(variables.values()))
         while True:
-            while new:
-                self.data |= {id(datum.value): datum for datum in new}
-                self._by_value.update(self.data)
-                others = [datum for datum in others if id(datum.value) not in self.data]
-                new = imported_data.sharing_parts(new, others)
+            for datum in filter(is_wanted, new):
+                self._add(datum)
             self._write_all(variables)
             # Only the memo tells what was met inside a variable, which is too late for that pass.
-            memo = self._pickler.memo.copy() if others else {}
-            new = [datum for datum in others if id(datum.value) in memo]
-            failed = [datum for datum in self.data.values() if datum.name in self.culprits]
+            new = own.state_reached(self._pickler.memo.copy()) if own else []
+            failed = [d for d in (*self.data.values(), *self.settings) if d.name in self.culprits]
+            self.settings = [d for d in self.settings if d.name not in self.culprits]
             for datum in failed:
                 self.failed_data.append((datum, self.culprits.pop(datum.name)))
-                del self.data[id(datum.value)]
+                if not datum.is_setting:
+                    del self.data[id(datum.value)]
             # What holds a container that failed was given a reference to it, and must fail too.
             if not new and not any(type(datum.value) in _CONTAINERS for datum in failed):
                 break
             self._start()
         self._pickler.dump(self._module)
         self.contents.chunks = self._chunks
+
+    def _add(self, datum: Datum) -> None:
+        if lost := contents_lost(datum.value):
+            self.failed_data.append((datum, [c._replace(path=datum.attribute) for c in lost]))
+            return
+        if datum.is_setting or id(datum.value) in self._by_value:  # a second name is only bound
+            self.settings.append(datum._replace(is_setting=True))
+        else:
+            self.data[id(datum.value)] = datum
+        self._by_value.add(id(datum.value))
 
     def _write_all(self, variables: Variables) -> None:
         rest = {name: value for name, value in variables.items() if id(value) not in self._by_value}
@@ -121,6 +132,9 @@ class ModuleWriter:
             self._write_variable(name, variables[name])
         for datum in waiting.values():
             self._write_datum(datum)
+        for datum in self.settings:
+            call = Call(restore.replace, datum.value, datum.name)
+            self._write(datum.name, _Binding(datum.attribute, datum.value, call))
         for name in late:
             self._write_variable(name, variables[name])
         for name, value in variables.items():
