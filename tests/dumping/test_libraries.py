@@ -22,6 +22,7 @@ def test_only_a_context_with_a_certificate_is_refused(library, newest, kind, tmp
 
     context = pytest.importorskip(library).SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.maximum_version = newest
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     client = httpx2.Client(base_url="https://127.0.0.1", verify=context, trust_env=False)
     assert safepickle.copy(client)._transport._pool._ssl_context.maximum_version == newest
 

@@ -81,7 +81,6 @@ _PACKAGES_BY_FILE = {
         "subprocess",
         "tarfile",
         "threading",
-        "truststore",
         "zipfile",
     ],
     "by_name.services": [
@@ -112,6 +111,7 @@ _PACKAGES_BY_FILE = {
         "concurrent.futures._base",
         "threading",
     ],
+    "stdlib.tls": ["ssl", "truststore"],
     "stdlib.views": [
         "builtins.dict_items",
         "builtins.dict_keys",
@@ -130,7 +130,7 @@ _PACKAGES_BY_FILE = {
     "libraries.django": ["django.core.cache.backends.base", "django.db.backends.base.base"],
     "libraries.error_parts": ["aiohttp", "lxml", "multidict"],
     "libraries.filelock": ["filelock"],
-    "libraries.fsspec": ["fsspec"],
+    "libraries.fsspec": ["fsspec", "s3fs"],
     "libraries.hdf5": ["h5py", "netCDF4"],
     "libraries.httpcore": ["httpcore", "httpcore2"],
     "libraries.loguru": ["loguru"],

@@ -8,8 +8,16 @@ from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
+from safepickle.reducers.libraries.urllib3 import note_managers
 
 builtin = Family(Holds.VIEW)
+
+
+@builtin("botocore.httpsession.URLLib3Session")
+def reduce_http_session(session: Any, context: Context) -> Reduction:
+    expect(session, "_manager", "_proxy_managers")
+    note_managers([session._manager, *session._proxy_managers.values()], context)
+    return from_state(session, with_changes(session))
 
 
 @builtin("botocore.loaders.Loader")

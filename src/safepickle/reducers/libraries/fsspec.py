@@ -1,7 +1,8 @@
-"""fsspec's local files."""
+"""fsspec's local files, and the file systems that can be made without connecting."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from safepickle.errors import UnpicklableError
@@ -12,13 +13,59 @@ from safepickle.reducers.instances import expect, from_state
 
 builtin = Family(Holds.VIEW)
 
+_FILLED_BY_USE = ("dircache", "session")
+_ABSENT = object()
+
 
 @builtin("fsspec.implementations.local.LocalFileOpener")
 def reduce_local_file(file: Any, context: Context) -> Reduction:
     """fsspec reopens a reader by its path, but loses the handle of a writer or a closed file."""
     expect(file, "f", "autocommit")
     if not file.closed and not file.f.writable():
+        if not _is_at_its_path(file):
+            raise UnpicklableError("its file was removed or replaced; send what was read from it")
         return LEFT_TO_PICKLE
     if not file.closed and not file.autocommit:
         raise UnpicklableError("its transaction is open; commit it, and send its path")
     return from_state(file, vars(file))
+
+
+def _is_at_its_path(file: Any) -> bool:
+    if not os.path.exists(file.path):
+        return False
+    # Not every decompressor has a descriptor.
+    return bool(file.compression) or os.path.samestat(os.fstat(file.f.fileno()), os.stat(file.path))
+
+
+@builtin(
+    "fsspec.implementations.dirfs.DirFileSystem",
+    "fsspec.implementations.http.HTTPFileSystem",
+    "fsspec.implementations.local.LocalFileSystem",
+    "fsspec.implementations.memory.MemoryFileSystem",
+    "s3fs.core.S3FileSystem",
+    subclasses=False,
+)
+def reduce_file_system(system: Any, context: Context) -> Reduction:
+    """fsspec makes the copy from the constructor's arguments, which must still describe it."""
+    expect(system, "storage_args", "storage_options", "_intrans")
+    if system._intrans:
+        raise UnpicklableError("its transaction is open; complete it first")
+    fresh = type(system)(*system.storage_args, **system.storage_options, skip_instance_cache=True)
+    changed = [
+        name
+        for name, value in vars(system).items()
+        if not name.startswith("_") and name not in _FILLED_BY_USE
+        if not _is_same(value, vars(fresh).get(name, _ABSENT))
+    ]
+    if changed:
+        raise UnpicklableError(
+            f"its {', '.join(changed)} changed after it was made; "
+            "give its settings to the constructor"
+        )
+    return LEFT_TO_PICKLE
+
+
+def _is_same(value: Any, fresh: Any) -> bool:
+    if callable(value) and callable(fresh):  # each instance wraps its coroutines anew
+        return bool(getattr(value, "__code__", value) == getattr(fresh, "__code__", fresh))
+    return value is fresh or (type(value) is type(fresh) and bool(value == fresh))

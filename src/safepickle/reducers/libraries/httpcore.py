@@ -8,7 +8,7 @@ from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import expect, from_state, with_changes
-from safepickle.reducers.stdlib.tls import client_context
+from safepickle.reducers.stdlib.tls import used_by_client
 
 builtin = Family(Holds.VIEW)
 
@@ -22,8 +22,7 @@ builtin = Family(Holds.VIEW)
 def reduce_pool(pool: Any, context: Context) -> Reduction:
     """The copy has the same settings, and connects when it is first used."""
     expect(pool, "_connections", "_requests", "_ssl_context")
-    contexts = {
-        name: client_context(vars(pool).get(name), context)
-        for name in ("_ssl_context", "_proxy_ssl_context")
-    }
-    return from_state(pool, with_changes(pool, _connections=[], _requests=[], **contexts))
+    for_proxy = getattr(vars(pool).get("_proxy"), "ssl_context", None)
+    for tls in (pool._ssl_context, vars(pool).get("_proxy_ssl_context"), for_proxy):
+        used_by_client(tls, context)
+    return from_state(pool, with_changes(pool, _connections=[], _requests=[]))

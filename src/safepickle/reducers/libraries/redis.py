@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from safepickle.errors import UnpicklableError
@@ -17,16 +16,18 @@ builtin = Family(Holds.VIEW)
 
 @builtin("redis.connection.ConnectionPool", "redis.asyncio.connection.ConnectionPool")
 def reduce_pool(pool: Any, context: Context) -> Reduction:
-    """The library says what an empty pool looks like, by resetting a blank one."""
-    expect(pool, "reset", "max_connections")
-    connections = "_available_connections", "_in_use_connections", "_connections", "pool"
-    blank = object.__new__(type(pool))
-    settings = {name: value for name, value in vars(pool).items() if name not in connections}
-    vars(blank).update(settings, pid=os.getpid())  # with another pid it would act as after a fork
-    blank.reset()
-    counted = *connections, "_created_connections"
-    empty = {name: value for name, value in vars(blank).items() if name in counted}
-    made_for_copy(empty.get("pool"), context)
+    """A pool goes without its connections. Its `reset` would also change what it shares."""
+    expect(pool, "max_connections")
+    empty: dict[str, Any] = {"_created_connections": 0, "_background_releases": set()}
+    if "pool" in vars(pool):  # a blocking pool, whose queue has None for a connection not yet made
+        expect(pool, "_connections")
+        slots = made_for_copy(type(pool.pool)(pool.pool.maxsize), context)
+        for _ in range(slots.maxsize):
+            slots.put_nowait(None)
+        empty.update(pool=slots, _connections=[])
+    else:
+        expect(pool, "_available_connections", "_in_use_connections")
+        empty.update(_available_connections=[], _in_use_connections=set())
     return from_state(pool, with_changes(pool, **empty))
 
 

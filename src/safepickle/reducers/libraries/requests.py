@@ -1,23 +1,25 @@
-"""requests."""
+"""requests. Its own hooks keep a fixed list of attributes, and make an adapter's pools anew."""
 
 from __future__ import annotations
 
-import copyreg
 from typing import Any
 
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import expect
+from safepickle.reducers.instances import expect, from_state, with_changes
+from safepickle.reducers.libraries.urllib3 import note_managers
 
 builtin = Family(Holds.VIEW)
 
-_REMADE_AT_LOAD = ("poolmanager", "proxy_manager", "config")
+
+@builtin("requests.sessions.Session")
+def reduce_session(session: Any, context: Context) -> Reduction:
+    return from_state(session, with_changes(session))
 
 
-@builtin("requests.sessions.Session", "requests.adapters.HTTPAdapter")
-def reduce_configured(obj: Any, context: Context) -> Reduction:
-    """A session or adapter. Its own state is a fixed list of names, which omits any added one."""
-    expect(obj, "__attrs__", "__setstate__")
-    state = {name: value for name, value in vars(obj).items() if name not in _REMADE_AT_LOAD}
-    return copyreg.__newobj__, (type(obj),), state  # type: ignore[attr-defined]
+@builtin("requests.adapters.HTTPAdapter")
+def reduce_adapter(adapter: Any, context: Context) -> Reduction:
+    expect(adapter, "poolmanager", "proxy_manager")
+    note_managers([adapter.poolmanager, *adapter.proxy_manager.values()], context)
+    return from_state(adapter, with_changes(adapter))

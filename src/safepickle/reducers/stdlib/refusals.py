@@ -76,11 +76,6 @@ refuse_selector = refusing(
     "it watches this process's descriptors; leave it out",
     "selectors.BaseSelector",
 )
-refuse_tls = refusing(
-    "its keys cannot be read; send their paths, and make the context from them",
-    "ssl.SSLContext",
-    "truststore._api.SSLContext",
-)
 refuse_hash = refusing(
     "a hash's state cannot be read; send its digest, or the data",
     "_hashlib.HASH",
