@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
+from safepickle.introspect.decorators import is_planted
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.definition import definition
 from safepickle.reducers.by_name import settings
@@ -46,6 +47,8 @@ class Destination:
         is_global = type(home) is ModuleType and home.__dict__.get(name) is obj  # as most are
         # pickle splits a name at its dots, even if the module has all of it as one key.
         if not (is_global and name.isidentifier()) and origins.resolve(module, name) is not obj:
+            return False
+        if is_planted(obj):  # the module's import would not make it
             return False
         return not (context.sends_modules and context.module_by_value(module))
 

@@ -15,7 +15,7 @@ from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.definition import definition, is_dunder
 from safepickle.rebuild.functions import own_definition
 
-__all__ = ["attach", "bare_class", "fill_class", "forwarder", "stated_class"]
+__all__ = ["attach", "bare_class", "fill_class", "forwarder", "if_alike", "stated_class"]
 
 # In place of a digest: the class of that name in the loader's module, if it has the module.
 IN_ITS_MODULE = b"by name"
@@ -119,6 +119,19 @@ def known_class(
     if found is not None and found.__bases__ == bases and not tracking.copy_record(found):
         return found if definition(found) == digest else tracked
     return tracked
+
+
+def if_alike(module: str, qualname: str, constants: dict[str, Any]) -> bytes | None:
+    """`IN_ITS_MODULE`, unless a factory has given the name to a class with other constants here."""
+    own = own_definition(module, qualname)
+    return IN_ITS_MODULE if isinstance(own, type) and constants_of(own) == constants else None
+
+
+def constants_of(cls: type) -> dict[str, Any]:
+    """The public constants in a class's body, or the values of an enum's members."""
+    body = vars(cls).copy()
+    body.update({name: member._value_ for name, member in body.get("_member_map_", {}).items()})
+    return {k: v for k, v in body.items() if not k.startswith("_") and is_constant(v)}
 
 
 def attach(cls: type, attributes: dict[str, Any]) -> None:

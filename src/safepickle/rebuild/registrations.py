@@ -4,9 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import sys
 from typing import Any
 
-__all__ = ["fill_and_register", "with_flax", "with_jax", "with_jax_as_dataclass", "with_torch"]
+from safepickle.rebuild import tracking
+
+__all__ = [
+    "fill_and_register",
+    "in_table",
+    "table",
+    "with_flax",
+    "with_jax",
+    "with_jax_as_dataclass",
+    "with_torch",
+]
 
 
 def fill_and_register(cls: type, state: tuple[Any, Any, list[tuple[Any, ...]]]) -> None:
@@ -15,6 +26,26 @@ def fill_and_register(cls: type, state: tuple[Any, Any, list[tuple[Any, ...]]]) 
     fill(cls, own_state)
     for register, *arguments in steps:
         register(cls, *arguments)
+
+
+def table(holder: Any, route: tuple[tuple[Any, type | None], ...]) -> Any:
+    """A table within a registry. Each step is an attribute, or a key and its table's type."""
+    for key, kind in route:
+        holder = getattr(holder, key) if kind is None else holder.setdefault(key, kind())
+    return holder
+
+
+def in_table(cls: type, registry: Any, key: Any, value: Any) -> None:
+    """Enter a copy of a class in a dict, list or set, unless the script here has its own."""
+    own = getattr(sys.modules.get("__main__"), "__dict__", {}).get(cls.__name__)
+    if not tracking.copy_record(cls) or (isinstance(own, type) and not tracking.copy_record(own)):
+        return
+    if isinstance(registry, dict):
+        registry[key] = value
+    elif isinstance(registry, set):
+        registry.add(value)
+    elif value not in registry:
+        registry.append(value)
 
 
 def with_jax(cls: type, flatten: Any, unflatten: Any, flatten_with_keys: Any) -> None:

@@ -15,6 +15,7 @@ from safepickle.reducers import instances
 from safepickle.reducers.builtin import Holds, builtin_registry, holds_of
 from safepickle.reducers.calls import Call, Recipe, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.definitions.functions import by_real_name
 from safepickle.reducers.instances import inherited, named_instances
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ else:
     torch = lazy_module("reducers.libraries.torch")
 
 CLOUDPICKLE_TABLE = cloudpickle.Pickler.dispatch_table.maps[0]
+# Each release of Cython has its own types by these names, in a module that is named after it.
+_CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
 _CODE_TYPES = (
     *(type, FunctionType, BuiltinFunctionType, MethodType),
     *(CodeType, CellType, ModuleType, Call),
@@ -41,6 +44,8 @@ def reducer_for(cls: type) -> BuiltinReducer | None:
             return reducer
         standard = origins.is_standard(cls.__module__)
         return None if standard else inherited.wrap_container(cls, reducer)
+    if cls.__name__ in _CYTHON_FUNCTIONS:
+        return by_real_name
     if cls in CLOUDPICKLE_TABLE:
         return _reduce_with_cloudpickle
     if getattr(vars(cls).get("__getstate__"), "__module__", "") == "torch.nn.utils.parametrize":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copyreg
 import functools
-from types import CellType, CodeType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from safepickle.dumping import leaks, standalone
@@ -33,6 +33,7 @@ from safepickle.introspect.hooks import hooks_of, only_reads, with_items
 from safepickle.reducers import catalog, instances
 from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction
 from safepickle.reducers.context import BuiltinReducer, Context
+from safepickle.reducers.definitions.functions import check_not_registered
 from safepickle.registry import default_registry
 
 _CODE_PARTS = (CACHED_FUNCTION, CellType, CodeType, ModuleType)
@@ -289,6 +290,8 @@ class Rescue:
         if str(module).startswith("safepickle.rebuild.") and host.is_standalone:
             return standalone.carried(obj, str(module))
         dump.note(obj)
+        if dump.has_failed and type(obj) is FunctionType and not context.by_name(obj):
+            check_not_registered(obj, context)  # mending the rest would hide this loss
         if host.by_value is None and not self._destination.takes(obj):
             is_whole = not (self._is_driving and isinstance(obj, type))
             if host.override is not None and (is_whole or self._host_writes(obj)):

@@ -17,6 +17,7 @@ from safepickle.errors import UnpicklableError, type_name
 from safepickle.imports import lazy_module
 from safepickle.introspect import origins
 from safepickle.introspect.classes import MEMBER_MACHINERY, is_native
+from safepickle.introspect.decorators import is_planted
 from safepickle.introspect.hooks import NEW_ARGUMENT_HOOKS, REDUCE_HOOKS
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, registrations, tracking
@@ -27,8 +28,9 @@ from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
-from safepickle.reducers.definitions import data_classes
+from safepickle.reducers.definitions import data_classes, registries
 from safepickle.reducers.definitions.functions import (
+    by_real_name,
     if_not_shadowed,
     lacks_module,
     lazy_annotations,
@@ -71,8 +73,8 @@ def reduce_class(
     """
     if context.by_name(cls):
         is_fixed = cls.__flags__ & IMMUTABLE_TYPE  # the quickest sign of a class written in C
-        if is_fixed or not lacks_module(cls.__module__, context) or is_native(cls):
-            return LEFT_TO_PICKLE
+        if is_fixed or not _loader_may_lack(cls, context) or is_native(cls):
+            return by_real_name(cls, context)
     elif is_native(cls):
         return _reduce_native_class(cls, context)
     elif (elsewhere := _reduce_by_other_name(cls, context)) is not None:
@@ -97,7 +99,7 @@ def reduce_class(
     elif hooks:
         stated = class_hooks.statement_of(cls, body, hooks, context)
     fill, state = _filling(cls, attributes, context)
-    if steps := _registrations(cls, bool(hooks)):
+    if steps := _registrations(cls, bool(hooks), context):
         fill, state = registrations.fill_and_register, (fill, state, steps)
     if stated is None:
         return two_phase(rebuild.bare_class, arguments, fill, state)
@@ -107,9 +109,16 @@ def reduce_class(
     return two_phase(rebuild.stated_class, (*arguments, *stated, holder), fill, state)
 
 
-def _registrations(cls: type, has_hooks: bool) -> list[Any]:
+def _loader_may_lack(cls: type, context: Context) -> bool:
+    """Whether a copy goes along with a class's name."""
+    return lacks_module(cls.__module__, context) or registries.may_be_added_later(cls)
+
+
+def _registrations(cls: type, has_hooks: bool, context: Context) -> list[Any]:
     in_use = "jax" in sys.modules or "torch" in sys.modules
-    return list(pytrees.registrations(cls, has_hooks)) if in_use else []
+    # A pytree's entry has a twin in C, which only its library can make.
+    steps = list(pytrees.registrations(cls, has_hooks)) if in_use else []
+    return steps or registries.entries(cls, context)
 
 
 def _filling(cls: type, attributes: dict[str, Any], context: Context) -> tuple[Any, Any]:
@@ -174,7 +183,7 @@ def _reduce_by_other_name(cls: type, context: Context) -> Reduction:
     module_name = cls.__module__
     if module_name == "__main__" or "<" in cls.__qualname__ or module_name not in sys.modules:
         return None
-    if not context.has_places_in(module_name) or tracking.copy_record(cls):
+    if not context.has_places_in(module_name) or tracking.copy_record(cls) or is_planted(cls):
         return None
     current = origins.resolve(module_name, cls.__qualname__)
     reloaded = isinstance(current, type) and _lineage(current) == _lineage(cls)
@@ -201,6 +210,9 @@ def _metaclass(cls: type, context: Context) -> Any:
 
 def _identity(cls: type, context: Context) -> tuple[str, Any]:
     if context.by_name(cls):
+        if not lacks_module(cls.__module__, context):  # a factory has put it into its module
+            described = cls.__module__, cls.__qualname__, rebuild.constants_of(cls)
+            return tracking.key_of(cls), Call(rebuild.if_alike, *described)
         return tracking.key_of(cls), if_not_shadowed(cls.__module__, rebuild.IN_ITS_MODULE)
     return tracking.key_of(cls), context.class_digest(cls)
 
@@ -303,7 +315,10 @@ def _reduce_enum(cls: Any, context: Context) -> Reduction:
         if members.get(member._name_) is member and value != member._value_
     ]
     state = _class_state(cls, attributes, context), own, aliases
-    return two_phase(enums.bare_enum, (*arguments, cls._member_type_, made), enums.fill_enum, state)
+    filling: tuple[Any, Any] = enums.fill_enum, state
+    if steps := registries.entries(cls, context):
+        filling = registrations.fill_and_register, (*filling, steps)
+    return two_phase(enums.bare_enum, (*arguments, cls._member_type_, made), *filling)
 
 
 def _is_enums_own(value: Any) -> bool:

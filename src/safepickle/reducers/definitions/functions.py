@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from safepickle.errors import UnpicklableError, attempt
 from safepickle.imports import lazy_module
 from safepickle.introspect.classes import DISPATCHER_CODE
-from safepickle.introspect.origins import package_of
+from safepickle.introspect.origins import is_library, is_standard, package_of, resolve
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild import names
 from safepickle.rebuild import source as from_source
@@ -38,6 +38,7 @@ from safepickle.reducers.definitions import submodules
 from safepickle.reducers.definitions.unimportable import (
     is_known_library,
     is_unimportable,
+    real_name,
     shadowing_file,
 )
 
@@ -64,8 +65,22 @@ def reduce_function(func: FunctionType, context: Context) -> Reduction:
     if not context.by_name(func):
         return _reduce_by_value(func, context)
     if not lacks_module(func.__module__, context):
-        return LEFT_TO_PICKLE
+        return by_real_name(func, context)
     return _own_or(func.__module__, func.__qualname__, _reduce_by_value(func, context))
+
+
+def by_real_name(definition: Any, context: Context) -> Reduction:
+    """A function or class by name. pickle writes it, unless its `__module__` is an alias."""
+    alias, path = getattr(definition, "__module__", None), definition.__qualname__
+    module = real_name(alias)
+    while module is None and type(alias) is str and "." in alias:
+        if getattr(sys.modules.get(alias), "__spec__", True) is not None:
+            break
+        alias, _, inner = alias.rpartition(".")  # a compiled module has made this submodule
+        module, path = real_name(alias), f"{inner}.{path}"
+    if module is None or resolve(module, path) is not definition:
+        return LEFT_TO_PICKLE
+    return names.placed, (module, path, type(definition).__qualname__)
 
 
 def lacks_module(name: str, context: Context) -> bool:
@@ -119,6 +134,8 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Recipe:
     code = func.__code__
     if code is DISPATCHER_CODE:
         return _reduce_single_dispatch(func)
+    if context.is_sending:
+        check_not_registered(func, context)
     facts = facts_of(code)
     namespace, variables, steps = context.globals_of(func)
     variables, needs = settings.referred_in(variables, context), list(steps)
@@ -155,6 +172,28 @@ def _reduce_by_value(func: FunctionType, context: Context) -> Recipe:
         arguments = _source_arguments(func, namespace, context)
         return two_phase(from_source.function, arguments, rebuild.fill_function, state)
     return rebuild.function, (code, namespace, closure), state, None, None, rebuild.fill_function
+
+
+def check_not_registered(wrapper: FunctionType, context: Context) -> None:
+    """Refuse a library's wrapper if the library keeps a record under the definition that it wraps.
+
+    The wrapper would run against the loader's library, which has never heard of that definition.
+    """
+    if "__wrapped__" not in wrapper.__dict__:
+        return
+    module = str(wrapper.__globals__.get("__name__"))
+    if is_standard(module) or not is_library(package_of(module)) or context.module_by_value(module):
+        return
+    held = [wrapper.__dict__["__wrapped__"], *closure_variables(wrapper).values()]
+    definitions = [value for value in held if issubclass(type(value), (type, FunctionType))]
+    sent = {id(value) for value in definitions if not context.by_name(value)}
+    for name, table in wrapper.__globals__.copy().items() if sent else ():
+        if type(table) is dict and not sent.isdisjoint(map(id, list(table))):
+            raise UnpicklableError(
+                f"a decorator has registered it in {module}.{name}, and the loader's "
+                f"{package_of(module)} would know neither it nor its settings; define it in an "
+                "importable module, and apply its settings in the process that loads it"
+            )
 
 
 def _source_arguments(func: FunctionType, namespace: Any, context: Context) -> tuple[Any, ...]:
@@ -338,7 +377,7 @@ def reduce_builtin(func: BuiltinFunctionType, context: Context) -> Reduction:
     """`random.random` is a method of the global generator, which the loader has too."""
     owner = func.__self__
     if type(owner) is ModuleType or (named := settings.referred(owner, context)) is owner:
-        return LEFT_TO_PICKLE
+        return by_real_name(func, context)
     return getattr, (named, func.__name__)
 
 
@@ -369,11 +408,18 @@ def reduce_method(method: MethodType, context: Context) -> Reduction:
 @builtin(ModuleType)
 def reduce_module(module: ModuleType, context: Context) -> Reduction:
     name = module.__name__
+    if real := _real_name_of(module):
+        return names.module, (real,)
     if has_no_name(module, context):
         return _reduce_module_by_value(module, context)
     if lacks_module(name, context):
         return _own_or(name, "", _reduce_module_by_value(module, context))
     return names.module, (name,)
+
+
+def _real_name_of(module: ModuleType) -> str | None:
+    name = module.__name__
+    return real_name(name) if sys.modules.get(name) is module else None
 
 
 def has_no_name(module: ModuleType, context: Context) -> bool:

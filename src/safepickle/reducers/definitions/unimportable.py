@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 
 from safepickle.introspect import origins
@@ -39,6 +39,26 @@ def is_unimportable(name: object) -> bool:
         return False
     found = _found(name, spec)
     return found is None or (not parent and _is_another_file(found, file))
+
+
+def real_name(name: object) -> str | None:
+    """The name that imports a module which has entered itself in `sys.modules` under another.
+
+    A compiled module often knows only the last part of its name, and gives that to its classes.
+    """
+    module = sys.modules.get(name) if type(name) is str else None
+    if type(name) is not str or type(module) is not ModuleType:
+        return None
+    spec = module.__spec__
+    if spec is None or spec.name == name or sys.modules.get(spec.name) is not module:
+        return None
+    if origins.is_standard(name) or name in SCRIPT_NAMES:
+        return None
+    if isinstance(spec.loader, ExtensionFileLoader):
+        return spec.name
+    package = origins.package_of(name)
+    is_found = package in sys.modules and _found(package, sys.modules[package].__spec__)
+    return None if is_found or origins.is_local(spec.name) else spec.name
 
 
 def shadowing_file(name: str) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from safepickle.errors import UnpicklableError
 from safepickle.introspect.hooks import CONSTRUCTORS, REDUCE_HOOKS, STATE_HOOKS, answers_when_empty
+from safepickle.introspect.instance_dict import hides_dict, variables_of
 from safepickle.introspect.origins import package_defining
 from safepickle.rebuild import instances as rebuild
 from safepickle.reducers.builtin import Family, Holds
@@ -44,8 +45,24 @@ def attributes_of(obj: Any) -> Any:
     if type(hook) is FunctionType:
         return hook(obj)
     variables, slots = raw_attributes(obj)
+    if type(getattr(type(obj), "__setstate__", None)) is not FunctionType:
+        variables, slots = past_dict_property(type(obj), variables, slots)
     state = variables if variables is obj or variables else None
     return (state, slots) if slots else state
+
+
+def past_dict_property(
+    cls: type, variables: dict[str, Any], slots: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """If `__dict__` is a property, move the variables among the slots, which are set one by one.
+
+    A name that a descriptor would catch stays. It got there, so the property gives the real dict.
+    """
+    if not variables or not hides_dict(cls):
+        return variables, slots
+    caught = {k for c in cls.__mro__ for k, v in vars(c).items() if hasattr(type(v), "__set__")}
+    moved = {k: v for k, v in variables.items() if type(k) is str and k not in caught}
+    return {k: v for k, v in variables.items() if k not in moved}, {**moved, **slots}
 
 
 def needs_constructor(obj: Any, state: Any) -> bool:
@@ -69,10 +86,7 @@ def raw_attributes(obj: Any) -> tuple[dict[str, Any], dict[str, Any]]:
             slots[name] = slot.__get__(obj)
         except AttributeError:  # an empty slot
             continue
-    try:
-        return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ else {}, slots
-    except AttributeError:  # a C type, such as TypeVar, that has one and does not show it
-        return {}, slots
+    return variables_of(obj), slots
 
 
 def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any:
@@ -80,6 +94,7 @@ def with_changes(obj: Any, without: tuple[str, ...] = (), **changes: Any) -> Any
     variables, slots = raw_attributes(obj)
     variables = {k: changes.get(k, v) for k, v in variables.items() if k not in without}
     slots = {k: changes.get(k, v) for k, v in slots.items() if k not in without}
+    variables, slots = past_dict_property(type(obj), variables, slots)
     return (variables, slots) if slots else variables
 
 
@@ -116,17 +131,21 @@ def reducer_for_plain(cls: Any) -> BuiltinReducer | None:
         unasked = cls.__reduce_ex__ is bytearray.__reduce_ex__ and cls is not bytearray
         return reduce_value if unasked or _is_namespace_with_state_hooks(cls) else None
     simple = len(cls.__mro__) == 2 and cls.__new__ is object.__new__
-    if simple and _HOOKS.isdisjoint(vars(cls)):  # most classes, for which the rest is too slow
+    is_hidden = hides_dict(cls)
+    if (
+        simple and not is_hidden and _HOOKS.isdisjoint(vars(cls))
+    ):  # most classes, for which the rest is too slow
         if getattr(cls, "__slots__", None):
             return None
         return _reducer_for_default(cls)
     if own_new.is_in_python(cls.__new__) and not _describes_its_new(cls):
         return _reduce_constructed
-    if type(cls.__getattribute__) is FunctionType and rebuild.native_base(cls) is object:
+    is_intercepting = type(cls.__getattribute__) is FunctionType and not is_hidden
+    if is_intercepting and rebuild.native_base(cls) is object:
         return _reduce_intercepting
-    if _forwards(cls):
+    if _forwards(cls) and not is_hidden:
         return _reduce_forwarding
-    if _guards_slots(cls) and rebuild.native_base(cls) in (object, *_VALUES):
+    if (is_hidden or _guards_slots(cls)) and rebuild.native_base(cls) in (object, *_VALUES):
         return _reduce_past_hooks
     if getattr(cls, "__getstate__", None) is not _OBJECT_GETSTATE or hasattr(cls, "__getnewargs__"):
         return None
@@ -144,15 +163,10 @@ class _Ordinary:
 def _reducer_for_default(cls: type) -> BuiltinReducer:
     if not cls.__dictoffset__:
         return reduce_stateless
-    hides_dict = any(
-        type(vars(base).get("__dict__", _DICT_GETTER)) is not type(_DICT_GETTER)
-        for base in cls.__mro__
-    )
-    is_ordinary = _layout_of(cls) == _layout_of(_Ordinary) and not hides_dict
+    is_ordinary = _layout_of(cls) == _layout_of(_Ordinary)
     return reduce_ordinary if is_ordinary else _reduce_plain
 
 
-_DICT_GETTER = vars(_Ordinary)["__dict__"]
 _layout_of = operator.attrgetter("__basicsize__", "__dictoffset__", "__weakrefoffset__")
 
 
@@ -311,7 +325,7 @@ def reduce_container(obj: Any, context: Context) -> Reduction:
     if not calls_class:
         new_fits = not own_new.is_in_python(cls.__new__) or _describes_its_new(cls)
         forwards = _forwards(cls) and not context.once_per_dump(_answers_when_empty, cls)
-        intact = new_fits and not (own_dict or forwards or _guards_slots(cls))
+        intact = new_fits and not (own_dict or forwards or _guards_slots(cls) or hides_dict(cls))
     else:  # some of these forget the attributes
         parent = collections.Counter if base is dict else base
         changed = _overrides(cls, parent, (*CONSTRUCTORS, "__getstate__"))

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from safepickle.errors import UnpicklableError, type_name
 from safepickle.introspect import origins
 from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.hooks import (
@@ -26,21 +27,26 @@ from safepickle.introspect.hooks import (
     REDUCE_HOOKS,
     STATE_HOOKS,
 )
+from safepickle.introspect.instance_dict import hides_dict, variables_of
 from safepickle.rebuild import instances as rebuild
 from safepickle.rebuild.bytecode import facts_of
 from safepickle.rebuild.constants import IMMUTABLE_TYPE, is_constant
 from safepickle.rebuild.definition import functions_in, is_dunder
 from safepickle.reducers import code_names
-from safepickle.reducers.calls import Call, Reduction
+from safepickle.reducers.calls import Call, Reduction, value_after
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Context
-from safepickle.reducers.instances import container_items, own_new, raw_attributes
+from safepickle.reducers.instances import (
+    container_items,
+    own_new,
+    past_dict_property,
+    raw_attributes,
+)
 
 _SAVE_AND_RESTORE = (*REDUCE_HOOKS, *STATE_HOOKS)
 # A hook that uses one of these sees the subclass's attributes, and so drops any on purpose.
 _SEES_VARIABLES = frozenset({"__dict__", "vars", "dir"})
 _SEES_SLOTS = frozenset({"__slots__", "_slotnames", "dir"})
-_get = object.__getattribute__
 _copyreg: Any = copyreg
 _NEW, _NEW_WITH_KEYWORDS = _copyreg.__newobj__, _copyreg.__newobj_ex__
 
@@ -82,7 +88,7 @@ def wrap(cls: type, inner: BuiltinReducer | None) -> BuiltinReducer | None:
     def reduce(obj: Any, context: Context) -> Reduction:
         reduction = NotImplemented if inner is None else inner(obj, context)
         # Most instances have nothing that the hook's class lacks, and leave here.
-        whole = may_be_whole and (not has_variables or known.issuperset(_get(obj, "__dict__")))
+        whole = may_be_whole and (not has_variables or known.issuperset(variables_of(obj)))
         if whole and not hooks.reduce_at:
             return reduction
         if reduction is NotImplemented:
@@ -150,7 +156,10 @@ def _read_hooks(cls: type, is_error: bool) -> _Hooks | None:
             ):  # C, whose code cannot be read
                 return None
             new_takes_nothing = _new_takes_nothing(cls)
-        if set_by_init == frozenset():  # seldom needed then, and whole classes are slow to read
+        if hides_dict(cls) and not variables:
+            # The hooks mean to keep every attribute that they do not name, and see the property.
+            variables, known = True, code_names.quoted(code_names.methods(mro, CONTENT_HOOKS))
+        elif set_by_init == frozenset():  # seldom needed then, and whole classes are slow to read
             known = None
             variables, slots = variables and not new_takes_nothing, slots and not new_takes_nothing
         elif variables or slots:
@@ -265,7 +274,12 @@ def _repair(obj: Any, reduction: Reduction, hooks: _Hooks, context: Context) -> 
         constructors = code_names.methods(cls.__mro__, ["__init__"])
         kept = _own_ids(obj, constructors, copyable)
         copyable = {**copyable, **_globals_among(copyable, constructors, context)}
-    state = state, setter, copyable, shared, *kept
+    if copyable and hides_dict(cls):
+        copyable, hidden = past_dict_property(cls, copyable, {})
+        filling = Call(rebuild.fill_raw, obj, (None, hidden))
+        state = value_after([filling], (state, setter, copyable, shared, *kept))
+    else:
+        state = state, setter, copyable, shared, *kept
     if restored is not None:
         state = state, container_items.mutable_base(cls), restored
         return rebuild.remade, arguments, state, items, pairs, rebuild.fill_remade_container
@@ -329,7 +343,7 @@ def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context)
         context.once_per_dump(_known_to_hooks, type(obj)) if hooks.known is None else hooks.known
     )
     if not hooks.blind_to_slots:
-        variables = _variables(obj)
+        variables = variables_of(obj)
         names = variables.keys() - known
         if not names:
             return {}
@@ -340,7 +354,8 @@ def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context)
         found = {name: value for name, value in everything.items() if name not in known}
     if variables is obj or not found:
         return {}
-    tables = [part for part in _parts(returned) if type(part) is dict]
+    # What a hook returns under the same name would be loaded into the property's dict.
+    tables = [] if hides_dict(type(obj)) else [p for p in _parts(returned) if type(p) is dict]
     return {
         name: value
         for name, value in found.items()
@@ -348,10 +363,6 @@ def _added(obj: Any, returned: tuple[Any, ...], hooks: _Hooks, context: Context)
         and not any(name in table for table in tables)
         and not _is_cached_hash(obj, name, value)
     }
-
-
-def _variables(obj: Any) -> dict[str, Any]:
-    return _get(obj, "__dict__") if type(obj).__dictoffset__ else {}
 
 
 def _parts(value: Any, depth: int = 3) -> Iterator[Any]:
@@ -415,26 +426,65 @@ def _constructions(
         at = hooks.new_arguments_at
         if not at or not hooks.constructors_at["__new__"] < at:
             return None
-        bases = rebuild.made_by, cls, cls.__mro__[at], given, keywords, False
-        return _choose(obj, call, bases, "__new__", hooks, added, whole, context)
+        owner = cls.__mro__[at]
+        return _choose(obj, call, owner, (given, keywords), "__new__", hooks, added, whole, context)
     at = hooks.reduce_at
     if not at:
         return None
     owner = cls.__mro__[at]
-    bases = rebuild.made_by, cls, owner, tuple(arguments), {}, True
     if make is cls:
         depths = hooks.constructors_at
         changed = next((name for name in CONSTRUCTORS if depths[name] < at), None)
-        return _choose(obj, call, bases, changed, hooks, added, whole, context) if changed else None
-    is_classmethod = type(make) is MethodType and make.__self__ is cls
-    if is_classmethod and not hooks.constructors_fit and at not in hooks.in_library:
-        of_base = getattr(owner, make.__name__, None)
-        if getattr(of_base, "__func__", None) is make.__func__:
-            return [call, (of_base, *arguments)]
+        if changed is None:
+            return None
+        passed: tuple[Any, Any] = tuple(arguments), {}
+        return _choose(obj, call, owner, passed, changed, hooks, added, whole, context)
+    if not hooks.constructors_fit and at not in hooks.in_library:
+        stand_ins = context.once_per_dump(_bases_in_turn, cls)[at]
+        if others := [way for base in stand_ins if (way := _for_base(call, cls, base))]:
+            return [call, *others]
     if at in hooks.in_library or _names_class(cls, call) or not context.mark_optional(cls):
         return None
     # What a function returns shows only at the load, where `remade` corrects its type.
+    bases: Construction = rebuild.made_by, cls, owner, tuple(arguments), {}, True
     return [bases, call] if make is owner else [call]
+
+
+@cached_for_libraries
+def _bases_in_turn(cls: type) -> dict[int, list[type]]:
+    """For each hook's place in the MRO, the bases whose constructors may take its arguments.
+
+    First come those that answer the hook, as by a `to_kwargs` that it calls, and so chose the
+    arguments for their own constructor. Then the hook's own class, and then those in between.
+    """
+    turns = {}
+    for hooks in (REDUCE_HOOKS, NEW_ARGUMENT_HOOKS):
+        at = _defined_at(cls, hooks) or 0
+        owner = cls.__mro__[at]
+        read = _read_by_hook(cls, at, hooks)
+        between = [base for base in cls.__mro__[1:at] if owner in base.__mro__]
+        answering = [base for base in between if not read.isdisjoint(vars(base))]
+        others = [base for base in between if not vars(base).keys().isdisjoint(CONSTRUCTORS)]
+        turns[at] = [*answering, owner, *(base for base in others if base not in answering)]
+    return turns
+
+
+def _read_by_hook(cls: type, at: int, hooks: tuple[str, ...]) -> frozenset[str]:
+    functions = code_names.with_helpers(code_names.methods([cls.__mro__[at]], hooks), cls)
+    return frozenset(name for name in code_names.mentioned(functions) if not is_dunder(name))
+
+
+def _for_base(call: Construction, cls: type, base: type) -> Construction | None:
+    """The call of a factory that is given the class, for a base instead."""
+    make, *arguments = call
+    if type(make) is MethodType and make.__self__ is cls:
+        of_base = getattr(base, make.__name__, None)
+        return (of_base, *arguments) if type(of_base) is MethodType else None
+    if type(make) is not FunctionType or not any(part is cls for part in arguments):
+        return None
+    if "__new__" in make.__code__.co_names or not code_names.methods(base.__mro__, CONSTRUCTORS):
+        return None  # it does not call the class, or the base has no constructor to read
+    return make, *(base if part is cls else part for part in arguments)
 
 
 def _constructors_at(cls: type) -> dict[str, int]:
@@ -452,35 +502,70 @@ def _names_class(cls: type, call: Construction) -> bool:
 def _choose(
     obj: Any,
     call: Construction,
-    bases: Construction,
+    owner: type,
+    passed: tuple[tuple[Any, ...], dict[str, Any]],
     name: str,
     hooks: _Hooks,
     added: dict[str, Any],
     whole: bool,
     context: Context,
 ) -> list[Construction] | None:
-    """Between the subclass's constructor `name` and the base's, which `bases` calls."""
-    _, cls, owner, arguments, keywords, _ = bases
-    ours, theirs = getattr(cls, name), getattr(owner, name)
-    if not _accepts(ours, arguments, keywords, context):
-        return [bases] if _accepts(theirs, arguments, keywords, context) else None
-    in_library = cls.__mro__.index(owner) in hooks.in_library
+    """Between the subclass's constructor `name` and those of its bases, down to the hook's.
+
+    Signatures rule a constructor out, and none is run. One that they leave in may still reject
+    the arguments, so the others follow it.
+    """
+    cls, (arguments, keywords) = type(obj), passed
+    at, initialize = cls.__mro__.index(owner), call[0] is cls
+    run = CONSTRUCTORS if initialize else ("__new__",)
+
+    def fits(kind: type) -> bool:
+        return all(_accepts(getattr(kind, method), arguments, keywords, context) for method in run)
+
+    fitting = list(filter(fits, context.once_per_dump(_bases_in_turn, cls)[at]))
+    if not fitting:
+        _check_callable(obj, owner, run, passed)
+        return None
+    bases = [(rebuild.made_by, cls, base, arguments, keywords, initialize) for base in fitting]
+    if initialize:  # a base's constructor may call a method that needs the subclass's attributes
+        bases.append((fitting[0], *arguments))  # type: ignore[arg-type]
+    if not fits(cls):
+        return [*bases]
+    ours, theirs = getattr(cls, name), getattr(fitting[0], name)
+    in_library = at in hooks.in_library
     # The value has been through the subclass's `__new__`, which might change it once more.
     is_final = name == "__new__" and not in_library and container_items.is_own_value(obj, arguments)
     if is_final and whole and not own_new.is_kept(obj, context):
-        return [bases]
-    if (in_library and not added) or not _accepts(theirs, arguments, keywords, context):
+        return [*bases]
+    if in_library and not added:
         return None
     if in_library or not _passes_own_attributes(cls, owner, name, context):
-        return [call, bases] if added else None
+        is_proven = _parameters(ours) == _parameters(theirs) != []
+        return None if is_proven and not added else [call, *bases]
     count = len(arguments)
     renamed = _parameters(ours)[:count] not in ([], _parameters(theirs)[:count])
     if renamed and whole:
-        return [bases]
+        return [*bases]
     # The subclass's constructor may change the arguments once more as it passes them on.
     for attributes in raw_attributes(obj):
         added.update({k: v for k, v in attributes.items() if any(v is a for a in arguments)})
-    return [call, bases]
+    return [call, *bases]
+
+
+def _check_callable(obj: Any, owner: type, run: tuple[str, ...], passed: tuple[Any, Any]) -> None:
+    """Refuse an instance whose own constructor is sure to reject the hook's arguments too."""
+    cls = type(obj)
+    if isinstance(obj, BaseException) or type(cls).__call__ is not type.__call__:
+        return  # an error travels in any case, and a metaclass may change the arguments
+    for method in (getattr(cls, name) for name in run):
+        if type(method) is FunctionType:
+            try:  # a decorator may supply what the function that it wraps requires
+                inspect.signature(method, follow_wrapped=False).bind(None, *passed[0], **passed[1])
+            except TypeError as error:
+                raise UnpicklableError(
+                    f"the hook that it inherits from {type_name(owner)} gives arguments that "
+                    f"neither its constructor nor a base's takes ({error}); define __reduce__ in it"
+                ) from None
 
 
 def _passes_own_attributes(cls: type, owner: type, constructor: str, context: Context) -> bool:
@@ -494,9 +579,7 @@ def _hooks_arguments(cls: type) -> dict[tuple[int, str], bool]:
     for hooks in (REDUCE_HOOKS, NEW_ARGUMENT_HOOKS):
         at = _defined_at(cls, hooks) or 0
         below, above = cls.__mro__[:at], cls.__mro__[at:]
-        read = code_names.mentioned(
-            code_names.with_helpers(code_names.methods(above[:1], hooks), cls)
-        )
+        read = _read_by_hook(cls, at, hooks)
         constructors = code_names.methods(above, CONSTRUCTORS)
         stored = code_names.assigned(constructors) | code_names.quoted(constructors)
         overridden = {name for base in below for name in vars(base).copy() if not is_dunder(name)}

@@ -15,7 +15,7 @@ from typing import Any
 
 from cloudpickle import list_registry_pickle_by_value
 
-from safepickle.introspect import origins
+from safepickle.introspect import decorators, origins
 from safepickle.rebuild import names, tracking
 from safepickle.rebuild.constants import CLASS_MACHINERY, IMMUTABLE_TYPE, SCRIPT_NAMES
 from safepickle.rebuild.definition import WRAPPED
@@ -172,7 +172,9 @@ class Owners:
             if _is_scripts(frame.f_globals):
                 self.of_namespace(frame.f_globals)
         modules = {name for name in user_modules.files() if self.of_module(name)}
-        for cls in _classes_of({*modules, *SCRIPT_NAMES, *_CLASS_FACTORIES}):
+        held = [v for o in self for v in o.variables().values() if issubclass(type(v), type)]
+        planted = filter(decorators.is_planted, held)  # these name a library as their module
+        for cls in (*_classes_of({*modules, *SCRIPT_NAMES, *_CLASS_FACTORIES}), *planted):
             if self.of(cls) and type(cls).__hash__ is not None:
                 tracking.key_of(cls)  # by which it comes home in a result
         for owner in self:
@@ -248,6 +250,8 @@ class Owners:
     def _home_of(self, definition: Any) -> Owner | None:
         is_class = issubclass(type(definition), type)
         module = vars(definition).get("__module__") if is_class else definition.__module__
+        if decorators.is_planted(definition):
+            module = decorators.maker_of(definition)
         if is_class and module in _CLASS_FACTORIES and not definition.__flags__ & IMMUTABLE_TYPE:
             is_theirs = origins.resolve(module, definition.__qualname__) is definition
             return None if is_theirs else self.script
