@@ -246,7 +246,10 @@ def test_a_torch_module_and_a_gradient_hook():
     hooked = torch.nn.Linear(1, 1)
     hooked.bias.register_hook(abs)
     parts = [net, torch.optim.Adam(net.parameters()), hooked]
-    assert list(reasons(verify(parts))) == ["parts[2]._parameters['bias'].<hooks>"]
+    assert not reasons(verify(parts))
+    hooked.bias.register_hook(torch.utils.hooks.unserializable_hook(lambda gradient: gradient))
+    (path,) = reasons(verify(parts))
+    assert path.startswith("parts[2]._parameters['bias'].<hooks>")
 
 
 def test_a_picture_and_the_frame_of_a_gif(tmp_path):

@@ -13,11 +13,15 @@ __all__ = [
     "fill_engine",
     "fill_signal",
     "fill_then_set",
+    "h5py_dataset",
     "h5py_file",
     "h5py_reader",
     "lxml_built",
+    "lxml_built_on",
     "lxml_nodes",
+    "lxml_parsed",
     "lxml_with_empty_texts",
+    "lxml_with_lines",
     "netcdf_reader",
     "sql_expression",
     "system_tls_context",
@@ -119,6 +123,17 @@ def h5py_reader(path: str, options: dict[str, Any]) -> Any:
     return h5py.File(path, "r", **options)
 
 
+def h5py_dataset(file: Any, name: str, settings: dict[str, tuple[Any, ...]]) -> Any:
+    """A dataset that is opened with these settings of its access list."""
+    import h5py
+
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    for setting, values in settings.items():
+        getattr(access, f"set_{setting}")(*values)
+    path = name.encode("utf-8", "surrogateescape")
+    return h5py.Dataset(h5py.h5d.open(file.id, path, access), readonly=not file.swmr_mode)
+
+
 def h5py_file(cls: Any, reader: Any) -> Any:
     """A `File`, or a subclass of it or of a member, on the same handle as `reader`."""
     file = object.__new__(cls)
@@ -140,6 +155,12 @@ def netcdf_reader(path: str, options: dict[str, Any], settings: dict[str, tuple[
 
 
 def lxml_nodes(parser: Any, text: bytes, url: str | None, tail: str | None) -> list[Any]:
+    return lxml_parsed(parser, text, "utf-8", url, tail)
+
+
+def lxml_parsed(
+    parser: Any, text: bytes, encoding: str | None, url: str | None, tail: str | None
+) -> list[Any]:
     """The nodes of a document, in order. No entity is resolved, so nothing else is read."""
     from lxml import etree
 
@@ -147,7 +168,9 @@ def lxml_nodes(parser: Any, text: bytes, url: str | None, tail: str | None) -> l
         options = {"default_doctype": False}
     else:
         options = {"resolve_entities": False, "strip_cdata": False}
-    root = etree.fromstring(text, parser(encoding="utf-8", huge_tree=True, **options), base_url=url)
+    root = etree.fromstring(
+        text, parser(encoding=encoding, huge_tree=True, **options), base_url=url
+    )
     root.tail = tail
     return list(root.iter())
 
@@ -161,21 +184,45 @@ def lxml_with_empty_texts(way: tuple[Any, ...], empty: list[tuple[int, str]]) ->
     return nodes
 
 
+def lxml_with_lines(way: tuple[Any, ...], lines: list[int]) -> list[Any]:
+    """The nodes from the call `way`, with these line numbers. The root's siblings come last."""
+    nodes: list[Any] = way[0](*way[1:])
+    beside = [*nodes[0].itersiblings(preceding=True), *nodes[0].itersiblings()]
+    for node, line in zip([*nodes, *beside], lines, strict=False):  # see `lxml_with_empty_texts`
+        node.sourceline = line
+    return nodes
+
+
 def lxml_built(
     parser: Any, rows: list[tuple[Any, ...]], url: str | None, ids: tuple[Any, Any] | None
 ) -> list[Any]:
+    return lxml_built_on((lambda: [parser().makeelement("html")],), rows, url, ids)
+
+
+def lxml_built_on(
+    way: tuple[Any, ...], rows: list[tuple[Any, ...]], url: str | None, ids: tuple[Any, Any] | None
+) -> list[Any]:
     """The nodes of an HTML document that its parser would repair. `ids` are its doctype's.
+
+    It replaces the document from the call `way`, since only parsing can give one an encoding.
 
     A row has a node's tag, attributes, text, tail and number of children. For a comment or the
     like, the tag is the function that makes it, and the attributes are its names.
     """
     from lxml import etree
 
+    root = way[0](*way[1:])[0]
+    root.clear()
+    root.tag = rows[0][0]
+    child = etree.SubElement(root, "p")
+    del root  # asked for again, it gets the class for its new tag
+    root = child.getparent()
+    root.remove(child)
     nodes: list[Any] = []
     parents: list[Any] = []  # each once for every child that it still lacks
     for tag, attributes, text, tail, children in rows:
         if isinstance(tag, str):
-            node = etree.SubElement(parents.pop(), tag) if nodes else parser().makeelement(tag)
+            node = etree.SubElement(parents.pop(), tag) if nodes else root
             node.text = text
             for name, value in attributes:
                 node.set(name, value)
@@ -188,9 +235,9 @@ def lxml_built(
             node.tail = tail
         nodes.append(node)
         parents += [node] * children
-    document = nodes[0].getroottree().docinfo
-    document.clear()
-    document.URL = url
+    info = nodes[0].getroottree().docinfo
+    info.clear()
+    info.URL = url
     if ids is not None:
-        document.public_id, document.system_url = ids
+        info.public_id, info.system_url = ids
     return nodes

@@ -5,9 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from safepickle.rebuild.instances import fill_raw
+from safepickle.rebuild.instances import fill_raw, slots_of
 
-__all__ = ["bound", "fill_parameter", "fill_parametrized", "fill_proxy", "parameter", "proxy"]
+__all__ = [
+    "bound",
+    "fill_parameter",
+    "fill_parametrized",
+    "fill_proxy",
+    "fill_tensor",
+    "parameter",
+    "proxy",
+]
 
 
 def proxy(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
@@ -18,7 +26,12 @@ def proxy(cls: Any, base: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def fill_proxy(new: Any, attributes: dict[str, Any]) -> None:
-    new.__self_dict__.update(attributes)
+    slots = slots_of(type(new))
+    for name, value in attributes.items():
+        if name in slots:
+            slots[name].__set__(new, value)
+        else:
+            new.__self_dict__[name] = value
 
 
 def bound(descriptor: Any, instance: Any, owner: Any) -> Any:
@@ -36,6 +49,19 @@ def fill_parameter(new: Any, state: tuple[Any, Any]) -> None:
     # The `__setstate__` of a tensor is for an old format.
     (fill_raw if hook.__module__ == "torch._tensor" else hook)(new, attributes)
     new.grad = gradient
+
+
+def fill_tensor(new: Any, state: tuple[Any, dict[str, Any]]) -> None:
+    """The state that `fill_parameter` takes, if any, and then autograd's attributes."""
+    from torch.utils.hooks import RemovableHandle
+
+    of_subclass, autograd = state
+    if of_subclass is not None:
+        fill_parameter(new, of_subclass)
+    for name, value in autograd.items():
+        setattr(new, name, value)
+        if name.endswith("_hooks"):  # or the next hook could get the number of one, and replace it
+            RemovableHandle.next_id = max(RemovableHandle.next_id, max(value, default=-1) + 1)
 
 
 def fill_parametrized(module: Any, state: Any) -> None:

@@ -146,8 +146,10 @@ _PACKAGES_BY_FILE = {
     "libraries.signals": ["blinker", "django.dispatch.dispatcher"],
     "libraries.sqlalchemy": [
         "sqlalchemy.engine.base",
+        "sqlalchemy.engine.default",
         "sqlalchemy.orm.mapper",
         "sqlalchemy.orm.session",
+        "sqlalchemy.pool.base",
     ],
     "libraries.sqlalchemy_expressions": ["sqlalchemy.sql"],
     "libraries.structlog": ["structlog"],

@@ -23,8 +23,9 @@ def reduce_cache(cache: Any, context: Context) -> Reduction:
 
 @builtin("django.db.backends.base.base.BaseDatabaseWrapper")
 def reduce_database(database: Any, context: Context) -> Reduction:
-    expect(database, "in_atomic_block")
-    if database.in_atomic_block:
+    expect(database, "in_atomic_block", "autocommit")
+    is_manual = database.connection is not None and not database.autocommit
+    if database.in_atomic_block or (is_manual and database.settings_dict["AUTOCOMMIT"]):
         raise UnpicklableError("its transaction cannot move; commit it first")
     return _by_alias(database, sys.modules["django.db"].connections)
 

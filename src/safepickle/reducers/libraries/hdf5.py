@@ -11,10 +11,11 @@ from typing import Any
 from safepickle.errors import UnpicklableError
 from safepickle.rebuild import libraries as rebuild
 from safepickle.rebuild.files import unchanged_path
+from safepickle.rebuild.functions import same
 from safepickle.rebuild.instances import fill_raw
 from safepickle.rebuild.names import provided
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import raw_attributes
 from safepickle.reducers.stdlib.files import path_of
@@ -24,6 +25,12 @@ builtin = Family(Holds.VIEW)
 _WRITING = "a file that is open for writing cannot be shared; close it, and send its path"
 _CLOSED = "its file is closed; send the path, or the values"
 _NOT_ON_DISK = "its file cannot be found on disk; send the values"
+_H5PY_OPTIONS = {
+    "get_alignment": ("alignment_threshold", "alignment_interval"),
+    "get_file_locking": ("locking",),
+    "get_meta_block_size": ("meta_block_size",),
+    "get_page_buffer_size": ("page_buf_size", "min_meta_keep", "min_raw_keep"),
+}
 _VARIABLE_SETTINGS = ("mask", "scale", "always_mask", "chartostring")
 
 
@@ -37,14 +44,43 @@ def reduce_h5py_file(file: Any, context: Context) -> Reduction:
 def reduce_h5py_member(member: Any, context: Context) -> Reduction:
     """A group, a dataset or a named type."""
     handle = _h5py_handle(member, context)
-    again = member.name and member.file.get(member.name)
+    settings = _dataset_settings(member)
+    if settings and member.name and member.name in member.file:
+        again = rebuild.h5py_dataset(member.file, member.name, settings)
+    else:
+        again = member.name and member.file.get(member.name)
     if again is None or again.id != member.id:
         raise UnpicklableError("it has no name in its file; send the values")
     state = _added(member, again)
+    opened = Call(operator.getitem, handle, member.name)
+    if settings:
+        opened = Call(rebuild.h5py_dataset, handle, member.name, settings)
     if type(member) is type(again):
-        return two_phase(operator.getitem, (handle, member.name), fill_raw, state)
-    arguments = type(member), Call(operator.getitem, handle, member.name)
-    return two_phase(rebuild.h5py_file, arguments, fill_raw, state)
+        return two_phase(opened.function, opened.arguments, fill_raw, state)
+    return two_phase(rebuild.h5py_file, (type(member), opened), fill_raw, state)
+
+
+def _dataset_settings(member: Any) -> dict[str, tuple[Any, ...]]:
+    """How a dataset was opened, as far as that is not how its file would open it."""
+    import h5py
+
+    if not isinstance(member, h5py.Dataset):
+        return {}
+    access, default = member.id.get_access_plist(), h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    settings = {}
+    if member.chunks and access.get_chunk_cache() != _file_cache(member.file):
+        settings["chunk_cache"] = access.get_chunk_cache()
+    names = ["efile_prefix"] if member.external else []
+    if member.is_virtual:
+        names += ["virtual_prefix", "virtual_view", "virtual_printf_gap"]
+    for name in names:
+        if (value := getattr(access, f"get_{name}")()) != getattr(default, f"get_{name}")():
+            settings[name] = (value,)
+    return settings
+
+
+def _file_cache(file: Any) -> tuple[Any, ...]:
+    return tuple(file.id.get_access_plist().get_cache()[1:])
 
 
 @builtin("h5py._objects.ObjectID", over_hooks=True)
@@ -95,13 +131,28 @@ def _opened_again(file: Any) -> Call:
     path = path_of(file.filename, file.id.get_vfd_handle())
     if path is None:
         raise UnpicklableError(_NOT_ON_DISK)
-    access = file.id.get_access_plist()
-    _, slots, size, policy = access.get_cache()
-    options = {"swmr": file.swmr_mode, "rdcc_nslots": slots, "rdcc_nbytes": size, "rdcc_w0": policy}
-    if hasattr(access, "get_file_locking") and not access.get_file_locking()[0]:
-        options["locking"] = False
     # A file that is read in single-writer mode is meant to grow.
-    return Call(rebuild.h5py_reader, path if file.swmr_mode else _unchanged(path), options)
+    return Call(rebuild.h5py_reader, path if file.swmr_mode else _unchanged(path), _options(file))
+
+
+def _options(file: Any) -> dict[str, Any]:
+    """The arguments of `File`. Those that not every HDF5 takes are named only if they were set."""
+    import h5py
+
+    access, default = file.id.get_access_plist(), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    options = dict(zip(("rdcc_nslots", "rdcc_nbytes", "rdcc_w0"), _file_cache(file), strict=True))
+    for getter, names in _H5PY_OPTIONS.items():
+        if (
+            hasattr(access, getter)
+            and (value := getattr(access, getter)()) != getattr(default, getter)()
+        ):
+            options.update(zip(names, value if len(names) > 1 else [value], strict=True))
+    if "locking" in options:
+        is_used, is_optional = options["locking"]
+        options["locking"] = "best-effort" if is_used and is_optional else bool(is_used)
+    if access.get_libver_bounds() != (h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST):
+        options["libver"] = file.libver
+    return {"swmr": file.swmr_mode, **options}
 
 
 def _added(obj: Any, fresh: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -127,7 +178,22 @@ def reduce_netcdf_dataset(dataset: Any, context: Context) -> Reduction:
     options = {"keepweakref": dataset.keepweakref}
     if getattr(dataset, "auto_complex", False):
         options["auto_complex"] = True
-    return rebuild.netcdf_reader, (_unchanged(path), options, dict(_variable_settings(dataset)))
+    variables = dict(_variables(dataset))
+    settings = {k: tuple(getattr(v, s) for s in _VARIABLE_SETTINGS) for k, v in variables.items()}
+    reader = Call(rebuild.netcdf_reader, _unchanged(path), options, settings)
+    steps = [
+        Call(setter, Call(operator.getitem, reader, name))
+        for name, variable in variables.items()
+        for setter in _tuning(variable, dataset)
+    ]
+    return same, (value_after(steps, reader),)
+
+
+def _tuning(variable: Any, dataset: Any) -> Iterator[operator.methodcaller]:
+    """The calls that give a variable its way of reading."""
+    yield operator.methodcaller("use_nc_get_vars", variable._use_get_vars)
+    if dataset.disk_format == "HDF5" and variable.chunking() != "contiguous":
+        yield operator.methodcaller("set_var_chunk_cache", *variable.get_var_chunk_cache())
 
 
 def _modes_in_which_open(path: str) -> Iterator[int]:
@@ -143,11 +209,11 @@ def _modes_in_which_open(path: str) -> Iterator[int]:
                 yield fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
 
 
-def _variable_settings(group: Any) -> Iterator[tuple[str, tuple[bool, ...]]]:
+def _variables(group: Any) -> Iterator[tuple[str, Any]]:
     for name, variable in group.variables.items():
-        yield f"{group.path}/{name}", tuple(getattr(variable, s) for s in _VARIABLE_SETTINGS)
+        yield f"{group.path}/{name}", variable
     for inner in group.groups.values():
-        yield from _variable_settings(inner)
+        yield from _variables(inner)
 
 
 @builtin("netCDF4._netCDF4.Group")

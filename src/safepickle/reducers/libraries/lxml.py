@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import itertools
 import operator
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from lxml import etree
 
 from safepickle.errors import UnpicklableError
 from safepickle.introspect.collector import parts_of
-from safepickle.rebuild.libraries import lxml_built, lxml_nodes, lxml_with_empty_texts
+from safepickle.rebuild import libraries as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.context import Context
@@ -22,6 +23,9 @@ builtin = Family(Holds.VIEW)
 
 _NOT_FAITHFUL = "its document cannot be made again as it is; send etree.tostring() of it"
 _TEXTS = ("text", "tail")
+_LAST_LINE = 65535  # the most that an element holds. Past it, libxml2 asks a text nearby
+# The first group is a start tag less its end. The rest may hold what looks like one.
+_MARKUP = re.compile(r"<!--.*?-->|<!\[CDATA\[.*?]]>|<\?.*?\?>|(<[^/!?][^>]*?)(?=/?>)", re.DOTALL)
 
 
 @builtin("lxml.etree._Element")
@@ -68,14 +72,22 @@ def _document(top: Any) -> tuple[Call, dict[Any, int]]:
     """The first way of making the document that is seen to give the same nodes."""
     nodes = list(top.iter())
     wanted = _facts(nodes)
-    for make, *arguments in _ways(top, nodes):
-        try:
-            again = make(*arguments)
-        except (etree.XMLSyntaxError, ValueError):  # or a name or text that only a parser takes
-            continue
-        if _facts(again) == wanted:
-            return Call(make, *arguments), {node: n for n, node in enumerate(nodes)}
+    lines = [
+        min(node.sourceline or 0, _LAST_LINE) for node in itertools.chain(nodes, *_beside(top))
+    ]
+    for way in _ways(top, nodes):
+        again = _made((rebuild.lxml_with_lines, way, lines))
+        if again and _facts(again) == wanted:
+            indexes = {node: n for n, node in enumerate(nodes)}
+            return Call(rebuild.lxml_with_lines, way, lines), indexes
     raise UnpicklableError(_NOT_FAITHFUL)
+
+
+def _made(way: tuple[Any, ...]) -> list[Any]:
+    try:
+        return list(way[0](*way[1:]))
+    except (etree.XMLSyntaxError, ValueError, LookupError):  # or what only a parser takes
+        return []
 
 
 def _ways(top: Any, nodes: list[Any]) -> Iterator[tuple[Any, ...]]:
@@ -86,22 +98,65 @@ def _ways(top: Any, nodes: list[Any]) -> Iterator[tuple[Any, ...]]:
     html = sys.modules.get("lxml.html")
     has_html_classes = html and isinstance(tree.parser, (html.HTMLParser, html.XHTMLParser))
     family: Any = html if has_html_classes else etree
-    whole, url = tree if tree.getroot() is top else top, tree.docinfo.URL
+    whole, info = tree if tree.getroot() is top else top, _info(top)
+    url, encoding = info.URL, info.encoding or "UTF-8"
     empty = [
         (n, part) for n, node in enumerate(nodes) for part in _TEXTS if getattr(node, part) == ""
     ]
 
+    def parsing(parser: type, text: str) -> tuple[Any, ...]:
+        way = rebuild.lxml_parsed, parser, _encoded(text, encoding), encoding, url, top.tail
+        return (rebuild.lxml_with_empty_texts, way, empty) if empty else way
+
     def parsed(parser: type, method: str) -> tuple[Any, ...]:
-        text = etree.tostring(whole, method=method, encoding="utf-8", with_tail=False)
-        way = lxml_nodes, parser, text, url, top.tail
-        return (lxml_with_empty_texts, way, empty) if empty else way
+        text = etree.tostring(whole, method=method, encoding="unicode", with_tail=False)
+        text = _declaration(info) + text if method == "xml" else text
+        if any((node.sourceline or 0) >= _LAST_LINE for node in nodes):
+            text = _padded(text, nodes, _made(parsing(parser, text)), method)
+        return parsing(parser, text)
 
     if isinstance(tree.parser, etree.HTMLParser):
         yield parsed(family.HTMLParser, "html")
         if not any(_beside(top)):
-            ids = (tree.docinfo.public_id, tree.docinfo.system_url) if _doctype(top) else None
-            yield lxml_built, family.HTMLParser, list(map(_row, nodes)), url, ids
+            ids = (info.public_id, info.system_url) if _doctype(top) else None
+            stub = _encoded("<html></html>", encoding)
+            start = rebuild.lxml_parsed, family.HTMLParser, stub, encoding, None, None
+            yield rebuild.lxml_built_on, start, list(map(_row, nodes)), url, ids
     yield parsed(family.XHTMLParser if has_html_classes else etree.XMLParser, "xml")
+
+
+def _info(top: Any) -> Any:
+    return top.getroottree().docinfo
+
+
+def _encoded(text: str, encoding: str) -> bytes:
+    try:
+        return text.encode(encoding, "xmlcharrefreplace")
+    except LookupError:  # only libxml2 knows it. Most have ASCII in them
+        return text.encode("ascii", "xmlcharrefreplace")
+
+
+def _declaration(info: Any) -> str:
+    if info.standalone is None and info.xml_version in (None, "1.0"):  # it had none
+        return ""
+    standalone = ' standalone="yes"' if info.standalone else ""
+    return f'<?xml version="{info.xml_version or "1.0"}"{standalone}?>'
+
+
+def _padded(text: str, nodes: list[Any], again: list[Any], method: str) -> str:
+    """The text with line ends inside its start tags, for the lines that only a parser can set."""
+    pairs = [
+        (node.sourceline or 0, copy.sourceline or 0)
+        for node, copy in zip(nodes, again, strict=False)
+        if isinstance(node.tag, str)
+    ]
+    first = next((n for n, (line, _) in enumerate(pairs) if line >= _LAST_LINE), 0)
+    gaps = [line - got if n >= first - 1 else 0 for n, (line, got) in enumerate(pairs)]
+    totals = list(itertools.accumulate(gaps, max, initial=0))
+    steps = [after - before for before, after in itertools.pairwise(totals)]
+    # A script may hold what looks like a tag, so HTML has it all in its first one.
+    counts = iter(steps if method == "xml" else totals[-1:])
+    return _MARKUP.sub(lambda tag: tag[0] + "\n" * (next(counts, 0) if tag[1] else 0), text)
 
 
 def _row(node: Any) -> tuple[Any, ...]:
@@ -129,9 +184,12 @@ def _doctype(top: Any) -> str:
 def _facts(nodes: list[Any]) -> list[object]:
     """All that shows of a document. Written as HTML, it tells an empty value from none."""
     top = nodes[0]
+    info = _info(top)
     facts: list[object] = [_doctype(top), etree.tostring(top, method="html")]
+    facts += [info.URL, (info.encoding or "UTF-8").upper(), info.externalDTD is None]
+    facts += [info.xml_version or "1.0", bool(info.standalone)]
     for node in itertools.chain(nodes, *_beside(top)):
-        names = type(node), node.tag, node.prefix, node.nsmap
+        names = type(node), node.tag, node.prefix, node.nsmap, node.sourceline
         facts.append((*names, node.text, node.tail, node.items(), len(node)))
         facts.append(getattr(node, "__dict__", None))
     return facts

@@ -119,7 +119,8 @@ def reduce_ufunc(ufunc: Any, context: Context) -> Reduction:
     if not ufunc.__name__.endswith(" (vectorized)") or not parts:
         return LEFT_TO_PICKLE
     identity = () if ufunc.identity is None else (ufunc.identity,)
-    return rebuild.ufunc, (parts[0], ufunc.nin, ufunc.nout, *identity)
+    arguments = parts[0], ufunc.nin, ufunc.nout, *identity
+    return rebuild.ufunc, arguments, getattr(ufunc, "__dict__", None) or None
 
 
 def _loses_seeds(bits: Any) -> bool:

@@ -14,8 +14,11 @@ builtin = Family(Holds.VALUE)
 
 @builtin("tokenizers.Tokenizer")
 def reduce_tokenizer(tokenizer: Any, context: Context) -> Reduction:
-    """A tokenizer goes as its JSON form, with the one switch that this omits."""
-    if not tokenizer.encode_special_tokens:
+    """A tokenizer goes as its JSON form, with the one switch and the attributes that this omits."""
+    omitted = dict(getattr(tokenizer, "__dict__", {}))
+    if tokenizer.encode_special_tokens:
+        omitted["encode_special_tokens"] = True
+    if not omitted:
         return LEFT_TO_PICKLE
     make, arguments, state = tokenizer.__reduce_ex__(max(context.protocol, 2))[:3]
-    return two_phase(make, arguments, fill_then_set, (state, {"encode_special_tokens": True}))
+    return two_phase(make, arguments, fill_then_set, (state, omitted))

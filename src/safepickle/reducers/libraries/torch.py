@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from typing import Any
 
 import torch
 
+from safepickle.errors import UnpicklableError
 from safepickle.rebuild import functions, wrappers
 from safepickle.rebuild.instances import blank
-from safepickle.rebuild.libraries import fill_then_set
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import settings
 from safepickle.reducers.by_name.places import Place, by_place
@@ -47,24 +48,47 @@ def reduce_untyped(memory: Any, context: Context) -> Reduction:
 
 @builtin("torch.Tensor", "torch.nn.parameter.Parameter")
 def reduce_tensor(tensor: Any, context: Context) -> Reduction:
-    """torch's own pickle drops the gradient, which an optimizer's next step needs."""
-    if _inherits_parameters_hook(type(tensor)):
-        return _reduce_parameter_subclass(tensor)
-    if not tensor.is_leaf or tensor.grad is None:
+    """torch's own pickle drops the gradient, its dtype and its hooks, which training needs."""
+    autograd = _autograd(tensor)
+    if _inherits_parameters_hook(type(tensor)):  # which makes a plain one, whatever the class
+        arguments = type(tensor), tensor.data, tensor.requires_grad
+        state = (attributes_of(tensor), None), autograd
+        return two_phase(wrappers.parameter, arguments, wrappers.fill_tensor, state)
+    if not autograd:
         return LEFT_TO_PICKLE
-    make, arguments = tensor.__reduce_ex__(context.protocol)
-    return two_phase(make, arguments, fill_then_set, (None, {"grad": tensor.grad}))
+    if "_backward_hooks" in autograd:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "backward hook .* will not be serialized")
+            make, arguments = tensor.__reduce_ex__(context.protocol)
+    else:
+        make, arguments = tensor.__reduce_ex__(context.protocol)
+    return two_phase(make, arguments, wrappers.fill_tensor, (None, autograd))
 
 
 def _inherits_parameters_hook(cls: Any) -> bool:
     return cls is not _Parameter and cls.__reduce_ex__ is _Parameter.__reduce_ex__
 
 
-def _reduce_parameter_subclass(parameter: Any) -> Reduction:
-    """The hook of `Parameter` makes a plain one, whatever the class."""
-    arguments = type(parameter), parameter.data, parameter.requires_grad
-    state = attributes_of(parameter), parameter.grad
-    return two_phase(wrappers.parameter, arguments, wrappers.fill_parameter, state)
+def _autograd(tensor: Any) -> dict[str, Any]:
+    """The attributes of autograd's that a new tensor lacks, in the order in which to set them."""
+    found = {}
+    is_leaf, dtype = tensor.is_leaf, tensor.dtype
+    if is_leaf and (allowed := getattr(tensor, "grad_dtype", dtype)) != dtype:
+        found["grad_dtype"] = dtype = allowed
+    if (is_leaf or tensor.retains_grad) and (gradient := tensor.grad) is not None:
+        fits = gradient.device == tensor.device and dtype in (None, gradient.dtype)
+        if not fits or not (tensor.is_nested or gradient.shape == tensor.shape):
+            raise UnpicklableError(
+                "its gradient has another shape, dtype or device than torch lets a copy take; "
+                "set its .grad to None"
+            )
+        found["grad"] = gradient
+    for name in "_backward_hooks", "_post_accumulate_grad_hooks":
+        if hooks := getattr(tensor, name, None):
+            kept = [(k, f) for k, f in hooks.items() if not hasattr(f, "__torch_unserializable__")]
+            # A handle that removes a hook refers to the dict itself.
+            found[name] = hooks if len(kept) == len(hooks) else type(hooks)(kept)
+    return found
 
 
 def reduce_parametrized(module: Any, context: Context) -> Reduction:

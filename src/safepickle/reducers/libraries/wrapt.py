@@ -11,7 +11,7 @@ from safepickle.rebuild import wrappers as rebuild
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.calls import Reduction, two_phase
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import expect
+from safepickle.reducers.instances import expect, raw_attributes
 
 builtin = Family(Holds.VIEW)
 
@@ -28,7 +28,7 @@ def reduce_proxy(proxy: Any, context: Context) -> Reduction:
         return _reduce_decorated(proxy, context)
     expect(proxy, "__self_dict__")
     arguments = type(proxy), _BaseProxy, (proxy.__wrapped__,)
-    return two_phase(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))
+    return two_phase(rebuild.proxy, arguments, rebuild.fill_proxy, _attributes(proxy))
 
 
 def _reduce_decorated(proxy: Any, context: Context) -> Reduction:
@@ -38,4 +38,8 @@ def _reduce_decorated(proxy: Any, context: Context) -> Reduction:
     expect(proxy, "__self_dict__")
     parts = proxy.__wrapped__, proxy._self_wrapper, proxy._self_enabled
     arguments = type(proxy), wrapt.FunctionWrapper, parts
-    return two_phase(rebuild.proxy, arguments, rebuild.fill_proxy, dict(proxy.__self_dict__))
+    return two_phase(rebuild.proxy, arguments, rebuild.fill_proxy, _attributes(proxy))
+
+
+def _attributes(proxy: Any) -> dict[str, Any]:
+    return {**proxy.__self_dict__, **raw_attributes(proxy)[1]}
