@@ -147,6 +147,16 @@ def attempt(call: Callable[..., T], *arguments: Any) -> tuple[T, None] | tuple[N
         return None, error
 
 
+def reraise_if_signalled(error: BaseException) -> None:
+    """The first line of an `except` that would drop or reword a signal's error with the others."""
+    if raised_by_signal_handler(error):
+        raise error
+    # Before 3.12, Python wraps whatever is raised during a `__set_name__`.
+    cause = error.__cause__ if type(error) is RuntimeError else None
+    if cause is not None and raised_by_signal_handler(cause):
+        raise cause
+
+
 def raised_by_signal_handler(error: BaseException) -> bool:
     """Whether an error came from a signal, and so says nothing of the work that it interrupted."""
     handlers = set(map(id, _handler_codes()))

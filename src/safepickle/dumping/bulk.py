@@ -94,20 +94,32 @@ class BulkWriter:
         self.cost = 0  # of the last call, in the walker's steps
 
     def write(
-        self, items: Sequence[object], start: int, memo: Memo, container: bytes, opcode: bytes
+        self,
+        items: Sequence[object],
+        start: int,
+        memo: Memo,
+        container: bytes,
+        opcode: bytes,
+        only_data: bool,
     ) -> tuple[int, Memo]:
         """Returns the index of the first item that is left, and the memo as it is then.
 
         `container` is the opcode that recalls it, and `opcode` adds marked items to it.
+        `only_data` stops at any object that needs a reducer, whose load might run code.
         """
         answers, chunks = self._answers, self._chunks
         replay = answers.replayer(self._being_reduced)
         hashed: list[object] = []
+        restored: list[object] = []
 
         def reduce(obj: object) -> Reduction:
+            if only_data:
+                raise NeedsWalker
             reduction = replay(obj)
             if type(obj) in answers.hashed_types:
                 hashed.append(obj)
+            if answers.restored and answers.context.plan_for(type(obj)).setstate_reads:
+                restored.append(obj)
             return reduction
 
         pickler = CPickler(chunks, answers.context.protocol, reduce, self._buffer_callback)
@@ -117,8 +129,13 @@ class BulkWriter:
             kept = len(chunks)
             chunks.append(container)
             hashed.clear()
+            restored.clear()
             error = try_dump(pickler, batch)
-            if error is not None or answers.may_hash_in_a_cycle(hashed, self._cleared):
+            if (
+                error is not None
+                or answers.may_hash_in_a_cycle(hashed, self._cleared)
+                or answers.may_set_state_in_a_cycle(restored)
+            ):
                 self._errors.append(error or NeedsWalker())
                 wasted = len(chunks) - kept
                 del chunks[kept:]

@@ -12,7 +12,7 @@ import cloudpickle
 
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.introspect import origins
-from safepickle.introspect.hooks import hooks_of, only_reads
+from safepickle.introspect.hooks import hooks_of, only_reads, setstate_reads
 from safepickle.rebuild import functions as rebuild
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import catalog, hash_cycles, instances
@@ -47,6 +47,7 @@ class Plan:
         "may_write",
         "reducer",
         "runs_foreign_code",
+        "setstate_reads",
     )
 
     def __init__(self, cls: type, reducer: BuiltinReducer | None, registered: object) -> None:
@@ -58,13 +59,14 @@ class Plan:
         self.runs_foreign_code = bool(foreign)  # which must answer only once for an object
         self.may_write = not all(map(only_reads, foreign))  # to a buffer that the payload borrowed
         self.hash_reads_state = hash_cycles.hash_reads_state(cls)
-        self.is_recorded = self.runs_foreign_code or self.hash_reads_state
+        self.setstate_reads = setstate_reads(cls)
+        self.is_recorded = self.runs_foreign_code or self.hash_reads_state or self.setstate_reads
 
     def with_reducer(self, reducer: BuiltinReducer | None) -> Plan:
         twin = object.__new__(Plan)
         twin.reducer, twin.has_hooks, twin.may_write = reducer, self.has_hooks, self.may_write
         twin.runs_foreign_code, twin.is_recorded = self.runs_foreign_code, self.is_recorded
-        twin.hash_reads_state = self.hash_reads_state
+        twin.hash_reads_state, twin.setstate_reads = self.hash_reads_state, self.setstate_reads
         return twin
 
 

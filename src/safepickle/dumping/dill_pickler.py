@@ -10,11 +10,13 @@ from typing import Any
 from safepickle.dumping.buffers import Frames
 from safepickle.dumping.context import ByValue, DumpContext
 from safepickle.dumping.driver import checked_protocol
-from safepickle.dumping.fast import Writable
-from safepickle.dumping.file_pickler import FilePickler, context_for
+from safepickle.dumping.fast import Memo, Writable
+from safepickle.dumping.file_pickler import LARGE_MEMO, FilePickler, context_for
 from safepickle.dumping.hook_answers import HookAnswers
+from safepickle.dumping.recovery import Recovery, Written
+from safepickle.dumping.reductions import checked_parts
 from safepickle.imports import import_quietly, public
-from safepickle.reducers.calls import Reduction
+from safepickle.reducers.calls import LEFT_TO_PICKLE, Reduction
 from safepickle.registry import Registry
 
 dill = import_quietly("dill")
@@ -75,7 +77,9 @@ class DillPickler(FilePickler, dill.Pickler):  # type: ignore[misc,name-defined]
         )
 
     def reducer_override(self, obj: Any) -> Reduction:
-        return NotImplemented if self._has_writer(type(obj)) else self.dump_context.reduce(obj)
+        if self._has_writer(type(obj)):
+            return LEFT_TO_PICKLE
+        return FilePickler.reducer_override(self, obj)  # type: ignore[no-any-return]
 
     _our_override = staticmethod(reducer_override)
 
@@ -90,10 +94,25 @@ class DillPickler(FilePickler, dill.Pickler):  # type: ignore[misc,name-defined]
 
     def _first_pass_reducer(self, answers: HookAnswers) -> Callable[[object], Reduction]:
         hook = self.reducer_override
-        return lambda obj: hook(obj) if self._has_writer(type(obj)) else answers.reduce(obj)
+
+        def reduce(obj: object) -> Reduction:
+            reduction = hook(obj) if self._has_writer(type(obj)) else answers.reduce(obj)
+            if isinstance(reduction, tuple):  # the pickler in Python writes some that cannot load
+                checked_parts(obj, reduction, self.proto)
+            return reduction
+
+        return reduce
+
+    def _finish(self, later_passes: Recovery) -> Written:
+        return later_passes.walk_on() if len(self.memo) > LARGE_MEMO else later_passes.finish()
+
+    def _mark_memo(self, obj: object) -> None:
+        self._mark = len(self.memo)
+
+    def _take_memo(self) -> Memo:
+        return self.memo  # type: ignore[no-any-return]
 
     def _go_on_from(self, memo: Any) -> None:
         self.framer.current_frame = None
-        entries = memo.copy()
-        self.memo.clear()  # in place, since a caller may share the dict
-        self.memo.update(entries)
+        if memo is not self.memo:
+            self.memo.update(memo.copy())  # in place, since a caller may share the dict

@@ -1,7 +1,7 @@
 """The way of every dump. Most end with the C pickler's first pass; `recovery` takes the others.
 
 object --> first_pass -+---------------------------------------------------> chunks
-             |  ^      | it failed, or a key may be hashed too early           ^
+             |  ^      | it failed, or a cycle may be read too early           ^
              v  |      v                                                       |
          HookAnswers <--- recovery: find failures, C again, flat, walker ------+
              |  ^         (each hook's answer is replayed)                     |
@@ -52,7 +52,9 @@ def first_pass(
     error = attempt(pickler, obj)
     if error is None:
         answers = pickler.dump_answers
-        if answers is None or not (answers.hashed and answers.may_hash_in_a_cycle()):
+        if answers is None or not (
+            (answers.hashed or answers.restored) and answers.may_load_too_early()
+        ):
             return None
     return pickler.undo_first_pass(obj, error)
 

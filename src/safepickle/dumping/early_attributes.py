@@ -101,8 +101,14 @@ def leads_nowhere(value: Any, written: Container[int]) -> bool:
 
 
 def _is_hashed_by_value(value: Any, written: Container[int]) -> bool:
-    cls = type(value)
-    if cls in (tuple, frozenset):
-        return all(leads_nowhere(p, written) or _is_hashed_by_value(p, written) for p in value)
-    hook: object = cls.__hash__
-    return hook is not None and hook is not object.__hash__ and not callable(value)
+    parts, seen = [value], set()
+    for part in parts:  # it grows, since a tuple may be nested deeper than the stack allows
+        cls = type(part)
+        if cls not in (tuple, frozenset):
+            hook: object = cls.__hash__
+            if hook is None or hook is object.__hash__ or callable(part):
+                return False
+        elif id(part) not in seen:
+            seen.add(id(part))
+            parts += (inner for inner in part if not leads_nowhere(inner, written))
+    return True

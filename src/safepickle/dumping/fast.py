@@ -54,6 +54,15 @@ class NeedsWalker(Exception):
     """A shortcut has met an object that only the walker may write."""
 
 
+def truncate(memo: Memo, size: int) -> None:
+    """Remove all but a memo's first entries. That is quick while the others are the dict's last."""
+    while len(memo) > size and next(reversed(memo.values()))[0] >= size:
+        memo.popitem()
+    if len(memo) > size:
+        for address in [address for address, kept in memo.items() if kept[0] >= size]:
+            del memo[address]
+
+
 def try_dump(
     pickler: Any, obj: object, dump: Callable[[Any, object], None] = pickle.Pickler.dump
 ) -> Exception | None:
@@ -86,12 +95,12 @@ def try_dump_with(
     """`try_dump`, with `reduce` in place of the pickler's own `reducer_override`."""
     attributes = vars(pickler)
     own = attributes.get("reducer_override")
-    attributes["reducer_override"] = reduce
     try:
+        attributes["reducer_override"] = reduce
         return try_dump(pickler, obj, dump)
     finally:
         if own is None:
-            del attributes["reducer_override"]
+            attributes.pop("reducer_override", None)
         else:
             attributes["reducer_override"] = own
 

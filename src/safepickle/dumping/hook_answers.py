@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from safepickle.dumping.buffers import Borrowed, BufferLog, memory_viewed
 from safepickle.dumping.context import DumpContext, Plan
 from safepickle.dumping.fast import NeedsWalker, ran_out_of_stack
-from safepickle.introspect.hooks import with_items
+from safepickle.dumping.reductions import checked_pairs, checked_parts
+from safepickle.introspect.hooks import is_plain_class, with_items
 from safepickle.reducers import hash_cycles
 from safepickle.reducers.calls import Reduction
 
@@ -39,6 +40,7 @@ class HookAnswers:
         "hashed",
         "hashed_types",
         "replaced",
+        "restored",
     )
 
     def __init__(
@@ -55,6 +57,7 @@ class HookAnswers:
         self.borrowed = Borrowed(chunks, buffer_log)
         self.hashed: list[object] = []  # instances whose hash reads their attributes
         self.hashed_types: set[type] = set()
+        self.restored: list[object] = []  # instances whose `__setstate__` may read other objects
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
         self._override = override
         self._answers: dict[int, tuple[object, Any]] = {}  # a reduction, or `_Raised`
@@ -68,6 +71,8 @@ class HookAnswers:
         if plan.hash_reads_state:
             self.hashed.append(obj)
             self.hashed_types.add(cls)
+        if plan.setstate_reads:
+            self.restored.append(obj)
         if plan.runs_foreign_code or self._override is not None:
             return self._record(obj, plan)
         reducer = plan.reducer
@@ -95,7 +100,10 @@ class HookAnswers:
             kept = answer
             size = len(answer) if isinstance(answer, tuple) else 0
             if size > 3 and (answer[3] is not None or (size > 4 and answer[4] is not None)):
+                checked_parts(obj, answer, context.protocol)  # as lists, any items would pass
                 kept = with_items(answer, list)
+                if size > 4 and kept[4]:
+                    checked_pairs(kept[4])
                 answer = with_items(kept, iter)
         except Exception as error:
             if not ran_out_of_stack(error):  # which the walker, with its own, may not
@@ -162,6 +170,21 @@ class HookAnswers:
     ) -> bool:
         """Whether what the C pickler wrote might hash a key at the load before that is whole."""
         hashed = self.hashed if among is None else among
-        return bool(hashed) and hash_cycles.may_hash_in_a_cycle(
-            hashed, self.context.references, self._answers, cleared
+        return bool(hashed) and hash_cycles.may_hash_in_a_cycle(hashed, self._payload(), cleared)
+
+    def may_set_state_in_a_cycle(self, among: list[object] | None = None) -> bool:
+        """Whether what the C pickler wrote might show a `__setstate__` an empty plain instance."""
+        context, restored = self.context, self.restored if among is None else among
+        if restored and context.root and restored[0] is context.root[0]:  # its state comes last
+            restored = restored[1:]
+        plain = set(filter(is_plain_class, context.plans if restored else ()))
+        return bool(plain) and hash_cycles.may_set_state_in_a_cycle(
+            restored, plain, self._payload()
         )
+
+    def _payload(self) -> hash_cycles.Payload:
+        return hash_cycles.Payload(self.context.references, self._answers, self.context.plans)
+
+    def may_load_too_early(self) -> bool:
+        """Whether code might meet an unfinished object in what the C pickler wrote."""
+        return self.may_hash_in_a_cycle() or self.may_set_state_in_a_cycle()

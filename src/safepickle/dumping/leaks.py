@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from safepickle.dumping.buffers import KeptBuffers
-from safepickle.dumping.fast import Memo
+from safepickle.dumping.fast import truncate
 from safepickle.dumping.pickler import Pickler
 from safepickle.errors import UnpicklableError
 from safepickle.imports import lazy_module
@@ -86,7 +86,8 @@ class SecretFreePickler(Pickler):
         written = [*self._chunks, *self._kept_buffers[earlier:]]
         variables = _found_in(written, credentials.in_environment())
         if variables or clients_met(self.dump_context):
-            memo: Memo = self._memo_before(self._start_of_dump[0], with_marker=True)
+            memo = self._take_memo().copy()
+            truncate(memo, self._size_before(memo, with_marker=True))
             leak_paths.refuse(obj, self.dump_context, variables, (), memo)
 
 

@@ -18,8 +18,8 @@ from safepickle.dumping.driver import (
     checked_protocol,
     first_pass,
 )
-from safepickle.dumping.fast import LIMIT_GUARDS_STACK, SAFE_DEPTH, Chunks, Writable
-from safepickle.dumping.file_pickler import FilePickler, Mark, context_for
+from safepickle.dumping.fast import LIMIT_GUARDS_STACK, SAFE_DEPTH, Chunks, Memo, Writable
+from safepickle.dumping.file_pickler import LARGE_MEMO, FilePickler, context_for
 from safepickle.imports import lazy_module, public
 
 if TYPE_CHECKING:
@@ -27,18 +27,24 @@ if TYPE_CHECKING:
 
     from safepickle.dumping import context as contexts
     from safepickle.dumping import dill_pickler
+    from safepickle.dumping.hook_answers import HookAnswers
+    from safepickle.dumping.recovery import Written
+    from safepickle.introspect import collector
     from safepickle.registry import Registry
 else:
     _CloudPickler = cloudpickle.Pickler
+    collector = lazy_module("introspect.collector")
     contexts = lazy_module("dumping.context")
     dill_pickler = lazy_module("dumping.dill_pickler")
 
 _StockPickler = pickle.Pickler
+_C_MEMO = vars(_StockPickler)["memo"]
 _recursion_limit = sys.getrecursionlimit
 
 # Making a pickler is half the cost of a small message, so those that wrote little are kept.
 _idle: dict[int, list[DefaultPickler]] = {n: [] for n in range(DEFAULT_PROTOCOL + 1)}
 _SMALL = 2048
+_RECORD_COST = 16  # the parts that the walker writes in the time that it takes to start
 
 
 def default_context(
@@ -146,6 +152,10 @@ class Pickler(FilePickler, _CloudPickler):
     dispatch_table: Any = collections.ChainMap({}, copyreg.dispatch_table)  # noqa: RUF012
     _stock_dump = staticmethod(_StockPickler.dump)
     _our_override = staticmethod(FilePickler.reducer_override)
+    # The C pickler's memo can be undone only by a copy of it all. So after trouble a large memo
+    # stays out, and the walker writes the records until they have cost as much as that copy.
+    _walkers_memo: Memo | None = None
+    _parts_left = 0
 
     def __init__(
         self,
@@ -174,25 +184,60 @@ class Pickler(FilePickler, _CloudPickler):
         # The context consults the table once for each type; C would do so for each object.
         vars(_StockPickler)["dispatch_table"].__set__(self, copyreg.dispatch_table)
 
+    @property
+    def memo(self) -> Any:
+        self._return_memo()
+        return _C_MEMO.__get__(self)
+
+    @memo.setter
+    def memo(self, memo: Any) -> None:
+        _C_MEMO.__set__(self, memo)
+        self._walkers_memo = None
+
+    def _return_memo(self) -> None:
+        if self._walkers_memo is not None:
+            self.memo = self._walkers_memo
+
     def clear_memo(self) -> None:
+        self._walkers_memo = None
         super().clear_memo()
         self.globals_ref.clear()
 
-    def _mark_memo(self) -> Mark:
-        if not self._has_dumped:
-            return len(self.memo.copy())
-        # Only a copy tells the memo's size, and a copy for each dump would be quadratic.
+    def _mark_memo(self, obj: object) -> None:
+        if (memo := self._walkers_memo) is not None:
+            self._parts_left -= _RECORD_COST + collector.count_parts(obj, self._parts_left, memo)
+            if self._parts_left > 0:
+                self._mark = len(memo)
+                return
+            self._return_memo()
         marker: list[Any] = []
         named = getattr(self, "persistent_id", None)
-        if named is not None and named(marker) is not None:
-            return len(self.memo.copy())
-        try:
-            self._stock_dump(self, marker)
-        except BaseException:
-            self.memo = {key: kept for key, kept in self.memo.copy().items() if key != id(marker)}
-            raise
+        if not self._has_dumped or (named is not None and named(marker) is not None):
+            self._mark = len(self.memo.copy())
+            return
+        # Only a copy tells the memo's size, and a copy for each dump would be quadratic.
+        self._mark = marker
+        self._stock_dump(self, marker)
         self._chunks[-1] = self._chunks[-1][:-1] + pickle.POP  # in place of STOP
-        return marker
+
+    def _run_passes(self, obj: object, answers: HookAnswers) -> Written | None:
+        if self._walkers_memo is None:
+            return super()._run_passes(obj, answers)
+        return self.undo_first_pass(obj, None).walk_on()
+
+    def _take_memo(self) -> Memo:
+        if self._walkers_memo is None:
+            memo: Memo = self.memo.copy()
+            earlier = self._size_before(memo, with_marker=False)
+            self._parts_left = earlier // 4 if earlier > LARGE_MEMO else 0
+            return memo
+        return self._walkers_memo
+
+    def _go_on_from(self, memo: Any) -> None:
+        if self._parts_left > 0:
+            self._walkers_memo = memo if type(memo) is dict else memo.copy()
+        else:
+            self.memo = memo
 
 
 CloudPickler = Pickler

@@ -30,7 +30,7 @@ class Written(NamedTuple):
 class Recovery:
     """The later passes of one dump. `memo` is what the pickler's earlier dumps have written.
 
-    `error` ended the first pass. Without one, that pass found keys in a cycle.
+    `error` ended the first pass. Without one, that pass found keys or a `__setstate__` in a cycle.
     """
 
     def __init__(
@@ -76,14 +76,15 @@ class Recovery:
             written, error = (
                 self._write_flat() if is_deep else self._write_fast(self._answers.replayer())
             )
-            if error is None and not self._answers.may_hash_in_a_cycle():
+            if error is None and not self._answers.may_load_too_early():
                 self._raise_any([])
                 return written
             del written
             if is_deep and error is not None:
                 walker.errors_to_meet.append(error)
                 break
-        if error is None and not is_deep and self._suits_c_pickler(flat=False):
+        has_only_keys = error is None and not (is_deep or self._answers.may_set_state_in_a_cycle())
+        if has_only_keys and self._suits_c_pickler(flat=False):
             written, error = self._write_fast(SimpleKeys(self._answers).reduce)
             if error is None:
                 self._raise_any([])
@@ -95,6 +96,14 @@ class Recovery:
     def walk(self) -> Written:
         self._raise_any(self._walker.run(self._root))
         return Written(self._walker.chunks, self._walker)
+
+    def walk_on(self) -> Written:
+        """As `finish`, but by the walker alone, which adds to `memo` where the others copy it."""
+        error, self._error = self._error, None
+        if error is not None:
+            self._walker.errors_to_meet.append(error)
+        self._walker.extends_memo = True
+        return self.walk()
 
     def rehearse(self) -> tuple[list[Any], list[culprits.Failure]]:
         """The walker's payload with the failures left out, and those."""

@@ -19,11 +19,13 @@ from safepickle.dumping.buffers import BufferLog, Frames
 from safepickle.dumping.bulk import WIDE, BulkWriter, TrialPickler
 from safepickle.dumping.culprits import Failure, Trail, is_refusal
 from safepickle.dumping.early_attributes import EarlyAttributes, leads_nowhere
-from safepickle.dumping.fast import Memo
+from safepickle.dumping.fast import Memo, truncate
 from safepickle.dumping.hook_answers import HookAnswers
-from safepickle.errors import UnpicklableError, raised_by_signal_handler
+from safepickle.dumping.late_states import RAW_SETTERS, LateStates, only_holds
+from safepickle.dumping.reductions import checked_pairs, checked_parts
+from safepickle.errors import raised_by_signal_handler
 from safepickle.introspect.collector import OPAQUE
-from safepickle.introspect.hooks import hooks_of
+from safepickle.introspect.hooks import hooks_of, is_plain_class
 from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.by_name import uncopyable
@@ -41,7 +43,7 @@ _REFUSED, _RAISED = 1, 2
 class _Step(Trail):
     """An object being written. `low` is the earliest unfinished step that it leads back to."""
 
-    __slots__ = ("early_calls", "failed", "low", "number", "work")
+    __slots__ = ("early_calls", "failed", "low", "number", "reads", "work")
 
     work: Work
 
@@ -49,6 +51,7 @@ class _Step(Trail):
         super().__init__(obj, parent)
         self.number = self.low = number
         self.failed = 0
+        self.reads = False  # whether the load may look into the part that is being written
         self.early_calls: tuple[Call, ...] = ()
 
 
@@ -72,6 +75,8 @@ class Walker:
         self.errors_to_meet: list[Exception] = []
         self.errors_met: set[type] = set()
         self._first_memo = memo or {}
+        self._first_size = len(self._first_memo)
+        self.extends_memo = False  # whether to write into `memo` itself, and not into a copy
         self._fix_imports = fix_imports
         self._replaced = answers.replaced
         self._hashed_types = answers.hashed_types
@@ -105,7 +110,8 @@ class Walker:
         self.answers.borrowed.watch([] if only_looking else self.chunks)
         # The standard pickler's methods write the atoms, names and frames.
         stock = self._stock = _Stock(self.chunks, self.protocol, fix_imports=self._fix_imports)
-        stock.memo = self.memo = dict(self._first_memo)
+        truncate(self._first_memo, self._first_size)
+        stock.memo = self.memo = self._first_memo if self.extends_memo else dict(self._first_memo)
         stock.save = self._save_now
         self.write = stock.write
         if self.protocol >= 2:
@@ -131,6 +137,8 @@ class Walker:
         self._open_order: list[tuple[int, Any]] = []
         self._waiting: list[tuple[int, Call]] = []
         self._unbuilt: list[_Step] = []
+        self._late = LateStates(stock)
+        self._empty_instances = 0  # the plain ones whose state is being written
         # A stack of attributes to set early on those unfinished instances, so that they can be
         # hashed. Each entry has the call that sets them, then the values to write before it.
         self._early: list[list[object]] = []
@@ -145,7 +153,7 @@ class Walker:
 
     def _start_shortcuts(self) -> None:
         self._bulk: BulkWriter | None = None
-        self._next_bulk = 0
+        self._next_bulk = self._first_size // 8  # an attempt copies the memo
         # Where each run of the C pickler's entries in the memo starts and ends.
         self._bulk_bounds: list[int] = []
         if self.persistent_id:  # it would be asked about the batches
@@ -232,8 +240,16 @@ class Walker:
         if self._bulk_bounds and bisect.bisect(self._bulk_bounds, index) % 2:
             # Where the C pickler's objects lead is unknown, so they count as leading to the root.
             number = None if issubclass(type(obj), (str, bytes, *OPAQUE)) else self._stack[0].number
-        if number is not None and number < self._stack[-1].low:
-            self._stack[-1].low = number
+        if number is not None:
+            self._lead_back(number)
+
+    def _lead_back(self, number: int) -> None:
+        """Note that the current step has been given something from a cycle that is still open."""
+        step = self._stack[-1]
+        if number < step.low:
+            step.low = number
+        if step.reads and self._late:
+            self._late.set_from()
 
     def _recall_key(self, obj: Any) -> Work:
         """An instance in an open cycle. Whatever gets it next, a set or a hook, may hash it."""
@@ -252,6 +268,8 @@ class Walker:
 
     def _leave(self, step: _Step) -> None:
         if step.low == step.number:  # nothing here leads further up: any cycle is closed
+            if self._late:
+                self._late.set_from(step.number)
             if self._waiting and self._waiting[-1][0] >= step.number and not step.failed:
                 step.work = self._settle(step)
                 return
@@ -266,8 +284,8 @@ class Walker:
             self._tainted[id(step.obj)] = step
             if self._stack:
                 self._stack[-1].failed |= step.failed
-        if self._stack and step.low < self._stack[-1].low:
-            self._stack[-1].low = step.low
+        if self._stack and step.low < step.number:
+            self._lead_back(step.low)
 
     def _settle(self, step: _Step) -> Work:
         calls = []
@@ -333,7 +351,8 @@ class Walker:
         at = 0
         while self._bulk and len(items) - at >= WIDE:
             # The C pickler would not rehash a set that has a key from an open cycle.
-            if self._count >= self._next_bulk and not self._first_open_key:
+            is_safe = not (self._first_open_key or (self._late and self._stack[-1].reads))
+            if self._count >= self._next_bulk and is_safe:
                 at = self._add_in_bulk(self._bulk, obj, items, at, opcode)
             self._count += WIDE
             if at < len(items):
@@ -347,7 +366,7 @@ class Walker:
     ) -> int:
         self._stock.framer.commit_frame(force=True)
         size, recall = len(self.memo), self._stock.get(self.memo[id(obj)][0])
-        at, self.memo = bulk.write(items, start, self.memo, recall, opcode)
+        at, self.memo = bulk.write(items, start, self.memo, recall, opcode, bool(self._late))
         self._stock.memo = self.memo
         self._next_bulk = self._count + bulk.cost
         if at > start:
@@ -403,7 +422,10 @@ class Walker:
         if self._only_looking or ATOMS.issuperset(map(type, keys)):
             return False
         step = self._stack[-1]
-        yield from self._discard(keys_that_read_state(keys))
+        reading = keys_that_read_state(keys)
+        reads, step.reads = step.reads, True
+        yield from self._discard(reading)
+        step.reads = reads
         if step.low == step.number:
             return False
         yield from self._set_early(keys)
@@ -492,9 +514,11 @@ class Walker:
         try:
             # On re-entry its old arguments are in the memo, but half filled.
             reduction = self.answers.replay(obj) if entries == 1 else self.answers.reduce(obj)
+            by_name = False
             if reduction is NotImplemented:
                 reduction = self._default_reduction(obj)
-            if reduction is None:
+                by_name = reduction is None
+            if by_name:
                 save = self._stock.save_type if type(obj) is type else self._stock.save_global
                 save(obj)
             elif isinstance(reduction, str):
@@ -513,12 +537,9 @@ class Walker:
         return () if reduction is None else reduction
 
     def _reduction(self, obj: Any, reduction: Reduction) -> Work:
-        if not isinstance(reduction, tuple) or not 2 <= len(reduction) <= 6:
-            raise UnpicklableError("its reducer must return a string or a tuple of 2 to 6 items")
-        make, arguments, state, items, pairs, setter = (*reduction, None, None, None, None)[:6]
-        if not callable(make) or not isinstance(arguments, tuple):
-            raise UnpicklableError("its reducer must return a callable and a tuple of arguments")
+        make, arguments, state, items, pairs, setter = checked_parts(obj, reduction, self.protocol)
         step = self._stack[-1]
+        step.reads = not only_holds(obj)
         yield from self._call(make, arguments)
         if id(obj) in self.memo:  # a cycle through its arguments has made and filled it
             self._remember(obj)
@@ -533,24 +554,40 @@ class Walker:
         if items is not None:
             yield from self._added(obj, list(items), pickle.APPENDS)
         if pairs is not None:
-            yield from self._pairs(obj, list(pairs))
+            yield from self._pairs(obj, checked_pairs(pairs))
         if state is not None:
+            is_plain = setter in RAW_SETTERS and is_plain_class(type(obj))
+            may_wait = setter is None and not is_key and self._may_wait(type(obj))
+            step.reads = step.reads and not (is_plain or may_wait)
             if setter is not None:
                 yield setter
                 self.write(pickle.MARK)
                 self._recall(obj)
+            self._empty_instances += is_plain
             yield state
+            self._empty_instances -= is_plain
             while self._unbuilt and self._unbuilt[-1].number >= step.number:
                 self._unbuilt.pop()
             if step.early_calls and not _fills_keys_first(obj, setter):
                 yield from self._discard(
                     [Call(cycles.take_back, obj, call) for call in step.early_calls]
                 )
-            self.write(
-                pickle.TUPLE + pickle.REDUCE + pickle.POP if setter is not None else pickle.BUILD
-            )
+            if setter is not None:
+                self.write(pickle.TUPLE + pickle.REDUCE + pickle.POP)
+            elif may_wait and step.low < step.number and not step.early_calls:
+                self._late.add(step.number, obj)
+            else:
+                if may_wait:
+                    self._late.set_from(0 if step.low < step.number else step.number)
+                self.write(pickle.BUILD)
         if is_key and step.low < step.number:  # its hash may read through to what is unfinished
             yield from self._set_early([obj])
+
+    def _may_wait(self, cls: type) -> bool:
+        """Whether a `__setstate__` waits for the end of its cycle, if it turns out to be in one."""
+        if self._only_looking or not (self._empty_instances or self._late):
+            return False
+        return type(getattr(cls, "__setstate__", None)) is FunctionType
 
     def _call(self, function: Any, arguments: tuple[Any, ...]) -> Work:
         name = getattr(function, "__name__", "") if self.protocol >= 2 else ""

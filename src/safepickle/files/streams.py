@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from safepickle.errors import add_note
+from safepickle.errors import add_note, reraise_if_signalled
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
@@ -64,7 +64,11 @@ def name_of(path: Any) -> str:
 def can_seek(file: Any) -> bool:
     try:
         return bool(file.seekable())
-    except (AttributeError, OSError):  # a member of a streamed tar has the method, which raises
+    except (
+        AttributeError,
+        OSError,
+    ) as error:  # in a streamed tar, the method raises
+        reraise_if_signalled(error)
         return False
 
 

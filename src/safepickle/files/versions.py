@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import platform
 import sys
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 
-from safepickle.errors import add_note, printable, warn_of_load
+from safepickle.errors import add_note, printable, reraise_if_signalled, warn_of_load
 from safepickle.files.archive.layout import Manifest
 from safepickle.introspect.origins import has_standard_name, package_of
 from safepickle.rebuild.constants import SCRIPT_NAMES
@@ -53,6 +54,20 @@ def _listed(rows: Iterable[_Row]) -> str:
 
 
 def _version(distribution: str) -> str | None:
+    """Looked up again only once a folder has changed: `metadata` drops a signal's error."""
+    return _version_among(distribution, tuple((path, _changed_at(path)) for path in sys.path))
+
+
+def _changed_at(folder: str) -> int | None:
+    try:
+        return os.stat(folder or ".").st_mtime_ns
+    except OSError as error:
+        reraise_if_signalled(error)
+        return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _version_among(distribution: str, folders: object) -> str | None:
     try:
         return metadata.version(distribution)
     except (metadata.PackageNotFoundError, ValueError):  # the second is for an empty name

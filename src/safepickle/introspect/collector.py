@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -49,6 +49,18 @@ def reachable(
         level = following + [
             part for part in gc.get_referents(*entered) if type(part) not in _LEAVES
         ]
+
+
+def count_parts(root: object, most: int, known: Container[int] = ()) -> int:
+    """About how many objects `root` leads to, outside those `known` by id. It stops past `most`."""
+    seen: set[int] = set()
+    count, level = 0, [root]
+    while level and count <= most:
+        new = {id(obj): obj for obj in level if id(obj) not in seen and id(obj) not in known}
+        seen.update(new)
+        level = gc.get_referents(*(o for o in new.values() if not issubclass(type(o), OPAQUE)))
+        count += len(level)
+    return count
 
 
 def parts_of(obj: object) -> list[Any]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import itertools
 import sys
 from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FrameType,
     FunctionType,
     MethodDescriptorType,
@@ -35,6 +38,10 @@ _READ_ONLY_HOOKS = frozenset(
     | {"pydantic", "xarray", "dask", "collections", "dataclasses", "enum", "pathlib", "uuid"}
     | {"typing", "re", "copyreg", "fractions", "logging", "random"}
 )
+_STORING_STEPS = (
+    *("LOAD_", "STORE_", "UNPACK_SEQUENCE", "BINARY_SUBSCR", "CALL", "PRECALL", "PUSH_NULL"),
+    *("POP_TOP", "RESUME", "RETURN_", "NOP"),
+)
 _HASHES_OF_IDENTITY = {
     (hook.__code__.co_code, hook.__code__.co_names)
     for hook in (lambda s: id(s), lambda s: hash(id(s)), lambda s: object.__hash__(s))
@@ -48,6 +55,35 @@ def hooks_of(cls: type) -> list[object]:
     if len(cls.__mro__) == 2 and vars(cls).keys().isdisjoint(_DUMP_HOOKS):  # most classes
         return []
     return [hook for name in _DUMP_HOOKS if type(hook := getattr(cls, name, None)) not in _NATIVE]
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether a class is written in Python, and its instances are filled without running it."""
+    is_native = cls.__flags__ & IMMUTABLE_TYPE or issubclass(cls, type) or cls.__module__ == _CALLS
+    return not (is_native or any("__setstate__" in vars(base) for base in cls.__mro__))
+
+
+def setstate_reads(cls: type) -> bool:
+    """Whether a class has a `__setstate__` that may look into the user's objects in its state."""
+    for base in cls.__mro__:
+        if "__setstate__" in base.__dict__:
+            hook = base.__dict__["__setstate__"]
+            return type(hook) is FunctionType and not (
+                _only_stores(hook.__code__) or only_reads(hook)  # those know only their own types
+            )
+    return False
+
+
+@functools.lru_cache(maxsize=512)
+def _only_stores(code: CodeType) -> bool:
+    """Whether code is no more than assignments and `self.__dict__.update(state)`."""
+    steps = list(dis.get_instructions(code))
+    loaded = {s.argval for s in steps if s.opcode in dis.hasname and s.opname != "STORE_ATTR"}
+    if any(step.opname.startswith(("BINARY_SUBSCR", "BINARY_OP")) for step in steps) and loaded:
+        return False
+    return loaded <= {"__dict__", "update", "vars"} and all(
+        step.opname.startswith(_STORING_STEPS) or step.argrepr == "[]" for step in steps
+    )
 
 
 def outgrew_its_hook(cls: type) -> bool:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.errors import LoadError
+from safepickle.errors import LoadError, reraise_if_signalled
 from safepickle.imports import import_quietly
 
 _HANDLE_ONLY, _WITH_POSITION, _WITH_CONTENT = range(3)  # dill's `fmode`
@@ -51,6 +51,7 @@ def reopen(
     try:
         file = open(name, mode, opener=_open_existing)
     except OSError as error:
+        reraise_if_signalled(error)
         raise LoadError(
             f"dill saved a file by its path, and it cannot be opened: {error}"
         ) from None

@@ -8,7 +8,7 @@ import io
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from safepickle.errors import LoadError
+from safepickle.errors import LoadError, reraise_if_signalled
 
 
 class BufferReader:
@@ -69,10 +69,10 @@ class WatchedFile:
         self._is_new = False
         # A later payload may use the memo of earlier ones, so it cannot be replayed alone.
         if is_first:
-            try:  # noqa: SIM105
+            try:
                 self._start = self._file.tell() if self._file.seekable() else None
-            except (AttributeError, OSError):  # pickle asks only for `read` and `readline`
-                pass
+            except (AttributeError, OSError) as error:  # pickle asks only for `read` and `readline`
+                reraise_if_signalled(error)
 
     @contextlib.contextmanager
     def replay(self) -> Iterator[WatchedFile | None]:
@@ -90,7 +90,8 @@ class WatchedFile:
         try:
             place: int = self._file.tell()
             self._file.seek(self._start)
-        except OSError:  # gzip calls itself seekable even on a pipe
+        except OSError as error:  # gzip calls itself seekable even on a pipe
+            reraise_if_signalled(error)
             return None
         return place
 

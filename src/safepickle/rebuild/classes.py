@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
+from safepickle.errors import reraise_if_signalled
 from safepickle.rebuild import tracking
 from safepickle.rebuild.constants import is_constant
 from safepickle.rebuild.definition import definition, is_dunder
@@ -202,11 +203,13 @@ def _create(
     """
     # A hook may need keywords or attributes that no class remembers. It is then left out too.
     for namespace, keywords in (*statements, (body, {})):
-        with contextlib.suppress(Exception):
+        try:
             cls = _create_with_hooks(meta, name, bases, namespace, keywords)
             is_new = type(cls) is meta and cls.__bases__ == bases and not tracking.copy_record(cls)
             if is_new and (namespace is body or _has_slots_of(cls, body)):
                 return cls
+        except Exception as error:
+            reraise_if_signalled(error)
     return create_without_hooks(meta, name, bases, body)
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from safepickle.errors import LoadError
+from safepickle.errors import LoadError, reraise_if_signalled
 
 __all__ = [
     "Content",
@@ -112,6 +112,7 @@ def _reopen(cls: type[io.FileIO], path: str, mode: str, extra_flags: int) -> io.
     try:
         return cls(path, mode, opener=opener)
     except OSError as error:
+        reraise_if_signalled(error)
         raise LoadError(
             f"the payload has a handle on {path}, which cannot be opened here: {error.strerror}"
         ) from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from safepickle.errors import LoadError
+from safepickle.errors import LoadError, reraise_if_signalled
 
 __all__ = ["fill_function", "library"]
 
@@ -15,6 +15,7 @@ def library(cls: Any, name: str | None, use_errno: bool, use_last_error: bool) -
     try:
         ctypes.CDLL.__init__(new, name, use_errno=use_errno, use_last_error=use_last_error)
     except OSError as error:
+        reraise_if_signalled(error)
         raise LoadError(
             f"the payload has a handle on {name}, which cannot be opened here: {error}"
         ) from error

@@ -11,7 +11,13 @@ from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
-from safepickle.errors import LoadError, attempt, raised_by_signal_handler, type_name
+from safepickle.errors import (
+    LoadError,
+    attempt,
+    raised_by_signal_handler,
+    reraise_if_signalled,
+    type_name,
+)
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 
 __all__ = [
@@ -71,7 +77,8 @@ def constructed(cls: type, arguments: tuple[Any, ...], bare: tuple[Any, ...]) ->
     """Call the class as pickle would. If it takes other arguments, `bare` is a call without it."""
     try:
         return cls(*arguments)
-    except _WRONG_ARGUMENTS:
+    except _WRONG_ARGUMENTS as error:
+        reraise_if_signalled(error)
         make, *rest = bare
         return make(*rest)
 
@@ -95,12 +102,14 @@ def is_held_elsewhere(only_holder: list[Any]) -> bool:
 
 def new_or_blank(cls: Any) -> Any:
     """Call `__new__` with no arguments, as pickle would, unless that gives some other object."""
-    with contextlib.suppress(*_WRONG_ARGUMENTS):
+    try:
         made = [cls.__new__(cls)]
         is_new = type(made[0]) is cls and not is_held_elsewhere(made)
         # A weak cache gives it again, and a weak list of all instances does not.
         if is_new and not (weakref.getweakrefcount(made[0]) and cls.__new__(cls) is made[0]):
             return made[0]
+    except _WRONG_ARGUMENTS as error:
+        reraise_if_signalled(error)
     return blank(cls)
 
 
@@ -162,7 +171,8 @@ def remade(cls: type, ways: list[tuple[Any, ...]], shared: list[bool]) -> Any:
         try:
             made = [make(*arguments)]
             break
-        except _WRONG_ARGUMENTS:
+        except _WRONG_ARGUMENTS as error:
+            reraise_if_signalled(error)
             if way is ways[-1]:
                 raise
     always_new = make is made_by or (make is cls and type(cls).__call__ is type.__call__)

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from safepickle.errors import LoadError, type_name
+from safepickle.errors import LoadError, reraise_if_signalled, type_name
 
 __all__ = ["interpreter_type", "module", "placed", "provided", "script_sentinel", "sentinel"]
 
@@ -59,7 +59,8 @@ def sentinel(module_name: str, path: str, cls: type) -> Any:
     """A stateless object at a place in a module."""
     try:
         found = placed(module_name, path, cls.__qualname__)
-    except (ModuleNotFoundError, AttributeError, LoadError):
+    except (ModuleNotFoundError, AttributeError, LoadError) as error:
+        reraise_if_signalled(error)
         # With no original here to compare it with, a new one is a faithful copy.
         return object.__new__(cls)
     # One that has gained state since the dump was no sentinel, only an instance that was empty.

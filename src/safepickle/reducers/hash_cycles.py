@@ -1,12 +1,13 @@
-"""Telling when pickle might hash an object before its attributes have been loaded."""
+"""Telling when pickle might hash an object, or show it to a hook, before it has its attributes."""
 
 from __future__ import annotations
 
 import enum
+import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from safepickle.introspect import collector
 from safepickle.introspect.hooks import hashes_by_identity
@@ -22,7 +23,13 @@ _DEEPEST_KEYS = 8  # sets within keys within sets; more levels are taken for a c
 _READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astuple", "asdict"})
 _METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
 
-Answers = Mapping[int, tuple[object, Reduction]]
+
+class Payload(NamedTuple):
+    """What a dump knows of its payload, beyond what the collector shows."""
+
+    references: Mapping[int, object]  # of the code that went by value
+    answers: Mapping[int, tuple[object, Reduction]]
+    types: Collection[type]
 
 
 def hash_reads_state(cls: type) -> bool:
@@ -49,19 +56,25 @@ def keys_that_read_state(keys: Iterable[Any]) -> list[Any]:
 
 
 def _parts_read_state(key: Any) -> bool:
-    cls = type(key)
-    if issubclass(cls, weakref.ref):
-        return hash_reads_state(type(weakref.ref.__call__(key)))
-    base: Any = tuple if issubclass(cls, tuple) else frozenset
-    if ATOMS.issuperset(map(type, base.__iter__(key))):
-        return False
-    return bool(keys_that_read_state(base.__iter__(key)))
+    parts, seen = [key], set()
+    for part in parts:  # it grows, since a tuple may be nested deeper than the stack allows
+        cls = type(part)
+        if hash_reads_state(cls):
+            return True
+        if issubclass(cls, weakref.ref):
+            if hash_reads_state(type(weakref.ref.__call__(part))):
+                return True
+        elif issubclass(cls, (tuple, frozenset)) and id(part) not in seen:
+            seen.add(id(part))
+            base: Any = tuple if issubclass(cls, tuple) else frozenset
+            if not ATOMS.issuperset(map(type, base.__iter__(part))):
+                parts += base.__iter__(part)
+    return False
 
 
 def may_hash_in_a_cycle(
     hashed: list[Any],
-    references: Mapping[int, object],
-    answers: Answers,
+    payload: Payload,
     cleared: dict[int, object] | None = None,
 ) -> bool:
     """Whether a key that hashes its state leads back to the set or dict that has it.
@@ -71,7 +84,7 @@ def may_hash_in_a_cycle(
     """
     keys, first, count = hashed, None, None
     for _ in range(_DEEPEST_KEYS):
-        found = _reached(keys, references, answers, cleared or {})
+        found = _reached(keys, payload, cleared or {})
         first = first or found
         keyed = {cls for cls in set(map(type, found.values())) if issubclass(cls, _KEYED)}
         keys = keys_that_read_state(_keys(o for o in found.values() if type(o) in keyed))
@@ -85,6 +98,22 @@ def may_hash_in_a_cycle(
     return True
 
 
+def may_set_state_in_a_cycle(restored: list[Any], plain: set[type], payload: Payload) -> bool:
+    """Whether an object with a `__setstate__` is in a cycle with an instance of a `plain` class.
+
+    Each round keeps those that the last round's lead to through such an instance.
+    """
+    for _ in range(_DEEPEST_KEYS):
+        found = _reached(restored, payload, {}, as_reduced=True)
+        instances = [obj for obj in found.values() if type(obj) in plain]
+        found = _reached(instances, payload, {}, as_reduced=True)
+        kept = [obj for obj in restored if id(obj) in found]
+        if len(kept) in (0, len(restored)):
+            return bool(kept)
+        restored = kept
+    return True
+
+
 def _keys(containers: Iterable[Any]) -> list[Any]:
     keys: list[Any] = []
     for container in containers:
@@ -95,8 +124,18 @@ def _keys(containers: Iterable[Any]) -> list[Any]:
 
 
 def _reached(
-    level: list[Any], references: Mapping[int, object], answers: Answers, cleared: dict[int, object]
+    level: list[Any],
+    payload: Payload,
+    cleared: dict[int, object],
+    as_reduced: bool = False,
 ) -> dict[int, object]:
+    """All that these lead to, by id. `as_reduced` passes over what a hook has left out."""
+    references, answers, types = payload
+    # The collector sees no item of an array, and need not track a dict or tuple that has one.
+    numpy: Any = sys.modules.get("numpy")
+    bases = (numpy.ndarray, numpy.void) if hasattr(numpy, "void") else ()
+    arrays: dict[type, Any] = {c: base for base in bases for c in types if issubclass(c, base)}
+    may_lead_on = _is_no_atom if arrays else collector.is_tracked
     found: dict[int, object] = {}
     while level:
         following: list[object] = []
@@ -107,20 +146,28 @@ def _reached(
                 continue
             found[address] = obj
             cls = type(obj)
+            if cls in arrays and arrays[cls].dtype.__get__(obj).hasobject:
+                following.append(arrays[cls].tolist(obj))
             if issubclass(cls, collector.OPAQUE):
                 following.append(references.get(address))
             elif address in answers:
                 answer = answers[address][1]
                 following.append(answer)
                 # An object's own attributes show the sets that its hook has written as lists.
-                if not (_is_made_whole(answer) and hash_reads_state(cls)):
+                if answer is NotImplemented or not (
+                    as_reduced or (_is_made_whole(answer) and hash_reads_state(cls))
+                ):
                     entered.append(obj)
             elif issubclass(cls, weakref.ref):
                 following.append(weakref.ref.__call__(obj))
             else:
                 entered.append(obj)
-        level = list(filter(collector.is_tracked, following + collector.referents(*entered)))
+        level = list(filter(may_lead_on, following + collector.referents(*entered)))
     return found
+
+
+def _is_no_atom(obj: object) -> bool:
+    return type(obj) not in ATOMS
 
 
 def _is_made_whole(answer: Reduction) -> bool:

@@ -6,7 +6,6 @@ LZMA without a limit.
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import struct
@@ -15,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 from zipfile import ZIP_STORED, ZipInfo
 
+from safepickle.errors import reraise_if_signalled
 from safepickle.files import compression
 from safepickle.files.archive import layout
 from safepickle.files.streams import Advance
@@ -29,9 +29,12 @@ def allocate(size: int) -> memoryview:
     try:
         memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
+        reraise_if_signalled(error)
         raise MemoryError(f"there is no memory for {size:,} bytes of the archive") from error
-    with contextlib.suppress(AttributeError, OSError):  # only some kernels have huge pages
+    try:
         memory.madvise(mmap.MADV_HUGEPAGE)
+    except (AttributeError, OSError) as error:  # only some kernels have huge pages
+        reraise_if_signalled(error)
     return memoryview(memory)
 
 

@@ -77,11 +77,24 @@ def in_packages(module: ModuleType, variables: Variables, context: Context) -> l
 
 def is_data(value: Any) -> bool:
     """Whether an object has a state that can change, and is no code, service or resource."""
+    parts, seen = [value], {id(value)}
+    for part in parts:  # it grows by what frozen objects hold, which may be deep or a cycle
+        held: list[Any] = []
+        if _is_data_itself(part, held):
+            return True
+        parts += (inner for inner in held if id(inner) not in seen)
+        seen.update(map(id, held))
+    return False
+
+
+def _is_data_itself(value: Any, held: list[Any]) -> bool:
+    """Whether an object is data, whatever it holds. A frozen one adds its parts to `held`."""
     cls = type(value)
     if cls in ATOMS or cls is object or issubclass(cls, _CODE) or is_wrapper(value):
         return False
     if issubclass(cls, tuple):
-        return any(map(is_data, tuple.__iter__(value)))
+        held += tuple.__iter__(value)
+        return False
     if cls.__module__ in ("builtins", "typing", "__future__") and cls.__hash__ is not None:
         return False
     if is_live(cls):
@@ -89,7 +102,8 @@ def is_data(value: Any) -> bool:
     if settings.named(value) and not issubclass(cls, dict):
         return False
     if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return any(is_data(part) for parts in raw_attributes(value) for part in parts.values())
+        held += (part for parts in raw_attributes(value) for part in parts.values())
+        return False
     hook: Any = cls.__hash__
     # A library's class that hashes by value, such as a path or a date, promises not to change.
     return (
