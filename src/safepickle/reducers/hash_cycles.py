@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import sys
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -83,8 +83,9 @@ def may_hash_in_a_cycle(
     keeps that going. `cleared` has what earlier calls found harmless, and gains what this one does.
     """
     keys, first, count = hashed, None, None
+    parts_of = _parts_finder(payload, as_reduced=False)
     for _ in range(_DEEPEST_KEYS):
-        found = _reached(keys, payload, cleared or {})
+        found = _reached(keys, parts_of, cleared or {})
         first = first or found
         keyed = {cls for cls in set(map(type, found.values())) if issubclass(cls, _KEYED)}
         keys = keys_that_read_state(_keys(o for o in found.values() if type(o) in keyed))
@@ -103,10 +104,12 @@ def may_set_state_in_a_cycle(restored: list[Any], plain: set[type], payload: Pay
 
     Each round keeps those that the last round's lead to through such an instance.
     """
+    parts_of = _parts_finder(payload, as_reduced=True)
     for _ in range(_DEEPEST_KEYS):
-        found = _reached(restored, payload, {}, as_reduced=True)
-        instances = [obj for obj in found.values() if type(obj) in plain]
-        found = _reached(instances, payload, {}, as_reduced=True)
+        found = _reached(parts_of(restored), parts_of, {})
+        if found.keys().isdisjoint(map(id, restored)):
+            return False
+        found = _reached([obj for obj in found.values() if type(obj) in plain], parts_of, {})
         kept = [obj for obj in restored if id(obj) in found]
         if len(kept) in (0, len(restored)):
             return bool(kept)
@@ -124,46 +127,58 @@ def _keys(containers: Iterable[Any]) -> list[Any]:
 
 
 def _reached(
-    level: list[Any],
-    payload: Payload,
-    cleared: dict[int, object],
-    as_reduced: bool = False,
+    level: list[Any], following: Callable[[Collection[Any]], list[Any]], cleared: dict[int, object]
 ) -> dict[int, object]:
-    """All that these lead to, by id. `as_reduced` passes over what a hook has left out."""
+    """These and all that they lead to, by id."""
+    found: dict[int, object] = {}
+    while level:
+        new = dict(zip(map(id, level), level, strict=True))
+        for known in found, cleared:
+            for address in list(filter(known.__contains__, new)) if known else ():
+                del new[address]
+        found.update(new)
+        level = following(new.values())
+    return found
+
+
+def _parts_finder(payload: Payload, as_reduced: bool) -> Callable[[Collection[Any]], list[Any]]:
+    """What gives the parts of some objects. `as_reduced` passes over what a hook has left out."""
     references, answers, types = payload
     # The collector sees no item of an array, and need not track a dict or tuple that has one.
     numpy: Any = sys.modules.get("numpy")
     bases = (numpy.ndarray, numpy.void) if hasattr(numpy, "void") else ()
     arrays: dict[type, Any] = {c: base for base in bases for c in types if issubclass(c, base)}
     may_lead_on = _is_no_atom if arrays else collector.is_tracked
-    found: dict[int, object] = {}
-    while level:
-        following: list[object] = []
+
+    def parts_of(level: Collection[Any]) -> list[Any]:
+        kinds = set(map(type, level))
+        special = {
+            c for c in kinds if c in arrays or issubclass(c, (*collector.OPAQUE, weakref.ref))
+        }
+        if not special and answers.keys().isdisjoint(map(id, level)):  # as most levels are
+            return list(filter(may_lead_on, collector.referents(*level)))
+        parts: list[object] = []
         entered = []
         for obj in level:
-            address = id(obj)
-            if address in found or address in cleared:
-                continue
-            found[address] = obj
             cls = type(obj)
-            if cls in arrays and arrays[cls].dtype.__get__(obj).hasobject:
-                following.append(arrays[cls].tolist(obj))
-            if issubclass(cls, collector.OPAQUE):
-                following.append(references.get(address))
-            elif address in answers:
-                answer = answers[address][1]
-                following.append(answer)
+            if cls in special:
+                if issubclass(cls, collector.OPAQUE):
+                    parts.append(references.get(id(obj)))
+                    continue
+                if cls not in arrays:
+                    parts.append(weakref.ref.__call__(obj))
+                elif arrays[cls].dtype.__get__(obj).hasobject:
+                    parts.append(arrays[cls].tolist(obj))
+            answer = answers[id(obj)][1] if id(obj) in answers else None
+            if isinstance(answer, tuple):
+                parts += answer
                 # An object's own attributes show the sets that its hook has written as lists.
-                if answer is NotImplemented or not (
-                    as_reduced or (_is_made_whole(answer) and hash_reads_state(cls))
-                ):
-                    entered.append(obj)
-            elif issubclass(cls, weakref.ref):
-                following.append(weakref.ref.__call__(obj))
-            else:
-                entered.append(obj)
-        level = list(filter(may_lead_on, following + collector.referents(*entered)))
-    return found
+                if as_reduced or (_is_made_whole(answer) and hash_reads_state(cls)):
+                    continue
+            entered.append(obj)
+        return list(filter(may_lead_on, parts + collector.referents(*entered)))
+
+    return parts_of
 
 
 def _is_no_atom(obj: object) -> bool:
