@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import pickle
@@ -111,7 +112,9 @@ class MemoryFile(io.RawIOBase):
 
     def __init__(self, memory: memoryview) -> None:
         self.memory = memory
-        self._at = 0
+        self._at = [0]
+        # A new BufferedReader drops any error from `tell`, so no signal handler may run in it.
+        vars(self)["tell"] = functools.partial(self._at.__getitem__, 0)
 
     def readable(self) -> bool:
         return True
@@ -120,13 +123,13 @@ class MemoryFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        self._at = max(0, offset + (0, self._at, len(self.memory))[whence])
-        return self._at
+        self._at[0] = max(0, offset + (0, self._at[0], len(self.memory))[whence])
+        return self._at[0]
 
     def readinto(self, target: Any, /) -> int:
-        part = self.memory[self._at : self._at + len(target)]
+        part = self.memory[self._at[0] : self._at[0] + len(target)]
         target[: len(part)] = part
-        self._at += len(part)
+        self._at[0] += len(part)
         return len(part)
 
 

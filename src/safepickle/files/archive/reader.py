@@ -15,7 +15,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from safepickle.errors import LoadError, printable, warn_of_load
+from safepickle.errors import LoadError, printable, reraise_if_signalled, warn_of_load
 from safepickle.files import streams
 from safepickle.files.archive import layout, members
 
@@ -217,6 +217,9 @@ def _directory(file: IO[bytes]) -> tuple[dict[str, zipfile.ZipInfo], int, bytes]
             entries = {entry.filename: entry for entry in archive.infolist()}
             return entries, archive.start_dir, archive.comment
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
+        reraise_if_signalled(error)
+        if isinstance(error.__context__, OSError):  # zipfile rewords a TimeoutError
+            reraise_if_signalled(error.__context__)
         raise layout.damaged(f"it is truncated, or its directory is unreadable ({error})") from None
 
 
