@@ -11,6 +11,7 @@ from typing import Any, TypeVar, final
 import cloudpickle
 
 from safepickle.dumping.destination import ANYWHERE, Destination
+from safepickle.dumping.holdings import Holdings
 from safepickle.introspect import origins
 from safepickle.introspect.hooks import hooks_of, only_reads, setstate_reads
 from safepickle.rebuild import functions as rebuild
@@ -118,6 +119,8 @@ class DumpContext:
         self.asked: list[int] = []  # the part of each call to `mark_optional`
         self._facts: dict[tuple[object, int], tuple[object, Any]] = {}
         self.root: tuple[object] | None = None  # the object being dumped, in a tuple
+        self.answers: Mapping[int, tuple[object, Any]] = {}  # what hooks have said so far
+        self.is_overridden = False  # the pickler has a hook of its own, which may take any object
 
     @property
     def is_sending(self) -> bool:
@@ -217,6 +220,25 @@ class DumpContext:
         if found is None:
             found = self._facts[key] = subject, work_out(subject)
         return found[1]
+
+    def holds(self, target: object, surely: bool = True) -> bool:
+        """Whether the payload is sure, or else likely, to hold an object strongly."""
+        if self.root is None:
+            return True
+        key = Holdings, len(self.dropped)  # what a dropped part held has gone with it
+        if key not in self._facts:
+            self._facts[key] = None, Holdings(self.root[0])
+        holdings: Holdings = self._facts[key][1]
+        return holdings.has(target, surely, self._known_reduction, self)
+
+    def _known_reduction(self, obj: Any) -> tuple[Reduction, bool]:
+        """An object's reduction if that takes no call of a hook, and whether it is a hook's."""
+        plan = self.plan_for(type(obj))
+        if self.is_overridden or plan.runs_foreign_code:
+            answer = self.answers.get(id(obj), (None, None))[1]
+            return answer if type(answer) in (tuple, str) else None, True
+        answer = self.reduce(obj)
+        return obj.__reduce_ex__(self.protocol) if answer is NotImplemented else answer, False
 
     def mark_optional(self, part: object) -> bool:
         """Mark `part` as one that the caller can do without. False once it has failed to dump."""

@@ -18,9 +18,10 @@ from safepickle.reducers.context import BuiltinReducer, Context, Globals, Variab
 from safepickle.reducers.definitions.functions import lacks_module, module_identity, submodules_used
 
 if TYPE_CHECKING:
-    from safepickle.introspect import script_identity, snapshots
+    from safepickle.introspect import script_identity
+    from safepickle.reducers.definitions import snapshots
 else:
-    snapshots = lazy_module("introspect.snapshots")
+    snapshots = lazy_module("reducers.definitions.snapshots")
     script_identity = lazy_module("introspect.script_identity")
 
 

@@ -135,6 +135,7 @@ class FilePickler:
             self.dump_context, obj, self._chunks, self._buffers, override
         )
         self.dump_answers = answers
+        self.dump_context.is_overridden = bool(override or persistent_id_of(self))
         if written := self._run_passes(obj, answers):
             self._go_on_from(written.pickler.memo)
             self._chunks += written.chunks

@@ -61,6 +61,7 @@ class HookAnswers:
         self.replaced: dict[int, tuple[object, Reduction]] = {}  # what goes by its place
         self._override = override
         self._answers: dict[int, tuple[object, Any]] = {}  # a reduction, or `_Raised`
+        context.answers = self._answers
         self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
         self._unchecked: list[int] = []  # answers that may hold a view of a buffer
         self._viewers: dict[int, tuple[object, set[int]]] = {}

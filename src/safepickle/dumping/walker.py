@@ -130,6 +130,7 @@ class Walker:
         self._count = 0
         self.failures: list[Failure] = []
         self._rescued = False
+        self._dropped_earlier = frozenset(self.context.dropped)
         self._tainted: dict[int, _Step] = {}
         self._entries: dict[int, int] = {}
         # Objects whose cycle is not closed yet, and the calls that wait for that.
@@ -296,7 +297,7 @@ class Walker:
     def _rescue(self, step: _Step) -> bool:
         """Arrange for the next pass to do without an object that failed, if it can."""
         context, obj, address = self.context, step.obj, id(step.obj)
-        if address in context.optional and address not in context.dropped:
+        if address in context.optional and address not in self._dropped_earlier:
             self.answers.drop(obj)
         elif address in self._replaced:
             return False

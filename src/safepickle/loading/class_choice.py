@@ -17,13 +17,13 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.introspect.script_identity import Script, is_later_run, running_script
-from safepickle.introspect.snapshots import UNNAMED, Describer, Digests, Snapshot
 from safepickle.loading import class_warnings
 from safepickle.loading.finder import Finder
 from safepickle.loading.opcodes import Name
 from safepickle.rebuild import classes, enums, functions, registrations, source, tracking
 from safepickle.rebuild.classes import IN_ITS_MODULE
 from safepickle.rebuild.definition import definition, functions_in
+from safepickle.reducers.definitions.snapshots import UNNAMED, Describer, Digests, Snapshot
 
 _MAKERS = classes.bare_class, classes.stated_class, enums.bare_enum
 _FILLERS = (

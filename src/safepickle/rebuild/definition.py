@@ -77,13 +77,6 @@ def functions_in(value: Any) -> list[FunctionType]:
     return found
 
 
-def stamp(value: Any) -> bytes | None:
-    """A digest that changes when `value` does, or None where that cannot be told."""
-    digest = Digest()
-    result = digest.of_data(value)
-    return None if digest.met_code else result
-
-
 def definition(cls: type) -> bytes | None:
     """Equal for classes with the same methods and data, wherever they stand in their scripts."""
     return Digest().of_definition(cls)
@@ -125,7 +118,6 @@ class Digest:
     """One digest in the making. Classes count by name, unless they are from one of `modules`."""
 
     def __init__(self, modules: tuple[str, ...] = ("__main__",), has_globals: bool = True) -> None:
-        self.met_code = False
         self.text = ""  # what the last definition's digest was made of
         self._is_unknown = False
         self._modules, self._has_globals = modules, has_globals
@@ -180,7 +172,6 @@ class Digest:
         return self.of_data(value)
 
     def _of_function(self, func: FunctionType) -> Any:
-        self.met_code = True
         if id(func) in self._seen:
             return func.__qualname__
         self._seen.add(id(func))
@@ -210,7 +201,7 @@ class Digest:
         )
         pickler.digest = self
         if attempt(pickler.dump, value)[1] is not None:  # the real dump reports what is a fault
-            self.met_code = self._is_unknown = True
+            self._is_unknown = True
         return digest.digest()
 
 

@@ -7,10 +7,13 @@ import pickle
 import weakref
 from typing import Any
 
+from safepickle.rebuild.instances import fill
+
 __all__ = [
     "engine",
     "engine_with_options",
     "fill_engine",
+    "fill_frozen_list",
     "fill_signal",
     "fill_then_set",
     "h5py_dataset",
@@ -22,6 +25,7 @@ __all__ = [
     "lxml_parsed",
     "lxml_with_empty_texts",
     "lxml_with_lines",
+    "named_cursor",
     "netcdf_reader",
     "sql_expression",
     "system_tls_context",
@@ -241,3 +245,25 @@ def lxml_built_on(
     if ids is not None:
         info.public_id, info.system_url = ids
     return nodes
+
+
+def named_cursor(names: tuple[str, ...]) -> Any:
+    """A cursor with these columns, from which a `sqlite3.Row` takes its keys."""
+    import sqlite3
+
+    connection = sqlite3.connect(":memory:")
+    try:
+        columns = ", ".join('NULL AS "{}"'.format(name.replace('"', '""')) for name in names)
+        cursor = connection.execute(f"SELECT {columns}" if names else "")
+        cursor.fetchall()
+        return cursor
+    finally:
+        connection.close()
+
+
+def fill_frozen_list(items: Any, state: tuple[Any, list[Any], bool, Any]) -> None:
+    base, values, is_frozen, attributes = state
+    base.extend(items, values)
+    if is_frozen:
+        base.freeze(items)
+    fill(items, attributes)

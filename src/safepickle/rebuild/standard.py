@@ -12,6 +12,7 @@ from types import MethodType
 from typing import Any
 
 __all__ = [
+    "Keeper",
     "advanced",
     "dead_proxy",
     "dict_view",
@@ -21,6 +22,7 @@ __all__ = [
     "key_wrapper",
     "matches",
     "memory_view",
+    "method_reference",
     "reference",
     "weak_method",
     "weak_proxy",
@@ -31,6 +33,17 @@ class _Gone:
     def __call__(self) -> None: ...
 
 
+class Keeper:
+    """A weak reference's callback that holds its target, which so lives as long as it does."""
+
+    def __init__(self, callback: Any, *kept: object) -> None:
+        self.callback, self.kept = callback, kept
+
+    def __call__(self, ref: object) -> None:
+        if self.callback is not None:
+            self.callback(ref)
+
+
 def reference(cls: Any, *target_and_callback: Any) -> Any:
     """With no target, the reference is dead."""
     return weakref.ref.__new__(cls, *(target_and_callback or (_Gone(),)))
@@ -38,6 +51,16 @@ def reference(cls: Any, *target_and_callback: Any) -> Any:
 
 def weak_method(method: MethodType | None) -> Any:
     return weakref.WeakMethod(MethodType(_Gone.__call__, _Gone()) if method is None else method)
+
+
+def method_reference(
+    cls: Any, method: Any = None, callback: Any = None, keeps_owner: bool = False
+) -> Any:
+    """With no method, it is dead. It keeps the function, which may be a copy that no class has."""
+    if method is None:
+        return weakref.WeakMethod.__new__(cls, MethodType(_Gone.__call__, _Gone()))
+    keeper = Keeper(callback, method if keeps_owner else method.__func__)
+    return weakref.WeakMethod.__new__(cls, method, keeper)
 
 
 def weak_proxy(target: Any) -> Any:

@@ -41,6 +41,7 @@ class Context(ReducerContext, Protocol):
     shares_module_globals: bool
     sends_modules: bool
     references: dict[int, object]
+    dropped: set[int]
     root: tuple[object] | None
 
     @property
@@ -58,6 +59,8 @@ class Context(ReducerContext, Protocol):
     def globals_of(self, func: FunctionType) -> Globals: ...
 
     def class_digest(self, cls: type) -> Any: ...
+
+    def holds(self, target: object, surely: bool = True) -> bool: ...
 
     def blank_module(self, variables: Variables, cls: type) -> Call: ...
 

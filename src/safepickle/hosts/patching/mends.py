@@ -118,9 +118,8 @@ def error(obj: BaseException, inner: Inner, context: Context, saving: Saving) ->
     shown = None if is_hidden else obj.__context__
     cause, earlier = (_link(obj, link, context, saving) for link in (obj.__cause__, shown))
     links = cause, earlier, obj.__suppress_context__, None, vars(obj).get("__notes__")
-    if outgrew_its_hook(type(obj)):
-        return exceptions.with_links(obj, links, context)
-    return exceptions.linked(saving.hosts_answer(obj), links)
+    ask_host = None if outgrew_its_hook(type(obj)) else saving.hosts_answer
+    return exceptions.with_links(obj, links, context, ask_host)
 
 
 def _link(owner: BaseException, link: Any, context: Context, saving: Saving) -> object:

@@ -19,18 +19,11 @@ class RemoteError(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException, dumps: Callable[[Any], bytes]) -> RemoteError:
-        def dump(obj: Any) -> bytes:
-            try:
-                return dumps(obj)
-            except BaseException:  # even SystemExit; the text goes home in any case
-                return b""
-
         text = "".join(traceback.format_exception(error))
-        payload = dump(error)
-        if not payload:
-            _strip(error, dump)
-            payload = dump(error)
-        return cls(payload, text)
+        try:
+            return cls(dumps(error), text)
+        except BaseException:  # even SystemExit; the text goes home in any case
+            return cls(b"", text)
 
     def rebuild(self, policy: Policy) -> BaseException:
         """The exception, with the worker's frames. They are also its cause, if it has no other."""
@@ -50,21 +43,6 @@ class RemoteError(NamedTuple):
             remote.__cause__ = error.__cause__
             vars(BaseException)["__cause__"].__set__(error, remote)
         return cast(BaseException, error)
-
-
-def _strip(error: BaseException, dump: Callable[[Any], bytes]) -> None:
-    """Take from an exception the parts that cannot be pickled, and say so."""
-    lost = [name for name, value in vars(error).items() if not dump(value)]
-    for name in lost:
-        del vars(error)[name]
-    arguments = list(error.args)
-    for index, value in enumerate(arguments):
-        if not dump(value):
-            arguments[index] = object.__repr__(value)
-            lost.append(f"args[{index}]")
-    vars(BaseException)["args"].__set__(error, tuple(arguments))
-    note = f"left in the worker, since they cannot be pickled: {', '.join(lost)}"
-    vars(error).setdefault("__notes__", []).append(note)
 
 
 def catchable(error: BaseException, label: str, in_iteration: bool) -> BaseException:

@@ -22,13 +22,13 @@ from safepickle.introspect.hooks import NEW_ARGUMENT_HOOKS, REDUCE_HOOKS
 from safepickle.rebuild import classes as rebuild
 from safepickle.rebuild import enums, instances, names, registrations, tracking
 from safepickle.rebuild.constants import CLASS_MACHINERY, IMMUTABLE_TYPE, is_constant
-from safepickle.rebuild.definition import is_behaviour, is_dunder, stamp
+from safepickle.rebuild.definition import is_behaviour, is_dunder
 from safepickle.reducers import code_names
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import LEFT_TO_PICKLE, Call, Reduction, two_phase, value_after
 from safepickle.reducers.context import Context
-from safepickle.reducers.definitions import data_classes, registries
+from safepickle.reducers.definitions import data_classes, data_digests, registries
 from safepickle.reducers.definitions.functions import (
     by_real_name,
     if_not_shadowed,
@@ -269,7 +269,7 @@ def _class_state(cls: type, attributes: dict[str, Any], context: Context) -> Any
         for name, value in attributes.items()
         if type(value) is not FunctionType
         and not (is_dunder(name) or is_constant(value) or is_behaviour(value))
-        and (digest := stamp(value))
+        and (digest := data_digests.stamp(value, context))
     }
     if (record := tracking.copy_record(cls)) and record.is_inherited:
         stamps[rebuild.SENDER] = tracking.process_token

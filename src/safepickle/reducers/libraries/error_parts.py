@@ -1,4 +1,4 @@
-"""What the errors of lxml and aiohttp hold, and pickle cannot copy."""
+"""What the errors of lxml and aiohttp hold, and would otherwise travel without."""
 
 from __future__ import annotations
 
@@ -23,12 +23,6 @@ def reduce_error_log(log: Any, context: Context) -> Reduction:
 def reduce_log_entry(entry: Any, context: Context) -> Reduction:
     fields = {name: getattr(entry, name) for name in dir(entry) if not name.startswith("_")}
     return rebuild.LogEntry, (repr(entry), fields)
-
-
-@builtin("multidict._multidict.MultiDictProxy", "multidict._multidict.CIMultiDictProxy")
-def reduce_headers(proxy: Any, context: Context) -> Reduction:
-    """A read-only view of a multidict. Nothing else refers to the one that a response has."""
-    return type(proxy), (proxy.copy(),)
 
 
 @builtin("aiohttp.client_reqrep.ClientResponse")

@@ -1,18 +1,30 @@
-"""Exceptions of any signature, with their causes, notes and tracebacks."""
+"""Exceptions of any signature, with their causes, notes and tracebacks.
+
+An error travels without the parts that cannot be copied, and a note on the copy names them.
+"""
 
 from __future__ import annotations
 
 import builtins
+import operator
 import traceback
+from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, TracebackType
 from typing import Any
 
+from safepickle.introspect.hooks import with_items
 from safepickle.rebuild import exceptions as rebuild
 from safepickle.rebuild import instances
+from safepickle.rebuild.constants import ATOMS
 from safepickle.reducers.builtin import Family, Holds
-from safepickle.reducers.calls import Recipe, Reduction, two_phase
+from safepickle.reducers.calls import Call, Recipe, Reduction, two_phase
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import attributes_of, inherited, needs_constructor
+from safepickle.reducers.instances import (
+    attributes_of,
+    inherited,
+    needs_constructor,
+    raw_attributes,
+)
 
 builtin = Family(Holds.VALUE)
 
@@ -20,6 +32,7 @@ _GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 _NO_LINKS = (None, None, False, None, None)
 # AttributeError.obj is whatever lacked the attribute, and a group's parts are read-only.
 _NOT_FIELDS = ("__suppress_context__", "obj", "message", "exceptions", "__weakref__")
+_LEFT_OUT = object()
 _ARGS = vars(BaseException)["args"]
 
 
@@ -28,7 +41,114 @@ def reduce_exception(error: BaseException, context: Context) -> Reduction:
     return with_links(error, _links(error, context), context)
 
 
-def linked(reduction: Reduction, links: rebuild.Links) -> Reduction:
+def with_links(
+    error: BaseException,
+    links: rebuild.Links,
+    context: Context,
+    ask_host: Callable[[Any], Reduction] | None = None,
+) -> Reduction:
+    """`ask_host` gives a patched library's reduction, to use in place of the hook's."""
+    parts = _Parts(error, links, context)
+
+    def ask(error: BaseException) -> Reduction:
+        answer = ask_host(error) if ask_host else _own_reduction(error, context)
+        return with_items(answer, list) if isinstance(answer, tuple) else answer
+
+    own = _steady("reduction", ask, error, context)
+    if own is None:
+        reduction = _from_state(error, parts, context)
+    elif not isinstance(own, tuple):
+        return own
+    elif (reduction := parts.of_reduction(with_items(own, iter))) is not None:
+        if ask_host is None:
+            reduction = inherited.repair_error(error, reduction, context, own_too=True)
+        reduction = _linked(reduction, parts.links())
+    return reduction or _past_hooks(error, _Parts(error, links, context))
+
+
+def _steady(kind: str, ask: Callable[[Any], Any], error: BaseException, context: Context) -> Any:
+    """A hook's answer. Parts are dropped by identity, so after a drop it must not be made anew."""
+    answers = context.once_per_dump(_no_answers, error)
+    if kind not in answers or not context.dropped:
+        answers[kind] = ask(error)
+    return answers[kind]
+
+
+def _no_answers(error: BaseException) -> dict[str, Any]:
+    return {}
+
+
+class _Parts:
+    """Sorts out what one error can take along, and remembers the names of the rest."""
+
+    def __init__(self, error: BaseException, links: rebuild.Links, context: Context) -> None:
+        self._error, self._links, self._context = error, links, context
+        self._met: set[int] = set()
+        self.lost: list[str] = []
+
+    def kept(self, name: object, value: object) -> object:
+        """The value, or what loads as it, or else `_LEFT_OUT`."""
+        context = self._context
+        self._met.add(id(value))
+        if type(value) in ATOMS or context.mark_optional(value):
+            return value
+        # A dump drops an optional part before it looks for its place in a module. In a box, the
+        # part gets that chance.
+        box = context.shared(("box", id(value)), value, lambda: Call(operator.getitem, [value], 0))
+        if context.mark_optional(box):
+            return box
+        self.lost.append(str(name))
+        return _LEFT_OUT
+
+    def of_arguments(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """An argument that is left out keeps its position, as text."""
+        if ATOMS.issuperset(map(type, values)):
+            return values
+        kept = (self.kept(f"args[{at}]", value) for at, value in enumerate(values))
+        pairs = zip(kept, values, strict=True)
+        return tuple(object.__repr__(old) if new is _LEFT_OUT else new for new, old in pairs)
+
+    def of_dict(self, values: dict[Any, Any]) -> dict[Any, Any]:
+        kept = {name: self.kept(name, value) for name, value in list(values.items())}
+        return {name: value for name, value in kept.items() if value is not _LEFT_OUT}
+
+    def of_state(self, state: Any) -> Any:
+        """A state without what is left out. `_LEFT_OUT` if a `__setstate__` might miss that."""
+        if type(getattr(type(self._error), "__setstate__", None)) is not FunctionType:
+            if type(state) is dict:
+                return self.of_dict(state)
+            if type(state) is tuple:  # attributes and slots
+                return tuple(self.of_dict(part) if type(part) is dict else part for part in state)
+        return self.kept("its state", state)
+
+    def of_reduction(self, reduction: Recipe) -> Recipe | None:
+        """A hook's answer without what is left out, or None if the load would need that."""
+        if len(reduction) < 2 or type(reduction[1]) is not tuple:
+            return reduction
+        if instances.native_base(type(self._error)).__module__ != "builtins":
+            return reduction  # only the hook can read what a compiled class holds
+        make, arguments, state, items, pairs, setter = (*reduction, None, None, None, None)[:6]
+        arguments = tuple(self.kept("", part) for part in arguments)
+        if any(part is _LEFT_OUT for part in arguments):
+            return None
+        state = self.of_state(state) if setter is None else self.kept("its state", state)
+        if state is _LEFT_OUT:
+            return None
+        return (make, arguments, state, items, pairs, setter)[: len(reduction)]
+
+    def links(self) -> rebuild.Links:
+        """The error's links, with a note of what was left out, here or beside a hook's answer."""
+        lost = self.lost
+        if dropped := self._context.dropped and self._context.dropped - self._met:
+            own = (item for part in raw_attributes(self._error) for item in part.items())
+            lost = [*lost, *(name for name, value in own if id(value) in dropped)]
+        if not lost:
+            return self._links
+        note = f"left out of this copy, since they cannot be pickled: {', '.join(lost)}"
+        return *self._links[:4], [*(self._links[4] or ()), note]
+
+
+def _linked(reduction: Reduction, links: rebuild.Links) -> Reduction:
     """What a hook made of an error, with the cause, context and traceback added."""
     if links == _NO_LINKS or not isinstance(reduction, tuple):
         return reduction
@@ -36,28 +156,44 @@ def linked(reduction: Reduction, links: rebuild.Links) -> Reduction:
     return make, arguments, (state, setter, links), items, pairs, rebuild.link_exception
 
 
-def with_links(error: BaseException, links: rebuild.Links, context: Context) -> Reduction:
+def _from_state(error: BaseException, parts: _Parts, context: Context) -> Reduction:
+    """An error without a `__reduce__` of its own. None if its other hooks need what is left out."""
     cls = type(error)
-    own = _own_reduction(error, context)
-    if own is not None:
-        return linked(own, links)
-    args, fields = _ARGS.__get__(error), _fields(error)
-    attributes = attributes_of(error)
+    args, fields = parts.of_arguments(_ARGS.__get__(error)), parts.of_dict(_fields(error))
+    lacks_arguments, whole = bool(parts.lost), _steady("state", attributes_of, error, context)
+    attributes = parts.of_state(whole)
+    is_constructed = needs_constructor(error, whole)
+    if attributes is _LEFT_OUT or (is_constructed and lacks_arguments):
+        return None
+    links = parts.links()
     if cls.__module__ == "builtins" and not fields and not attributes and links == _NO_LINKS:
         parses_arguments = issubclass(cls, (OSError, SyntaxError, UnicodeError))
         if not parses_arguments and all(part is not error for part in args):
             return cls, args  # this loads where safepickle is not installed
-    parts = (error.message, error.exceptions) if isinstance(error, _GROUP) else ()
-    state = args, fields, attributes, links
-    if needs_constructor(error, attributes):
+    state, blank = (args, fields, attributes, links), _blank_arguments(error)
+    if is_constructed:
         given = OSError.__reduce__(error)[1] if isinstance(error, OSError) else args
-        made = cls, given, (instances.blank, cls, *parts)
+        made = cls, given, (instances.blank, *blank)
         reduction = two_phase(instances.constructed, made, rebuild.fill_exception, state)
     else:
-        reduction = two_phase(instances.blank, (cls, *parts), rebuild.fill_exception, state)
+        reduction = two_phase(instances.blank, blank, rebuild.fill_exception, state)
     if type(getattr(cls, "__getstate__", None)) is FunctionType:
         return inherited.repair_error(error, reduction, context, own_too=False)
     return reduction
+
+
+def _past_hooks(error: BaseException, parts: _Parts) -> Reduction:
+    """An error whose hooks need a part that cannot be copied, from its other attributes."""
+    variables, slots = raw_attributes(error)
+    args, fields = parts.of_arguments(_ARGS.__get__(error)), parts.of_dict(_fields(error))
+    attributes = parts.of_dict({**variables, **slots})
+    attributes.pop("__notes__", None)  # the links have them
+    state = (args, fields, None, parts.links()), rebuild.fill_exception, attributes, (False, True)
+    return two_phase(instances.blank, _blank_arguments(error), instances.fill_remade, state)
+
+
+def _blank_arguments(error: BaseException) -> tuple[object, ...]:
+    return type(error), *((error.message, error.exceptions) if isinstance(error, _GROUP) else ())
 
 
 def _own_reduction(error: BaseException, context: Context) -> Reduction:
@@ -69,9 +205,7 @@ def _own_reduction(error: BaseException, context: Context) -> Reduction:
             continue
         if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
             reduction = error.__reduce_ex__(context.protocol)
-            if constructor_changed and reduction[0] is cls:
-                return None
-            return inherited.repair_error(error, reduction, context, own_too=True)
+            return None if constructor_changed and reduction[0] is cls else reduction
         constructor_changed = constructor_changed or "__init__" in vars(base)
     return None
 

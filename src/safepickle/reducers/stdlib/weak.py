@@ -1,50 +1,70 @@
-"""Weak references and containers. A target lives on if the payload or a module holds it too."""
+"""Weak references and containers.
+
+A reference keeps its target alive unless the payload or a module is sure to. A container does not:
+losing the entries that nothing else needs is what it is for.
+"""
 
 from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import MethodType
 from typing import Any
 
-from safepickle.introspect.collector import OPAQUE, reachable
+from safepickle.introspect.collector import OPAQUE
 from safepickle.rebuild import instances
 from safepickle.rebuild import standard as rebuild
-from safepickle.rebuild.bytecode import facts_of
+from safepickle.rebuild.bytecode import closure_variables
 from safepickle.reducers.builtin import Family, Holds
 from safepickle.reducers.by_name import places
 from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import Context
-from safepickle.reducers.instances import attributes_of
+from safepickle.reducers.instances import attributes_of, with_changes
 
 builtin = Family(Holds.VIEW)
+
+_CALLBACK = vars(weakref.ref)["__callback__"]
 
 
 @builtin("weakref.ReferenceType", "builtins.weakref")
 def reduce_reference(ref: weakref.ref[Any], context: Context) -> Reduction:
     target = weakref.ref.__call__(ref)
-    arguments = () if target is None else (weak_target(target, context), ref.__callback__)
+    arguments: tuple[object, ...] = ()
+    if target is not None:
+        sent, callback = weak_target(target, context), _unwrapped(_CALLBACK.__get__(ref))
+        if sent is target and not context.holds(target):
+            callback = Call(rebuild.Keeper, callback, target)
+        arguments = sent, callback
     return two_phase(rebuild.reference, (type(ref), *arguments), instances.fill, attributes_of(ref))
 
 
 @builtin("weakref.WeakMethod")
 def reduce_weak_method(ref: weakref.WeakMethod[Any], context: Context) -> Reduction:
-    method: Any = ref()
-    if (
-        method is not None
-        and (owner := weak_target(method.__self__, context)) is not method.__self__
-    ):
-        method = Call(MethodType, method.__func__, owner)
-    return rebuild.weak_method, (method,)
+    method: Any = weakref.WeakMethod.__call__(ref)
+    arguments: tuple[object, ...] = ()
+    if method is not None:
+        owner = weak_target(method.__self__, context)
+        keeps_owner = owner is method.__self__ and not context.holds(owner)
+        if owner is not method.__self__:
+            method = Call(MethodType, method.__func__, owner)
+        # The caller's callback is known only to the function that WeakMethod wraps it in.
+        callback = closure_variables(_CALLBACK.__get__(ref))["callback"]
+        arguments = method, _unwrapped(callback), keeps_owner
+    state = with_changes(ref, ("_func_ref", "_meth_type", "_alive"))
+    return two_phase(rebuild.method_reference, (type(ref), *arguments), instances.fill_raw, state)
+
+
+def _unwrapped(callback: object) -> object:
+    """The user's callback, where the reference is itself a copy."""
+    return callback.callback if type(callback) is rebuild.Keeper else callback
 
 
 def weak_target(target: Any, context: Context) -> Any:
-    """The loader's own object if a module keeps the target, since a copy would die on arrival."""
+    """The loader's own object if a module keeps the target, and the payload has no copy of it."""
     if issubclass(type(target), OPAQUE):
         return target
     place = places.first_made_on_import(places.likely_places(target, context))
-    if place is None or is_held(target, context):
+    if place is None or context.holds(target, surely=False):
         return target
     make, arguments = places.by_place(target, place)
     return Call(make, *arguments)
@@ -62,42 +82,9 @@ def reduce_proxy(proxy: Any, context: Context) -> Reduction:
     except ReferenceError:
         return rebuild.dead_proxy, (callable(proxy),)
     kept = weak_target(target, context)
-    if kept is target and not is_held(target, context):
+    if kept is target and not context.holds(target):
         return operator.getitem, ((target,), 0)  # as in pickle; a proxy would arrive dead
     return rebuild.weak_proxy, (kept,)
-
-
-def is_held(target: object, context: Context) -> bool:
-    """The search stops at the target, and the dump's next proxy takes it up from there."""
-    if context.root is None:
-        return True
-    key = "held", id(context.root)
-    found, paused = context.shared(
-        key, context.root, lambda: (set[int](), list[Iterator[object]]())
-    )
-    if id(target) in found:
-        return True
-    search = paused.pop() if paused else _held(context)  # one that an error ends is not kept
-    for obj in search:
-        found.add(id(obj))
-        if obj is target:
-            break
-    paused.append(search)
-    return id(target) in found
-
-
-def _held(context: Context) -> Iterator[object]:
-    """All that the dumped object refers to strongly, as far as it travels, nearest first."""
-
-    def inside(code: Any) -> list[object]:
-        if issubclass(type(code), ModuleType) or context.by_name(code):
-            return []
-        if type(code) is not FunctionType:
-            return list(vars(code).values())
-        used = map(code.__globals__.get, facts_of(code.__code__).global_names)
-        return [*used, code.__closure__, code.__defaults__, code.__kwdefaults__, vars(code)]
-
-    return reachable(context.root or (), inside)
 
 
 @builtin("weakref.WeakValueDictionary", "weakref.WeakKeyDictionary", "_weakrefset.WeakSet")
