@@ -113,7 +113,7 @@ def test_an_argument_keeps_its_position_in_a_file(tmp_path):
     safepickle.save(error, tmp_path / "error.zip")
     copy = safepickle.load(tmp_path / "error.zip")
     assert copy.args[0].startswith("<generator object") and copy.args[1] == 2
-    assert copy.__notes__[0].endswith(": args[0], source")
+    assert copy.__notes__[0].endswith(": source, args[0]")
     assert type(copy.__cause__) is StopIteration
 
 

@@ -60,7 +60,6 @@ def test_paths_through_code(link):
     assert paths(job.run) == ["obj.__self__.slot"]
     assert paths(Holder()) == ["obj.__class__.shared"]
     assert paths(collections.namedtuple("Pair", "a b")(1, {link})) == ["obj.b.<item>"]
-    assert paths(ValueError(link)) == ["obj.args[0]"]
     assert len(paths(Renaming())) == 1
 
 

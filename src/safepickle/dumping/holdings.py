@@ -19,7 +19,7 @@ from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
-_WEAK = (
+_WEAK: Any = (
     *(weakref.ref, *weakref.ProxyTypes),
     *(weakref.WeakSet, weakref.WeakKeyDictionary, weakref.WeakValueDictionary),
 )

@@ -9,7 +9,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator
-from types import FunctionType, MappingProxyType, ModuleType, SimpleNamespace
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from safepickle.errors import UnpicklableError, attempt
@@ -201,13 +201,24 @@ def _reduce_tensor(tensor: Any, context: Context) -> Any:
     return None, (str(tensor.dtype), tuple(tensor.shape), values), state
 
 
+class _Sink:
+    """The file of a `_DataReader`. It is apart from that, since a cycle would keep the data."""
+
+    def __init__(self) -> None:
+        self.sum, self.may_have_sets = hashlib.sha256(), False
+
+    def write(self, data: bytes) -> None:
+        self.sum.update(data)
+        # The search spares most data a pass over the memo, which costs more than the pickling.
+        self.may_have_sets = self.may_have_sets or _SET_OPCODES.search(data) is not None
+
+
 class _DataReader(pickle.Pickler):
     """Pickles data into a digest. What no reducer takes, such as a socket, counts by its type."""
 
     def __init__(self, digests: DataDigests) -> None:
-        self._sum, self._may_have_sets = hashlib.sha256(), False
-        file = SimpleNamespace(write=self._take)
-        super().__init__(file, 5, buffer_callback=lambda buffer: self._sum.update(buffer.raw()))
+        self._sink = sink = _Sink()
+        super().__init__(sink, 5, buffer_callback=lambda buffer: sink.sum.update(buffer.raw()))
         self._digests = digests
         self.definitions: list[Any] = []
         self.is_read = True
@@ -216,16 +227,11 @@ class _DataReader(pickle.Pickler):
         if attempt(self.dump, value)[1] is not None:  # too deep to read, so only like itself
             self.is_read = False
             return short_hash(tracking.process_token + str(id(value)).encode())
-        return self._sum.digest()[:12]
+        return self._sink.sum.digest()[:12]
 
     def has_met_sets(self) -> bool:
-        objects = self.memo.copy().values() if self._may_have_sets else ()
+        objects = self.memo.copy().values() if self._sink.may_have_sets else ()
         return not {set, frozenset}.isdisjoint(type(obj) for _, obj in objects)
-
-    def _take(self, data: bytes) -> None:
-        self._sum.update(data)
-        # The search spares most data a pass over the memo, which costs more than the pickling.
-        self._may_have_sets = self._may_have_sets or _SET_OPCODES.search(data) is not None
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)

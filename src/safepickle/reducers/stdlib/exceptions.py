@@ -54,7 +54,7 @@ def with_links(
         answer = ask_host(error) if ask_host else _own_reduction(error, context)
         return with_items(answer, list) if isinstance(answer, tuple) else answer
 
-    own = _steady("reduction", ask, error, context)
+    own: Reduction = _steady("reduction", ask, error, context)
     if own is None:
         reduction = _from_state(error, parts, context)
     elif not isinstance(own, tuple):
@@ -128,7 +128,7 @@ class _Parts:
         if instances.native_base(type(self._error)).__module__ != "builtins":
             return reduction  # only the hook can read what a compiled class holds
         make, arguments, state, items, pairs, setter = (*reduction, None, None, None, None)[:6]
-        arguments = tuple(self.kept("", part) for part in arguments)
+        arguments = tuple(self.kept("", part) for part in reduction[1])
         if any(part is _LEFT_OUT for part in arguments):
             return None
         state = self.of_state(state) if setter is None else self.kept("its state", state)
@@ -144,6 +144,7 @@ class _Parts:
             lost = [*lost, *(name for name, value in own if id(value) in dropped)]
         if not lost:
             return self._links
+        lost = sorted(lost, key=lambda name: name.startswith("args["))  # attributes first
         note = f"left out of this copy, since they cannot be pickled: {', '.join(lost)}"
         return *self._links[:4], [*(self._links[4] or ()), note]
 
