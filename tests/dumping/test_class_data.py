@@ -74,3 +74,15 @@ def test_a_copy_keeps_its_own_changes_until_the_origin_makes_one():
     assert not hasattr(Settings.tally, "label")
     assert pickle.loads(second).tally.label == "new"
     assert Settings.jobs.get_nowait() == "the worker's"
+
+
+def test_class_data_with_cycles_through_sets_is_read_once():
+    class Node:
+        pass
+
+    class Graph:
+        nodes = frozenset(Node() for _ in range(30))
+
+    for node in Graph.nodes:
+        node.peers = set(Graph.nodes)
+    assert safepickle.loads(safepickle.dumps(Graph)) is Graph

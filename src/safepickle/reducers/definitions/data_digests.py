@@ -27,6 +27,7 @@ from safepickle.reducers.context import BuiltinReducer, Context
 T = TypeVar("T")
 
 _SET_OPCODES = re.compile(b"[%b%b]%b" % (pickle.EMPTY_SET, pickle.FROZENSET, pickle.MEMOIZE))
+_SHOWN_BY_REPR = ("datetime", "decimal", "re")  # their values are in C, and have no attributes
 _PARTLY_READ = object()  # ends a reduction that does not have all of its object
 
 
@@ -257,10 +258,29 @@ class _DataReader(pickle.Pickler):
 class _SortingReader(_DataReader):
     """The slower reader for data with sets, whose order differs from run to run."""
 
+    def __init__(self, digests: DataDigests) -> None:
+        super().__init__(digests)
+        self._sorted: dict[int, tuple[object, list[Any]]] = {}
+
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) not in (set, frozenset):
             return None
-        items = (
-            ascii(x) if is_constant(x) else _SortingReader(self._digests).read(x).hex() for x in obj
-        )
-        return type(obj).__name__, sorted(items)
+        if id(obj) not in self._sorted:  # one list for each set, so that the memo ends a cycle
+            self._sorted[id(obj)] = obj, [type(obj).__name__, *sorted(obj, key=_outline)]
+        return self._sorted[id(obj)][1]
+
+
+def _outline(item: Any, depth: int = 3) -> str:
+    """What orders the items of a set. Where two are alike this far, equal sets may digest apart."""
+    if is_constant(item):
+        return ascii(sorted(map(ascii, item)) if type(item) is frozenset else item)
+    if (definitions := definitions_in(item)) is not None:
+        return ascii([*map(name_of, definitions)])
+    parts: list[Any] = []
+    if depth and issubclass(type(item), tuple):
+        parts = [*tuple.__iter__(item)]
+    elif type(item).__module__ in _SHOWN_BY_REPR:
+        parts = [repr(item)]
+    elif depth:
+        parts = [value for group in instances.raw_attributes(item) for value in group.values()]
+    return ascii((type(item).__qualname__, [_outline(part, depth - 1) for part in parts]))
