@@ -98,6 +98,20 @@ def test_every_culprit_is_refused_with_its_path():
     ]
 
 
+def test_an_error_may_have_a_part_that_cannot_be_read():
+    def failure(code):
+        error = KeyError("a")
+        error.__cause__ = OSError(code, (row for row in "ab"))
+        return error
+
+    assert fingerprint(failure(1)) == fingerprint(failure(1)) != fingerprint(failure(2))
+    error, local = failure(1), threading.local()
+    local.rows = error.__cause__.args[1]
+    for needed in [error, local.rows], local:
+        with pytest.raises(UnpicklableError):
+            fingerprint(needed)
+
+
 def test_an_error_from_a_hook_keeps_its_type():
     class Broken:
         def __getstate__(self):

@@ -151,8 +151,11 @@ def _used(label: str, value: Any, chains: Collection[Chain], graph: Reader) -> P
     """Of a module of the user's, only the attributes that the code names. Of all else, all."""
     for chain in sorted(chains):
         path, found = label, value
-        for name in chain:
-            if type(found) is not ModuleType or graph.packages.is_packaged(vars(found)):
+        for at, name in enumerate(chain):
+            if type(found) is not ModuleType:
+                break
+            if graph.packages.is_packaged(vars(found)):
+                yield from _assigned(path, found, chain[at:], graph)
                 break
             if name in vars(found):
                 found = vars(found)[name]
@@ -162,6 +165,22 @@ def _used(label: str, value: Any, chains: Collection[Chain], graph: Reader) -> P
                 break
             path = f"{path}.{name}"
         yield path, found
+
+
+def _assigned(label: str, module: ModuleType, chain: Chain, graph: Reader) -> Parts:
+    """What the user may have put into a package at run time: a function of theirs, or a setting."""
+    # Python's own constants, such as `sys.prefix`, describe the machine.
+    has_settings = graph.packages.release(module.__name__) != "Python"
+    value: Any = module
+    for name in chain:
+        if type(value) is not ModuleType or name.startswith("__"):
+            break
+        label, value = f"{label}.{name}", vars(value).get(name)
+    is_users = type(value) is FunctionType and not graph.packages.release(
+        str(value.__globals__.get("__name__", module.__name__))
+    )
+    if is_users or (has_settings and type(value) in (bool, int, float, str)):
+        yield label, value
 
 
 def _imported(binding: Binding, func: Any, reading: Reading, graph: Reader) -> Parts:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import collections
 import sys
+import traceback
 from types import FunctionType
 from typing import Any
 
 from safepickle.dumping.context import DumpContext
-from safepickle.dumping.culprits import Failure, error_for, root_name
-from safepickle.hashing import catalog, objects
+from safepickle.dumping.culprits import Failure, error_for, is_refusal, root_name
+from safepickle.errors import UnpicklableError, raised_by_signal_handler, type_name
+from safepickle.hashing import catalog, environment, objects
 from safepickle.hashing.digests import encode
 from safepickle.hashing.lookups import Lookups
 from safepickle.hashing.nodes import Node, Route, record
@@ -21,6 +23,9 @@ from safepickle.registry import Registry
 
 _LONGEST_ATOM = 1024  # longer text is hashed once, however often it is used
 _TEXTS = (str, bytes)
+# Only these do without a part that cannot be read. A result may well depend on what a thread-local
+# or an instance leaves out of its copy, so such a part is refused.
+_MAY_LACK_PARTS = (BaseException, type({}.keys()), type({}.values()))
 
 
 class Graph:
@@ -33,6 +38,7 @@ class Graph:
         self.own_functions: list[FunctionType] = []
         self.errors: dict[Node, Exception] = {}
         self._nodes: dict[int, Node] = {}
+        self._optional_parts: dict[Node, frozenset[int]] = {}  # their ids, by their owner
         self._describers: dict[type, catalog.Describer] = {}
         self._atoms = frozenset(cls for cls in ATOMS if not self._hook(cls))
 
@@ -42,6 +48,9 @@ class Graph:
         while self.errors and (failures := self._failures(root)):
             if not self._rescue(failures):
                 raise error_for(failures, root_name(obj), "fingerprint")
+        variables = environment.named_variables(self._nodes, self.names)
+        root.labels += tuple(variables)
+        root.parts += variables.values()
         return root
 
     def add(self, obj: Any) -> Node:
@@ -99,7 +108,7 @@ class Graph:
         """A node for something that counts by its name and its package's release."""
         name = f"{module}.{qualname}" if qualname else module
         self.names.add(name)
-        return Node(f"{name} ({self.packages.release(module)})", [])
+        return Node(f"{name} ({self.packages.release(module, exact=True)})", [])
 
     def class_of(self, obj: Any) -> Any:
         """A class that a package makes on the fly counts by name: a reducer says what matters."""
@@ -110,15 +119,21 @@ class Graph:
         return cls
 
     def _describe(self, obj: Any) -> Node:
-        cls = type(obj)
+        cls, asked = type(obj), self.context.asked
         try:
             describer = self._describers.get(cls)
             if describer is None:
                 describer = self._describers[cls] = self._choose(cls)
             node = describer(obj, self)
         except Exception as error:
-            node = Node("failure", [])
+            if raised_by_signal_handler(error):
+                raise
+            node = Node(f"unreadable {type_name(cls)}", [])
             self.errors[node] = error
+        if asked:
+            if issubclass(cls, _MAY_LACK_PARTS):
+                self._optional_parts[node] = frozenset(asked)
+            asked.clear()
         node.obj = obj  # which keeps its address from being used again
         return node
 
@@ -141,16 +156,31 @@ class Graph:
         return describe
 
     def _failures(self, root: Node) -> list[Failure]:
-        """The failures that the root still leads to, each by its shortest path."""
+        """The failures that the root still leads to, each by its shortest path.
+
+        In a part that its owner can do without, what cannot be read counts by its type.
+        """
         routes = {root: Route(None, None, None, 0)}
-        queue = collections.deque([root])
+        queue = collections.deque([(root, frozenset[int]())])
         while queue:
-            node = queue.popleft()
+            node, optional = queue.popleft()
+            optional = self._optional_parts.get(node, optional)
             for index, part in enumerate(node.parts):
-                if type(part) is Node and part not in routes:
+                if type(part) is Node and part not in routes and id(part.obj) not in optional:
                     routes[part] = Route(part.obj, routes[node], node, index)
-                    queue.append(part)
-        return [Failure(route, self.errors[n]) for n, route in routes.items() if n in self.errors]
+                    queue.append((part, optional))
+        failed = (node for node in routes if node in self.errors)
+        return [Failure(routes[node], self._reported(self.errors[node])) for node in failed]
+
+    def _reported(self, error: Exception) -> Exception:
+        """An error from the user's own code keeps its type. A library's becomes a refusal."""
+        frames = traceback.walk_tb(error.__traceback__)
+        modules = (frame.f_globals.get("__name__") for frame, _ in frames)
+        is_users = any(type(name) is str and not self.packages.release(name) for name in modules)
+        if is_users or is_refusal(error) or isinstance(error, MemoryError):
+            return error
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        return UnpicklableError(f"reading it raised {reason}; register a fingerprint for its type")
 
     def _rescue(self, failures: list[Failure]) -> bool:
         """What a package keeps at module level, and cannot be read, counts by its place."""

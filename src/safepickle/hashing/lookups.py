@@ -17,7 +17,7 @@ from typing import Any
 
 from safepickle.hashing.classes import variables_of
 from safepickle.hashing.functions import DOTTED_NAME, Parts, named_globals, namespace, texts_at_hand
-from safepickle.hashing.nodes import Form, Node
+from safepickle.hashing.nodes import Form, Node, texts_in
 from safepickle.hashing.reader import Reader
 from safepickle.hashing.sources import Sources
 from safepickle.introspect.origins import package_of
@@ -35,6 +35,7 @@ _EVALUATORS = (
     *(("polars", "sql"), ("polars", "SQLContext")),
 )
 _EVALUATING_BUILTINS = ("builtins.eval", "builtins.exec", "builtins.globals")
+_MODULE_FINDERS = ("sys.modules", "importlib.import_module", "builtins.__import__")
 _QUERY_METHODS = frozenset({"query", "eval"})  # pandas reads "@name" in these
 _TABLE_NAMES = frozenset({"sys", "_sys", "modules"})  # by which instructions show `sys.modules`
 _ANY_NAMESPACE = frozenset({"f_globals", "__globals__", "getmodule"})
@@ -54,6 +55,22 @@ class Lookups:
         used_packages = {package_of(name) for name in graph.names}
         self._evaluates = not used_packages.isdisjoint(_EVALUATING_PACKAGES)
         self._evaluators = {name for package, name in _EVALUATORS if package in used_packages}
+        # Any of the functions may be the one that takes these out and uses them.
+        self._holds_eval = self._holds(_EVALUATING_BUILTINS, eval, exec, globals)
+        self._holds_modules = self._holds(_MODULE_FINDERS, sys.modules, import_module, __import__)
+
+    def _holds(self, names: Iterable[str], *values: object) -> bool:
+        """Whether one of these is held as data, where no function's instructions show it."""
+        if self._graph.names.isdisjoint(names):
+            return False
+        wanted = set(map(id, values))
+        return any(
+            type(part) is Node
+            and id(part.obj) in wanted
+            and not node.label(index).startswith((".<globals>", ".<imports>"))
+            for node in self._nodes
+            for index, part in enumerate(node.parts)
+        )
 
     @property
     def code_count(self) -> int:
@@ -62,13 +79,18 @@ class Lookups:
 
     def parts(self, func: FunctionType) -> dict[str, Any]:
         """What a function of the user's may reach, beyond what its instructions name."""
-        ways = self._by_text, self._modules, self._subclasses, self._pandas_extensions
+        ways = (
+            self._by_text,
+            self._modules,
+            self._held_modules,
+            self._subclasses,
+            self._pandas_extensions,
+        )
         return dict(part for way in ways for part in way(func))
 
     def _all_texts(self) -> set[str]:
         if self._texts is None:
-            self._texts = {p for node in self._nodes for p in node.parts if type(p) is str}
-            self._texts.update(node.obj for node in self._nodes if type(node.obj) is str)
+            self._texts = texts_in(self._nodes, str)
         return self._texts
 
     def _by_text(self, func: FunctionType) -> Parts:
@@ -110,10 +132,9 @@ class Lookups:
             value is import_module or (value is sys.modules and not shows_table)
             for value in self._reached[func]
         )
+        is_aliased = is_aliased or self._may_hold_modules(func)
         finds_modules = is_aliased or bool(reading.module_lookups)
-        runs_text = not {"eval", "exec"}.isdisjoint(
-            name for name in facts.global_names if name not in func.__globals__
-        ) or any(_name_of(value) in _EVALUATING_BUILTINS for value in self._reached[func])
+        runs_text = self._runs_text(func)
         names_its_module = not {"__name__", "__spec__"}.isdisjoint(facts.names) or (
             is_aliased and func.__globals__.get("__name__") in texts_at_hand(func)
         )
@@ -129,6 +150,35 @@ class Lookups:
         known = {"__name__", "__module__", *_text_globals(func)}
         if is_aliased or not reading.module_lookups <= {"", *known}:
             yield from self._sources.parts(self._candidates(func)).items()
+
+    def _runs_text(self, func: FunctionType) -> bool:
+        facts = facts_of(func.__code__)
+        names = {name for name in facts.global_names if name not in func.__globals__}
+        if "__builtins__" in facts.names or self._reaches(func, builtins):
+            names |= texts_at_hand(func)  # as in `getattr(builtins, "eval")`
+        return (
+            self._holds_eval
+            or not names.isdisjoint(("eval", "exec"))
+            or any(_name_of(value) in _EVALUATING_BUILTINS for value in self._reached[func])
+        )
+
+    def _reaches(self, func: FunctionType, value: object) -> bool:
+        return any(found is value for found in self._reached[func])
+
+    def _may_hold_modules(self, func: FunctionType) -> bool:
+        return self._holds_modules or (
+            self._reaches(func, sys) and "modules" in texts_at_hand(func)
+        )
+
+    def _held_modules(self, func: FunctionType) -> Parts:
+        """The imported modules that any string names, if `sys.modules` may be at hand as data."""
+        if self._may_hold_modules(func):
+            for name in self._all_texts() & sys.modules.keys():
+                if variables := getattr(sys.modules[name], "__dict__", None):
+                    if self._graph.packages.release(name):
+                        yield f".<modules>.{name}", self._graph.named(name)
+                    else:
+                        yield from _whole(variables, f".<modules>.{name}")
 
     def _imported_in_text(self, func: FunctionType) -> set[str]:
         """The modules that a text given to `exec` may import."""

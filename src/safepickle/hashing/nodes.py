@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, AnyStr
 
 from safepickle.dumping.culprits import Trail, key_text
 
@@ -65,6 +65,11 @@ def record(
 
 def attributes(variables: Mapping[str, Any], without: Iterable[str] = ()) -> dict[str, Any]:
     return {f".{name}": value for name, value in list(variables.items()) if name not in without}
+
+
+def texts_in(nodes: Iterable[Node], kind: type[AnyStr]) -> set[AnyStr]:
+    """All the strings, or all the bytes, that some nodes hold."""
+    return {part for node in nodes for part in (node.obj, *node.parts) if type(part) is kind}
 
 
 def contents(pieces: Iterable[Any]) -> Node:

@@ -14,13 +14,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from safepickle.hashing.builds import digest_of_build
 from safepickle.hashing.nodes import contents
 from safepickle.introspect import origins
 from safepickle.rebuild.constants import SCRIPT_NAMES
 
 
-def release_of(name: str) -> str | None:
-    """Such as "numpy 2.1.0". None for the user's own modules, and for what nothing vouches for."""
+class _Installation:
+    """The releases that put one package into a folder."""
+
+    def __init__(self, releases: dict[Path, str]) -> None:
+        self._records = list(releases)
+        self.release = ", ".join(releases.values())
+
+    @functools.cached_property
+    def build(self) -> str:
+        return " ".join(map(digest_of_build, self._records))
+
+
+def release_of(name: str, *, exact: bool = False) -> str | None:
+    """Such as "numpy 2.1.0". None for the user's own modules, and for what nothing vouches for.
+
+    `exact` adds a digest of the release's files and of what it requires.
+    """
     top = origins.package_of(name)
     if top in SCRIPT_NAMES or not top.isidentifier():
         return None
@@ -31,8 +47,10 @@ def release_of(name: str) -> str | None:
             return "Python"
         if location is None:
             return None
-        if release := _installed(prefix, location):
-            return release
+        if installation := _installed(prefix, location):
+            return (
+                f"{installation.release}, {installation.build}" if exact else installation.release
+            )
     return _compiled(name)
 
 
@@ -104,7 +122,7 @@ def _locations(name: str) -> Iterator[tuple[str, str | None]]:
     yield from ((name, folder) for folder in folders or ())
 
 
-def _installed(name: str, location: str) -> str | None:
+def _installed(name: str, location: str) -> _Installation | None:
     folder = os.path.abspath(location)
     for _ in name.split("."):
         folder = os.path.dirname(folder)
@@ -114,14 +132,15 @@ def _installed(name: str, location: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _owners(name: str, folder: str, is_site: bool, moment: float | None) -> str | None:
+def _owners(name: str, folder: str, is_site: bool, moment: float | None) -> _Installation | None:
     """The releases that put a package into a folder. An editable install puts none there."""
     # An egg-info folder beside the user's source is left by a build, and vouches for nothing.
     patterns = ("*.dist-info", "*.egg-info") if is_site else ("*.dist-info",)
     records = sorted(path for pattern in patterns for path in Path(folder).glob(pattern))
     namesakes = [path for path in records if path.stem.partition("-")[0].lower() == name.lower()]
     owners = namesakes or [path for path in records if _provides(path, name)]
-    return ", ".join(filter(None, map(_release, owners))) or None
+    releases = {path: release for path in owners if (release := _release(path))}
+    return _Installation(releases) if releases else None
 
 
 def _provides(record: Path, name: str) -> bool:

@@ -20,12 +20,12 @@ class Packages(Destination):
     sends_modules = True
 
     def __init__(self) -> None:
-        self._releases: dict[str, str | None] = {}
+        self._releases: dict[tuple[str, bool], str | None] = {}
 
-    def release(self, module: str) -> str | None:
-        if module not in self._releases:
-            self._releases[module] = release_of(module)
-        return self._releases[module]
+    def release(self, module: str, *, exact: bool = False) -> str | None:
+        if (module, exact) not in self._releases:
+            self._releases[module, exact] = release_of(module, exact=exact)
+        return self._releases[module, exact]
 
     def is_packaged(self, variables: Variables) -> bool:
         """Whether these are the globals of a module of an installed package, or of Python."""

@@ -22,6 +22,7 @@ from safepickle.rebuild.bytecode import Import, facts_of
 
 IMPORT_BY_STRING = frozenset({"import_module", "__import__", "resolve_name", "run_module"})
 _ENDS_OF_AN_ARGUMENT = ("PRECALL", "CALL", "KW_NAMES", "BINARY_SUBSCR")
+_TAKE_A_WHOLE_MAPPING = ("PRECALL", "CALL", "KW_NAMES", "GET_ITER", "FOR_ITER", "DICT_", "RETURN_")
 
 
 class Binding(NamedTuple):
@@ -43,6 +44,7 @@ class Reading:
         self.constant_indexes = [s.argument or 0 for s in steps if s.opcode in CONSTANTS]
         self.module_lookups = _module_lookups(steps)
         self.annotations = _annotations(steps)
+        self.lists_environment = _lists_environment(steps)
         self.chains: dict[str, set[Chain]] = {}
         for step, chain in attribute_chains(steps):
             self.chains.setdefault(step.value, set()).add(chain)
@@ -104,6 +106,17 @@ def _module_lookups(steps: list[Step]) -> set[str | None]:
 def _ends_an_argument(step: Step) -> bool:
     is_subscript = step.name == "BINARY_OP" and step.argument == 26  # since 3.14
     return is_subscript or step.name.startswith(_ENDS_OF_AN_ARGUMENT)
+
+
+def _lists_environment(steps: list[Step]) -> bool:
+    """Whether the code goes through all of `os.environ`, or hands it on."""
+    return any(
+        after.name.startswith(_TAKE_A_WHOLE_MAPPING)
+        or (after.name in ATTRIBUTE_LOADS and after.value in ("items", "keys", "values", "copy"))
+        for step, after in itertools.pairwise(steps)
+        if step.name.startswith((*VARIABLE_LOADS, *ATTRIBUTE_LOADS))
+        and step.value in ("environ", "environb")
+    )
 
 
 def _annotations(steps: list[Step]) -> set[str]:

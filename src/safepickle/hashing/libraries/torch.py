@@ -11,6 +11,14 @@ from safepickle.hashing.nodes import Node, contents, record
 from safepickle.hashing.objects import describe_reduced, own_attributes
 from safepickle.hashing.reader import Reader
 
+_SPARSE_PARTS = {
+    "torch.sparse_coo": ("_indices", "_values", "is_coalesced"),
+    "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
+    "torch.sparse_bsr": ("crow_indices", "col_indices", "values"),
+    "torch.sparse_csc": ("ccol_indices", "row_indices", "values"),
+    "torch.sparse_bsc": ("ccol_indices", "row_indices", "values"),
+}
+
 
 def describe_tensor(tensor: Any, graph: Reader) -> Node:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -27,11 +35,58 @@ def _describe_values(tensor: Any) -> Node:
         ".device": tensor.device.type,
         ".requires_grad": tensor.requires_grad,
         ".grad": tensor.grad if tensor.is_leaf or tensor.retains_grad else None,
-        ".<hooks>": tuple((tensor._backward_hooks or {}).values()),
+        ".grad_dtype": str(getattr(tensor, "grad_dtype", None)) if tensor.is_leaf else None,
+        ".grad_fn": tensor.grad_fn and _history(tensor),
+        ".retains_grad": tensor.retains_grad,
+        ".is_inference()": tensor.is_inference(),
+        ".names": None if tensor.is_nested else getattr(tensor, "names", None),
+        ".<tangent>": torch.autograd.forward_ad.unpack_dual(tensor).tangent,
+        ".<hooks>": _hooks(tensor),
         **_values(tensor.detach()),
         **own_attributes(tensor),
     }
     return record("tensor", parts, has_identity=True)
+
+
+def _hooks(tensor: Any) -> Node:
+    before = tensor._backward_hooks or {}
+    after = getattr(tensor, "_post_accumulate_grad_hooks", None) or {}
+    return Node("hooks", [*before.values(), *(("after", hook) for hook in after.values())])
+
+
+def _history(tensor: Any) -> Node:
+    """The operations that `backward` would go through, each with the numbers of the next ones."""
+    steps, numbers = [tensor.grad_fn], {tensor.grad_fn: 0}
+    rows: list[Any] = [tensor.output_nr]
+    for step in steps:
+        for following, _ in step.next_functions:
+            if following is not None and following not in numbers:
+                numbers[following] = len(steps)
+                steps.append(following)
+        inputs = tuple((numbers.get(other), output) for other, output in step.next_functions)
+        parts = {f".{name}": getattr(step, name, None) for name in ("variable", "_forward_cls")}
+        parts.update({".next_functions": inputs, **_saved(step), **own_attributes(step)})
+        rows.append(record(step.name(), parts))
+    return Node("history", rows)
+
+
+def _saved(step: Any) -> dict[str, Any]:
+    """What an operation keeps for its gradient."""
+    parts: dict[str, Any] = {}
+    for name in (name for name in dir(step) if name.startswith(("_saved_", "saved_tensors"))):
+        try:
+            raw = getattr(step, f"_raw_{name.lstrip('_')}", ())
+            if any(getattr(item, "unpack_hook", None) for item in _as_tuple(raw)):
+                continue  # reading it would run the user's code, such as a checkpointed layer
+            values = _as_tuple(getattr(step, name))
+        except RuntimeError:  # `backward` has freed it, or it was changed in place
+            continue
+        parts[f".{name}"] = tuple(v.detach() if torch.is_tensor(v) else v for v in values)
+    return parts
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if type(value) is tuple else (value,)
 
 
 def _values(tensor: Any) -> dict[str, Any]:
@@ -45,8 +100,8 @@ def _values(tensor: Any) -> dict[str, Any]:
     if tensor.is_mkldnn:
         return {"": tensor.to_dense()}
     if tensor.layout != torch.strided:
-        entries = tensor.to_sparse().coalesce()
-        return {**shape, ".indices()": entries.indices(), ".values()": entries.values()}
+        names = _SPARSE_PARTS[str(tensor.layout)]
+        return {**shape, **{f".{name}()": getattr(tensor, name)() for name in names}}
     dense = tensor.cpu().resolve_conj().resolve_neg().contiguous()
     return {**shape, "": _memory(dense.data_ptr(), dense.numel() * dense.element_size())}
 
