@@ -134,10 +134,10 @@ def test_what_hooks_lose_is_found_by_its_path():
     assert not report and not report.ok
     assert {path.split("'")[1] for path in found} == set(parts) and len(found) == len(parts)
     assert found["parts['state'].lost"] == "was <list>, and is missing in the copy"
-    assert found["parts['value'].rate"] == "was 0.5, and is 0 in the copy"
+    assert found["parts['value'].rate"] == "was <float>, and is <int> in the copy"
     assert found["parts['sharing'].b"] == "this and parts['sharing'].a are two objects in the copy"
     assert {"parts['closure'].<closure>.hidden.lost", "parts['items']['a']"} <= found.keys()
-    assert "parts['slot'].lost: was 1" in str(report)
+    assert "parts['slot'].lost: was <int>" in str(report)
 
 
 def test_faithful_copies_raise_no_alarm(tmp_path):

@@ -11,7 +11,6 @@ from typing import Any
 from safepickle.diagnose import library_state
 from safepickle.diagnose.set_matching import SetMatcher
 from safepickle.diagnose.state import ANYTHING, REBUILT, UNREADABLE
-from safepickle.dumping.culprits import key_text
 from safepickle.errors import type_name
 from safepickle.hashing.differences import Difference
 from safepickle.hashing.digests import encode
@@ -91,7 +90,7 @@ class Comparison:
                 or not _is_same_kind(ours, theirs)
             ):
                 if not _is_stand_in(ours, theirs):
-                    yield route, f"was {_text(ours)}, and is {_text(theirs)} in the copy"
+                    yield route, _change(_text(ours), _text(theirs))
                 continue
             if route.care is _Care.NONE and library_state.is_users_data(ours.obj):
                 route.care = _Care.FULL
@@ -215,11 +214,16 @@ def _keys(node: Node) -> dict[Any, int]:
     }
 
 
+def _change(was: str, now: str) -> str:
+    if was == now:
+        return f"is another {now} in the copy"
+    return f"was {was}, and is {now} in the copy"
+
+
 def _text(part: Any) -> str:
+    """A part's type. Its value is never shown: a hook may have left it out as a secret."""
     if type(part) is not Node:
-        return key_text(part)
-    if type(part.obj) is tuple and is_constant(part.obj):
-        return key_text(part.obj)
+        return "None" if part is None else f"<{type(part).__name__}>"
     if (
         part.kind == REBUILT and type(part.obj) is not object
     ):  # the original's, which has its object

@@ -9,12 +9,15 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
+from safepickle.diagnose import settings
+from safepickle.diagnose.attributes import real_attributes
 from safepickle.errors import type_name
-from safepickle.hashing import catalog, objects
+from safepickle.hashing import catalog
 from safepickle.hashing.nodes import Node, record
 from safepickle.hashing.packages import release_of
 from safepickle.hashing.reader import Reader
 from safepickle.introspect.hooks import CONTENT_HOOKS, REDUCE_HOOKS, STATE_HOOKS
+from safepickle.rebuild import names as by_name
 
 # The fingerprint reads these by their values, whatever their layout in memory, and past any hook.
 _READ_BY_VALUE = frozenset(
@@ -26,6 +29,12 @@ _READ_BY_VALUE = frozenset(
     | {"pandas.api.extensions.ExtensionArray", "numba.core.dispatcher.Dispatcher"}
     | {"numba.np.ufunc.dufunc.DUFunc", "numba.np.ufunc.gufunc.GUFunc"}
 )
+# These go by name, or their public attributes are a connection or a table of addresses.
+_NO_PUBLIC_STATE = frozenset(
+    {"logging.Logger", "blinker.base.Signal", "django.dispatch.dispatcher.Signal"}
+    | {"aiohttp.client_reqrep.ClientResponse", "threading.Condition"}
+)
+_COUNT_ANYWHERE = ("torch.Tensor", "_ssl._SSLContext")
 _SQL_EXPRESSIONS = ("sqlalchemy.sql.base.Executable", "sqlalchemy.sql.elements.ColumnElement")
 # A library makes these on first use, and they hold nothing.
 PLACEHOLDERS = frozenset({"sqlalchemy.event.attr._EmptyListener"})
@@ -67,13 +76,26 @@ def describer_for(cls: type) -> catalog.Describer | None:
         node = describer(obj, graph)
         parts = dict(zip(node.labels, node.parts, strict=False))
         if "torch.Tensor" in names:
-            parts.update(_autograd(obj))
+            # A copy is always a leaf, so gradients stop flowing to what the original was made from.
+            parts[".grad_fn"] = obj.grad_fn and obj.grad_fn.name()
+            parts.pop(".is_inference()", None)  # a copy can do all that such a tensor can
         if ".<reduction>" in parts:  # an array's subclass with a hook, which is not to be believed
             del parts[".<reduction>"]
-            parts.update(objects.own_attributes(obj))
+            parts.update(real_attributes(obj))
         return record(node.kind, parts, node.has_identity, node.content) if parts else node
 
     return describe
+
+
+def public_state(obj: Any, maker: object) -> dict[str, Any]:
+    """What shows of an object that a built-in reducer rebuilds, whatever that reducer says."""
+    names = _lineage(type(obj))
+    if getattr(maker, "__module__", None) == by_name.__name__ or names & _NO_PUBLIC_STATE:
+        return {}
+    parts = {label: part for label, part in real_attributes(obj).items() if label[:2] != "._"}
+    if "lxml.etree._Element" in names:
+        parts[".sourceline"] = tuple(node.sourceline for node in obj.iter())
+    return parts
 
 
 @_by_class
@@ -86,12 +108,14 @@ def is_users_data(obj: object) -> bool:
     if type(obj) is FunctionType:
         return not release_of(str(obj.__module__))
     cls = type(obj)
-    return not is_librarys(cls) or "torch.Tensor" in _lineage(cls)
+    return not is_librarys(cls) or not _lineage(cls).isdisjoint(_COUNT_ANYWHERE)
 
 
 @_by_class
 def answers_for_itself(cls: type) -> bool:
     """Whether a library wrote both the class and a hook that picks what to pickle of it."""
+    if settings.reader_for(cls):
+        return False
     return is_librarys(cls) and any(
         type(class_attribute(cls, hook)) is FunctionType for hook in CONTENT_HOOKS
     )
@@ -106,6 +130,8 @@ def has_users_hook(cls: type) -> bool:
 
 def is_derived(cls: type, name: str) -> bool:
     """Whether a library's hook is right to leave an attribute out."""
+    if settings.reader_for(cls):
+        return False
     return is_pickled_by_a_library(cls) and (name in _derived(cls) or bool(_CACHE.search(name)))
 
 
@@ -133,13 +159,6 @@ def class_attribute(cls: type, name: str) -> object:
 @_by_class
 def _lineage(cls: type) -> frozenset[str]:
     return frozenset(map(type_name, cls.__mro__))
-
-
-def _autograd(tensor: Any) -> dict[str, Any]:
-    """A copy is always a leaf, so gradients stop flowing to what the original was made from."""
-    after = getattr(tensor, "_post_accumulate_grad_hooks", None) or {}
-    hooks = [*(tensor._backward_hooks or {}).values(), *after.values()]
-    return {".<hooks>": Node("hooks", hooks), ".grad_fn": tensor.grad_fn and tensor.grad_fn.name()}
 
 
 def _describe_sql(expression: Any, graph: Reader) -> Node:

@@ -9,6 +9,8 @@ from safepickle.hashing.digests import encode
 from safepickle.hashing.nodes import Form, Node
 
 _DEPTHS = (0, 1, 2, 4, 8, 16, 32)
+_TRAITS = 200  # how many values of an item are looked at, to find the one most like it
+_COMMON = 100  # a value that more items than this share tells little, and takes long
 
 
 class SetMatcher:
@@ -41,7 +43,40 @@ class SetMatcher:
             ):
                 paired[side].extend(nodes[:count])
                 left[side].extend(nodes[count:])
-        return paired[0] + left[0], paired[1] + left[1]
+        closest = self._closest(*left)
+        return paired[0] + closest[0], paired[1] + closest[1]
+
+    def _closest(self, ours: list[Node], theirs: list[Node]) -> tuple[list[Node], list[Node]]:
+        """Pair items that have no equal, as when each keeps its id(), by what they still share."""
+        if not ours or not theirs:
+            return ours, theirs
+        holders: dict[object, list[Node]] = collections.defaultdict(list)
+        for node in theirs:
+            for trait in self._traits(node):
+                holders[trait].append(node)
+        free, pairs = dict.fromkeys(theirs), {}
+        for node in ours:
+            votes: dict[Node, float] = collections.defaultdict(float)
+            for trait in self._traits(node):
+                if len(holders[trait]) <= _COMMON:
+                    for other in filter(free.__contains__, holders[trait]):
+                        votes[other] += 1 / len(holders[trait])
+            if votes:
+                pairs[node] = max(votes, key=votes.__getitem__)
+                del free[pairs[node]]
+        return [*pairs, *(node for node in ours if node not in pairs)], [*pairs.values(), *free]
+
+    def _traits(self, start: Node) -> list[object]:
+        """The nearest values in an item, each with the way to it."""
+        traits: list[object] = []
+        waiting: collections.deque[tuple[Any, int]] = collections.deque([(start, 0)])
+        while waiting and len(traits) < _TRAITS:
+            part, way = waiting.popleft()
+            traits.append((way, (part.kind, part.content) if type(part) is Node else encode(part)))
+            for index, child in enumerate(part.parts[:_TRAITS] if type(part) is Node else ()):
+                step = part.labels[index] if part.labels else part.form is Form.SET or index
+                waiting.append((child, hash((way, step))))
+        return traits
 
     def _outline(self, part: Any, depth: int) -> int:
         """A hash of what lies within `depth` steps. Kept hashes differ between the processes."""

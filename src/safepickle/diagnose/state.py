@@ -28,7 +28,8 @@ from types import (
 )
 from typing import Any
 
-from safepickle.diagnose import library_state
+from safepickle.diagnose import library_state, settings
+from safepickle.diagnose.attributes import real_attributes
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import children
 from safepickle.errors import attempt, type_name
@@ -110,8 +111,8 @@ class StateGraph(Graph):
             return self._error
         if cls in weakref.ProxyTypes:
             return self._proxy
-        if cls is weakref.ref:
-            return lambda ref: record("weak reference", {"()": ref()})
+        if read := settings.reader_for(cls):
+            return lambda obj: self._record(obj, read(obj))
         if type_name(cls) in library_state.PLACEHOLDERS:
             return lambda _: Node(ANYTHING, [])
         if cls is memoryview:
@@ -191,10 +192,12 @@ class StateGraph(Graph):
         return record("thread-local", {".__class__": type(local), **attributes(values)})
 
     def _rebuilt(self, obj: object) -> Node:
-        """A lock, a file or a client is made afresh, so only what its reducer carries counts."""
+        """A lock or a queue is made afresh, so its private attributes do not count."""
         parts = self._reduced(obj)
         if library_state.has_users_hook(type(obj)):
-            parts.update(objects.own_attributes(obj))
+            parts.update(real_attributes(obj))
+        else:
+            parts.update(library_state.public_state(obj, parts.get(".<maker>")))
         return record(REBUILT, parts)
 
     def _reduced(self, obj: object) -> Parts:
@@ -221,13 +224,16 @@ class StateGraph(Graph):
         elif library_state.has_users_hook(cls):
             parts = _native_value(obj, base)
         else:  # memory that only C can read: the library's own account of it is all there is
-            objects.own_attributes(obj)  # makes an empty `__dict__`, which a reduction may show
+            real_attributes(obj)  # makes an empty `__dict__`, which a reduction may show
             parts = self._reduced(obj)
         return self._with_attributes(obj, parts)
 
     def _with_attributes(self, obj: object, parts: Parts) -> Node:
+        return self._record(obj, {**parts, **real_attributes(obj)})
+
+    def _record(self, obj: object, parts: Parts) -> Node:
         cls = type(obj)
-        parts = {**parts, **objects.own_attributes(obj), ".__class__": self.class_of(obj)}
+        parts = {**parts, ".__class__": self.class_of(obj)}
         parts = {label: parts[label] for label in sorted(parts)}
         return record(type_name(self._known_class(cls)), parts, _has_identity(cls))
 
@@ -249,12 +255,12 @@ def _error_fields(error: BaseException) -> Parts:
 
 def _has_identity(cls: type) -> bool:
     """Whether it matters that two places hold the same one. A library may intern its values."""
-    if issubclass(cls, (tuple, frozenset, *_VALUES)):
+    if issubclass(cls, (tuple, frozenset, weakref.ref, *_VALUES)):
         return False
     if library_state.class_attribute(cls, "__hash__") in (None, object.__hash__):
         return True
-    settings = library_state.class_attribute(cls, "__dataclass_params__")
-    return not (library_state.is_librarys(cls) or getattr(settings, "frozen", False))
+    options = library_state.class_attribute(cls, "__dataclass_params__")
+    return not (library_state.is_librarys(cls) or getattr(options, "frozen", False))
 
 
 def _view(view: memoryview) -> Node:
