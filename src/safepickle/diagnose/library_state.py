@@ -87,12 +87,19 @@ def describer_for(cls: type) -> catalog.Describer | None:
     return describe
 
 
+@_by_class
+def settings_reader(cls: type) -> settings.SettingsReader | None:
+    return settings.reader_for(map(type_name, cls.__mro__))
+
+
 def public_state(obj: Any, maker: object) -> dict[str, Any]:
     """What shows of an object that a built-in reducer rebuilds, whatever that reducer says."""
     names = _lineage(type(obj))
     if getattr(maker, "__module__", None) == by_name.__name__ or names & _NO_PUBLIC_STATE:
         return {}
-    parts = {label: part for label, part in real_attributes(obj).items() if label[:2] != "._"}
+    # A handler's copy opens its file when it first writes, and then appends.
+    found = real_attributes(obj, ("stream", "mode") if "logging.FileHandler" in names else ())
+    parts = {label: part for label, part in found.items() if label[:2] != "._"}
     if "lxml.etree._Element" in names:
         parts[".sourceline"] = tuple(node.sourceline for node in obj.iter())
     return parts
@@ -114,7 +121,7 @@ def is_users_data(obj: object) -> bool:
 @_by_class
 def answers_for_itself(cls: type) -> bool:
     """Whether a library wrote both the class and a hook that picks what to pickle of it."""
-    if settings.reader_for(cls):
+    if settings_reader(cls):
         return False
     return is_librarys(cls) and any(
         type(class_attribute(cls, hook)) is FunctionType for hook in CONTENT_HOOKS
@@ -130,7 +137,7 @@ def has_users_hook(cls: type) -> bool:
 
 def is_derived(cls: type, name: str) -> bool:
     """Whether a library's hook is right to leave an attribute out."""
-    if settings.reader_for(cls):
+    if settings_reader(cls):
         return False
     return is_pickled_by_a_library(cls) and (name in _derived(cls) or bool(_CACHE.search(name)))
 

@@ -10,7 +10,7 @@ import functools
 import hashlib
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import GetSetDescriptorType
 from typing import Any
 
@@ -27,9 +27,9 @@ _ENGINE_MAKERS = ("sqlalchemy.engine.create", "sqlalchemy.engine.default")
 _WEAK_MACHINERY = ("data", "_remove", "_pending_removals", "_iterating", "_dirty_len")
 
 
-@functools.lru_cache(maxsize=256)
-def reader_for(cls: type) -> SettingsReader | None:
-    return next((_READERS[n] for n in map(type_name, cls.__mro__) if n in _READERS), None)
+def reader_for(lineage: Iterable[str]) -> SettingsReader | None:
+    """The reader for the first of these names of a class and its bases that has one."""
+    return next((_READERS[name] for name in lineage if name in _READERS), None)
 
 
 def _without(*live: str) -> SettingsReader:

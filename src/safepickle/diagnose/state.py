@@ -28,7 +28,7 @@ from types import (
 )
 from typing import Any
 
-from safepickle.diagnose import library_state, settings
+from safepickle.diagnose import library_state
 from safepickle.diagnose.attributes import real_attributes
 from safepickle.dumping.context import DumpContext
 from safepickle.dumping.culprits import children
@@ -111,7 +111,7 @@ class StateGraph(Graph):
             return self._error
         if cls in weakref.ProxyTypes:
             return self._proxy
-        if read := settings.reader_for(cls):
+        if read := library_state.settings_reader(cls):
             return lambda obj: self._record(obj, read(obj))
         if type_name(cls) in library_state.PLACEHOLDERS:
             return lambda _: Node(ANYTHING, [])

@@ -25,7 +25,7 @@ _LONGEST_ATOM = 1024  # longer text is hashed once, however often it is used
 _TEXTS = (str, bytes)
 # Only these do without a part that cannot be read. A result may well depend on what a thread-local
 # or an instance leaves out of its copy, so such a part is refused.
-_MAY_LACK_PARTS = (BaseException, type({}.keys()), type({}.values()))
+_MAY_LACK_PARTS: tuple[type, ...] = (BaseException, type({}.keys()), type({}.values()))
 
 
 class Graph:

@@ -69,7 +69,8 @@ def attributes(variables: Mapping[str, Any], without: Iterable[str] = ()) -> dic
 
 def texts_in(nodes: Iterable[Node], kind: type[AnyStr]) -> set[AnyStr]:
     """All the strings, or all the bytes, that some nodes hold."""
-    return {part for node in nodes for part in (node.obj, *node.parts) if type(part) is kind}
+    parts = (part for node in nodes for part in (node.obj, *node.parts))
+    return {part for part in parts if type(part) is kind}
 
 
 def contents(pieces: Iterable[Any]) -> Node:
@@ -98,7 +99,8 @@ class Route(Trail):
 
     def __init__(self, obj: Any, parent: Route | None, node: Node | None, index: int) -> None:
         super().__init__(obj, parent)
-        self.node, self.index = node, index
+        self.node: Node | None = node
+        self.index = index
 
     def _extend(self) -> Any:
         if self.node is None or self.parent is None or self.parent._path is None:
