@@ -129,6 +129,10 @@ def _file_lock(lock: Any) -> Parts:
     return {**parts, ".is_thread_local()": lock.is_thread_local()}
 
 
+def _torch_generator(generator: Any) -> Parts:
+    return {".device": str(generator.device), ".get_state()": generator.get_state()}
+
+
 def _weak_reference(ref: Any) -> Parts:
     return {"()": weakref.ref.__call__(ref), **real_attributes(ref)}
 
@@ -169,6 +173,7 @@ _READERS: dict[str, SettingsReader] = {
     "sqlalchemy.engine.default.DefaultDialect": _dialect,
     "filelock._api.BaseFileLock": _file_lock,
     "filelock._core._lock.BaseFileLock": _file_lock,
+    "torch._C.Generator": _torch_generator,
     type_name(weakref.ref): _weak_reference,
     "weakref.WeakMethod": _weak_method,
     "_weakrefset.WeakSet": _weak_set,
