@@ -69,8 +69,10 @@ def attributes(variables: Mapping[str, Any], without: Iterable[str] = ()) -> dic
 
 def texts_in(nodes: Iterable[Node], kind: type[AnyStr]) -> set[AnyStr]:
     """All the strings, or all the bytes, that some nodes hold."""
-    parts = (part for node in nodes for part in (node.obj, *node.parts))
-    return {part for part in parts if type(part) is kind}
+    found: set[AnyStr] = set()
+    for node in nodes:
+        found.update(part for part in (node.obj, *node.parts) if type(part) is kind)
+    return found
 
 
 def contents(pieces: Iterable[Any]) -> Node:
@@ -99,8 +101,7 @@ class Route(Trail):
 
     def __init__(self, obj: Any, parent: Route | None, node: Node | None, index: int) -> None:
         super().__init__(obj, parent)
-        self.node: Node | None = node
-        self.index = index
+        self.node, self.index = node, index
 
     def _extend(self) -> Any:
         if self.node is None or self.parent is None or self.parent._path is None:
