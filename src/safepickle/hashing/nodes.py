@@ -7,11 +7,12 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, AnyStr
+from typing import Any, TypeVar
 
 from safepickle.dumping.culprits import Trail, key_text
 
 BLOCK = 1 << 22
+Text = TypeVar("Text", bound=str | bytes)
 
 
 class Form(enum.Enum):
@@ -67,12 +68,9 @@ def attributes(variables: Mapping[str, Any], without: Iterable[str] = ()) -> dic
     return {f".{name}": value for name, value in list(variables.items()) if name not in without}
 
 
-def texts_in(nodes: Iterable[Node], kind: type[AnyStr]) -> set[AnyStr]:
+def texts_in(nodes: Iterable[Node], kind: type[Text]) -> set[Text]:
     """All the strings, or all the bytes, that some nodes hold."""
-    found: set[AnyStr] = set()
-    for node in nodes:
-        found.update(part for part in (node.obj, *node.parts) if type(part) is kind)
-    return found
+    return {part for node in nodes for part in (node.obj, *node.parts) if type(part) is kind}
 
 
 def contents(pieces: Iterable[Any]) -> Node:
