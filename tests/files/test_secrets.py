@@ -1,5 +1,6 @@
 """A file holds a credential only in the user's own data."""
 
+import copyreg
 import io
 import os
 import pickle
@@ -327,7 +328,9 @@ def test_a_patched_store(store, tmp_path):
     assert SECRET.encode() in path.read_bytes()
 
 
-def test_a_store_that_works_unpatched_leaves_out_what_would_leak(store, tmp_path):
+def test_a_store_that_works_unpatched_leaves_out_what_would_leak(store, tmp_path, monkeypatch):
+    # Once dask is imported, tblib has plain pickle write the cause too.
+    monkeypatch.delitem(copyreg.dispatch_table, ValueError, raising=False)
     error = ValueError("failed")
     error.__cause__ = KeyError(SECRET)
     store(error, tmp_path / "stored")

@@ -65,7 +65,8 @@ def reduce_part(part: object, above: Iterable[object], context: Context) -> Redu
 def _has_own_attributes(obj: object) -> bool:
     """Whether an object that refuses to be copied has more state than a known resource's."""
     cls = type(obj)
-    if origins.is_standard(cls.__module__) or not _attributes(obj):
+    standard = [vars(base) for base in cls.__mro__ if origins.is_standard(base.__module__)]
+    if origins.is_standard(cls.__module__) or not set(_attributes(obj)).difference(*standard):
         return False
     # A resource that is written in C keeps nothing in attributes, so these are a subclass's.
     is_native = any(base.__flags__ & IMMUTABLE_TYPE for base in cls.__mro__[:-1])
