@@ -21,6 +21,8 @@ def defined(source):
     "source",
     [
         "obj = lambda: os.environ['SHOP_STAGE']",
+        "obj = lambda a='SHOP_', b='stage': os.environ[a + str(b).upper()]",
+        "def obj():\n found = os.environ\n found['SHOP_STAGE'] += '1'",
         "obj = lambda name='SHOP_STAGE': os.environ.get(name)",
         "from os import getenv as read\nNAMES = ['SHOP_STAGE']\nobj = lambda: read(NAMES[0])",
         "def obj():\n from os import environ as found\n return 'SHOP_STAGE' in found",
@@ -44,10 +46,16 @@ def test_a_variable_that_is_named_counts_and_no_other(source, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "use", ["dict(os.environ)", "{**os.environ}", "os.environ.items()", "[n for n in os.environ]"]
+    "use",
+    [
+        *("dict(os.environ)", "{**os.environ}", "os.environ.items()", "[n for n in os.environ]"),
+        *("os.environ | {}", "[*os.environ]", "f'{os.environ}'", "max(os.environ, key=len)"),
+        "found = os.environ; return sorted(found)",
+        "from os import environ as found; return sorted(found)",
+    ],
 )
 def test_code_that_lists_the_environment_counts_all_of_it(use, monkeypatch):
-    obj = defined(f"obj = lambda: {use}").obj
+    obj = defined(f"def obj(): {use}").obj
     before = fingerprint(obj)
     monkeypatch.setenv("UNRELATED", "1")
     assert fingerprint(obj) != before

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import itertools
 import weakref
@@ -12,6 +13,7 @@ from safepickle.introspect.comparing import digest
 from safepickle.introspect.instructions import (
     ATTRIBUTE_LOADS,
     CONSTANTS,
+    LOCALS,
     VARIABLE_LOADS,
     Chain,
     Step,
@@ -22,7 +24,7 @@ from safepickle.rebuild.bytecode import Import, facts_of
 
 IMPORT_BY_STRING = frozenset({"import_module", "__import__", "resolve_name", "run_module"})
 _ENDS_OF_AN_ARGUMENT = ("PRECALL", "CALL", "KW_NAMES", "BINARY_SUBSCR")
-_TAKE_A_WHOLE_MAPPING = ("PRECALL", "CALL", "KW_NAMES", "GET_ITER", "FOR_ITER", "DICT_", "RETURN_")
+_VARIABLE_STORES = ("STORE_FAST", "STORE_NAME")
 
 
 class Binding(NamedTuple):
@@ -104,19 +106,43 @@ def _module_lookups(steps: list[Step]) -> set[str | None]:
 
 
 def _ends_an_argument(step: Step) -> bool:
-    is_subscript = step.name == "BINARY_OP" and step.argument == 26  # since 3.14
-    return is_subscript or step.name.startswith(_ENDS_OF_AN_ARGUMENT)
+    return _is_subscript(step) or step.name.startswith(_ENDS_OF_AN_ARGUMENT)
+
+
+def _is_subscript(step: Step) -> bool:
+    return step.name == "BINARY_OP" and step.argument == 26  # since 3.14
 
 
 def _lists_environment(steps: list[Step]) -> bool:
-    """Whether the code goes through all of `os.environ`, or hands it on."""
-    return any(
-        after.name.startswith(_TAKE_A_WHOLE_MAPPING)
-        or (after.name in ATTRIBUTE_LOADS and after.value in ("items", "keys", "values", "copy"))
-        for step, after in itertools.pairwise(steps)
-        if step.name.startswith((*VARIABLE_LOADS, *ATTRIBUTE_LOADS))
-        and step.value in ("environ", "environb")
-    )
+    """Whether the code does more with `os.environ` than to use it by key."""
+    names = {"environ", "environb"}
+    aliases: set[str] = set()
+    for at, (step, after) in enumerate(itertools.pairwise(steps)):
+        is_variable = step.name.startswith(VARIABLE_LOADS)
+        if not (is_variable or step.name in (*ATTRIBUTE_LOADS, "IMPORT_FROM")):
+            continue
+        if step.value in names or (is_variable and step.value in aliases):
+            if after.name in _VARIABLE_STORES:
+                aliases.add(after.value)
+            elif step.name != "IMPORT_FROM" and not _is_used_by_key(steps[at + 1 :]):
+                return True
+    return False
+
+
+def _is_used_by_key(following: list[Step]) -> bool:
+    """Whether these steps only look up, set or remove keys of the mapping on top of the stack."""
+    first = following[0]
+    if first.name in ATTRIBUTE_LOADS:
+        return first.value in ("get", "pop", "setdefault", "update", "__getitem__")
+    above = 0
+    for step in following:
+        if step.opcode in LOCALS:  # it may be half of an instruction
+            above += -1 if step.name.startswith("STORE_") else step.name.startswith("LOAD_")
+        else:
+            above += dis.stack_effect(step.opcode, step.argument, jump=False)
+        if above <= 0:  # this step has taken the mapping
+            return _is_subscript(step) or step.name.endswith(("_SUBSCR", "CONTAINS_OP"))
+    return False
 
 
 def _annotations(steps: list[Step]) -> set[str]:
