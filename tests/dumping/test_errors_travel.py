@@ -131,3 +131,10 @@ def test_a_modules_connection_goes_by_its_place(tmp_path, monkeypatch):
     copy = safepickle.copy(sqlite3.Error(db))
     db.close()
     assert copy.args == (db,) and not hasattr(copy, "__notes__")
+
+
+def test_a_note_that_cannot_be_copied_is_left_out():
+    error = ValueError(1)
+    error.__notes__ = ["first", running()]
+    first, last = safepickle.copy(error).__notes__
+    assert first == "first" and last.endswith("__notes__[1]")

@@ -138,15 +138,19 @@ class _Parts:
 
     def links(self) -> rebuild.Links:
         """The error's links, with a note of what was left out, here or beside a hook's answer."""
+        notes: Any = self._links[4]
+        if type(notes) is list and not ATOMS.issuperset(map(type, notes)):
+            kept = [self.kept(f"__notes__[{at}]", note) for at, note in enumerate(notes)]
+            notes = [note for note in kept if note is not _LEFT_OUT]
         lost = self.lost
         if dropped := self._context.dropped and self._context.dropped - self._met:
             own = (item for part in raw_attributes(self._error) for item in part.items())
             lost = [*lost, *(name for name, value in own if id(value) in dropped)]
         if not lost:
-            return self._links
+            return *self._links[:4], notes
         lost = sorted(lost, key=lambda name: name.startswith("args["))  # attributes first
         note = f"left out of this copy, since they cannot be pickled: {', '.join(lost)}"
-        return *self._links[:4], [*(self._links[4] or ()), note]
+        return *self._links[:4], [*(notes or ()), note]
 
 
 def _linked(reduction: Reduction, links: rebuild.Links) -> Reduction:
