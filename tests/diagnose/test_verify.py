@@ -263,6 +263,13 @@ def test_a_picture_and_the_frame_of_a_gif(tmp_path):
         assert set(reasons(verify(parts))) == {"parts[2].tell()", "parts[2].n_frames"}
 
 
+def test_a_jpeg_loses_its_quality(tmp_path):
+    images = pytest.importorskip("PIL.Image")
+    images.new("RGB", (2, 2)).save(tmp_path / "a.jpg", quality=40)
+    with images.open(tmp_path / "a.jpg") as jpeg:
+        assert list(reasons(verify(jpeg))) == ["jpeg.quantization"]
+
+
 def test_a_subclass_of_a_stream_is_compared_by_its_position_and_attributes():
     class Tagged(io.TextIOWrapper):
         pass

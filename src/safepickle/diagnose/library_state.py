@@ -183,6 +183,7 @@ def _describe_image(image: Any, graph: Reader) -> Node:
         "": image.tobytes(),
         ".palette": image.getpalette(None),
         ".info": image.info,
+        ".quantization": getattr(image, "quantization", None),  # a JPEG's quality
     }
     with contextlib.suppress(AttributeError):  # a still has no frames, and a copy has lost them
         if image.n_frames > 1:

@@ -7,7 +7,7 @@ import pickle
 import weakref
 from typing import Any
 
-from safepickle.rebuild.instances import fill
+from safepickle.rebuild.instances import blank, fill
 
 __all__ = [
     "engine",
@@ -27,6 +27,7 @@ __all__ = [
     "lxml_with_lines",
     "named_cursor",
     "netcdf_reader",
+    "pygments_lexer",
     "sql_expression",
     "system_tls_context",
     "tensor_storage",
@@ -41,6 +42,15 @@ def fill_then_set(obj: Any, state: tuple[Any, dict[str, Any]]) -> None:
         obj.__setstate__(own)
     for name, value in attributes.items():
         setattr(obj, name, value)
+
+
+def pygments_lexer(cls: Any) -> Any:
+    """An empty lexer, whose class has compiled its rules as it does when it is first called."""
+    if "_tokens" not in vars(cls):
+        cls._all_tokens, cls._tmpname = {}, 0
+        if not getattr(cls, "token_variants", False):  # then each instance has its own rules
+            cls._tokens = cls.process_tokendef("", cls.get_tokendefs())
+    return blank(cls)
 
 
 def tensor_storage(data: Any, dtype: str) -> Any:

@@ -19,7 +19,7 @@ from safepickle.rebuild.bytecode import closure_variables
 from safepickle.rebuild.constants import IMMUTABLE_TYPE
 from safepickle.reducers import code_names
 from safepickle.reducers.builtin import builtin_registry
-from safepickle.reducers.by_name import places
+from safepickle.reducers.by_name import places, settings
 from safepickle.reducers.calls import Reduction
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import raw_attributes
@@ -70,7 +70,7 @@ def _has_own_attributes(obj: object) -> bool:
         return False
     # A resource that is written in C keeps nothing in attributes, so these are a subclass's.
     is_native = any(base.__flags__ & IMMUTABLE_TYPE for base in cls.__mro__[:-1])
-    return is_native or builtin_registry.lookup(cls) is None
+    return is_native or builtin_registry.lookup(cls) is None or settings.named(obj) is not None
 
 
 def _is_referred_to(part: object, above: list[object], context: Context) -> bool:
