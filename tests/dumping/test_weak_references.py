@@ -110,3 +110,19 @@ def test_what_a_persistent_id_names_holds_nothing():
 
     _, link = Loader(io.BytesIO(file.getvalue())).load()
     assert link().name == "root"
+
+
+def test_a_container_keeps_only_the_targets_that_the_copy_does_not_hold():
+    held, outside = Node(name="held"), Node(name="outside")
+    containers = (
+        weakref.WeakSet([held, outside]),
+        weakref.WeakKeyDictionary({held: 1, outside: 2}),
+        weakref.WeakValueDictionary(a=held, b=outside),
+    )
+    holder, copies = safepickle.copy(safepickle.copy(([held], containers)))
+    gc.collect(0)
+    assert [len(container) for container in copies] == [2, 2, 2]
+    holder.clear()
+    gc.collect()
+    assert [len(container) for container in copies] == [1, 1, 1]
+    assert copies[2]["b"].name == "outside"

@@ -19,6 +19,7 @@ __all__ = [
     "environment",
     "fill_random",
     "fill_weak",
+    "fill_weak_and_keep",
     "key_wrapper",
     "matches",
     "memory_view",
@@ -79,6 +80,13 @@ def fill_weak(container: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> N
             base.add(container, item)
         else:
             base.__setitem__(container, *item)
+
+
+def fill_weak_and_keep(container: Any, state: tuple[Any, list[object]]) -> None:
+    """As `fill_weak`, with the targets that nothing else in the payload holds."""
+    fill_weak(container, state[0])
+    # Each container has its own callback, where they show among none of its attributes.
+    container._remove.kept = state[1]
 
 
 def dict_view(mapping: dict[Any, Any], part: str, ordered: bool) -> Any:

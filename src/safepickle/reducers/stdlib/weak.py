@@ -1,7 +1,6 @@
 """Weak references and containers.
 
-A reference keeps its target alive unless the payload or a module is sure to. A container does not:
-losing the entries that nothing else needs is what it is for.
+Each keeps its targets alive, unless the payload or a module is sure to.
 """
 
 from __future__ import annotations
@@ -92,13 +91,22 @@ def reduce_container(container: Any, context: Context) -> Reduction:
     bases = weakref.WeakSet, weakref.WeakValueDictionary, weakref.WeakKeyDictionary
     base: Any = next(base for base in bases if isinstance(container, base))
     items = list(base.__iter__(container) if base is weakref.WeakSet else base.items(container))
+    kept: list[object] = []
+
+    def send(target: object) -> object:
+        sent = weak_target(target, context)
+        if sent is target and not context.holds(target):
+            kept.append(target)
+        return sent
+
     if base is weakref.WeakSet:
-        items = [weak_target(item, context) for item in items]
+        items = [send(item) for item in items]
     elif base is weakref.WeakKeyDictionary:
-        items = [(weak_target(key, context), value) for key, value in items]
+        items = [(send(key), value) for key, value in items]
     else:
-        items = [(key, weak_target(value, context)) for key, value in items]
+        items = [(key, send(value)) for key, value in items]
     machinery = vars(base())
     attributes = {name: value for name, value in vars(container).items() if name not in machinery}
     state = base, items, attributes
-    return two_phase(instances.derived, (type(container), base, ()), rebuild.fill_weak, state)
+    filling = (rebuild.fill_weak_and_keep, (state, kept)) if kept else (rebuild.fill_weak, state)
+    return two_phase(instances.derived, (type(container), base, ()), *filling)
