@@ -35,6 +35,8 @@ XZ = Codec("lzma", (".xz",), b"\xfd7zXZ\0", 14, range(10), 6)
 ZSTD = Codec(_ZSTD_PACKAGE, (".zst", ".zstd"), b"\x28\xb5\x2f\xfd", 93, range(-7, 23), 3)
 CODECS = GZIP, BZ2, XZ, ZSTD
 _BY_FIRST_BYTE = {codec.magic[:1]: codec for codec in CODECS}
+# A zstd file may start with a frame for readers to skip, as all of pzstd's do.
+SKIPPABLE_MAGICS = tuple(bytes([first]) + b"*M\x18" for first in range(0x50, 0x60))
 _BY_NAME = dict(deflate=GZIP, gzip=GZIP, zlib=GZIP, bz2=BZ2, bzip2=BZ2, xz=XZ, lzma=XZ, zstd=ZSTD)  # noqa: C408
 
 
@@ -77,6 +79,9 @@ def by_suffix(path: str) -> Codec | None:
 
 
 def by_content(head: bytes) -> Codec | None:
+    if head.startswith(SKIPPABLE_MAGICS):
+        # Four of them also start a string in an old pickle. A frame's size ends in a zero.
+        return ZSTD if head[:1] not in b"TUVX" or head[7:8] == b"\0" else None
     codec = _BY_FIRST_BYTE.get(head[:1])
     return codec if codec and head.startswith(codec.magic) else None
 
@@ -96,11 +101,62 @@ class DamagedError(LoadError):
     """A compressed file that its codec cannot read to the end."""
 
 
+class _XzStreams:
+    """What an xz file holds. `lzma.open` fails or stops at the zeros that may follow a stream."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._begin(b"")
+        self._at = 0
+
+    def _begin(self, data: bytes) -> None:
+        self._expander, self._waiting = module_of(XZ).LZMADecompressor(), data
+
+    def _has_more(self) -> bool:
+        if not self._expander.eof:
+            return True
+        data = self._expander.unused_data.lstrip(b"\0")
+        while len(data) < len(XZ.magic) and (more := self._file.read(io.DEFAULT_BUFFER_SIZE)):
+            data = (data + more).lstrip(b"\0")
+        if data and XZ.magic.startswith(data[: len(XZ.magic)]):
+            self._begin(data)
+        return not self._expander.eof
+
+    def read(self, size: int) -> bytes:
+        while size and self._has_more():
+            data, self._waiting = self._waiting, b""
+            if self._expander.needs_input and not data:
+                data = self._file.read(io.DEFAULT_BUFFER_SIZE)
+                if not data:
+                    raise EOFError("it ends in the middle of a stream")
+            if piece := self._expander.decompress(data, size):
+                self._at += len(piece)
+                return bytes(piece)
+        return b""
+
+    def readinto(self, target: memoryview) -> int:
+        piece = self.read(len(target))
+        target[: len(piece)] = piece
+        return len(piece)
+
+    def seek(self, offset: int, whence: int) -> int:
+        if whence == os.SEEK_END:
+            while self.read(1 << 20):
+                pass
+        goal = offset if whence == os.SEEK_SET else self._at + offset
+        if goal < self._at:
+            self._at = self._file.seek(0)
+            self._begin(b"")
+        while self.read(min(goal - self._at, 1 << 20)):
+            pass
+        return self._at
+
+
 class Expanding(io.RawIOBase):
     """What a compressed file holds. Each codec's own errors become a LoadError."""
 
     def __init__(self, file: IO[bytes], codec: Codec) -> None:
-        self._inner = module_of(codec).open(file, "rb")
+        self._inner = _XzStreams(file) if codec is XZ else module_of(codec).open(file, "rb")
         self._can_seek = can_seek(file) and file.tell() == 0  # the codecs rewind to the start
         self._lacked_memory = False
 

@@ -10,14 +10,16 @@ from safepickle.errors import LoadError
 from safepickle.files import compression, streams
 from safepickle.files.archive.layout import ZIP_MAGIC, starts_like_zip
 
-_HEAD = 64
+_HEAD = 512  # the header of a tar
 # zlib at each level, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.
 JOBLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0", b"\x04\x22\x4d\x18", b"ZF0x"
 _MAGICS = ZIP_MAGIC, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
+_MAGICS += compression.SKIPPABLE_MAGICS
 _UNDECIDED = frozenset(magic[:size] for magic in _MAGICS for size in range(len(magic)))
 _FRAMED = tuple(pickle.PROTO + bytes([protocol]) + pickle.FRAME for protocol in (4, 5))
 # What torch.save wrote before it wrote zips starts with a pickle of this number.
-OLD_TORCH = pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.PROTO
+TORCH_NUMBER = 0x1950A86A20F9469CFC6C
+OLD_TORCH = pickle.dumps(TORCH_NUMBER, 2) + pickle.PROTO
 
 
 def buffered_plain_pickle(file: Any) -> bytes | None:
@@ -48,10 +50,16 @@ def _truncated(error: EOFError) -> LoadError:
     return LoadError(f"the pickle is truncated: {error}")
 
 
+def may_be_tar(head: bytes) -> bool:
+    return head.startswith(b"ustar", 257)
+
+
 def expanded_head_of(file: IO[bytes], codec: compression.Codec) -> tuple[bytes, IO[bytes]]:
     """The first bytes of a compressed file's content, and a file that reads all of it."""
     head, inner = head_of(io.BufferedReader(compression.Expanding(file, codec), 1 << 16))
-    if starts_like_zip(head):  # each seek would expand it again, so it is to be copied out
+    if starts_like_zip(head) or may_be_tar(
+        head
+    ):  # each seek would expand it again, so it is to be copied out
         return head, cast("IO[bytes]", streams.Rejoined(b"", inner))
     return head, inner
 

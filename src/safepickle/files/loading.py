@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import io
 import pickle
+import sys
+import traceback
 from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, add_note, attempt
 from safepickle.files import compression, detection, streams
 from safepickle.files.archive import layout
 from safepickle.imports import lazy_module, public
+from safepickle.loading import old_pandas, other_formats
+from safepickle.loading.other_formats import OtherFormatError
 from safepickle.loading.unpickler import LoadOptions, Unpickler
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.files import versions
+    from safepickle.files import containers, versions
     from safepickle.files.archive import reader
 else:
+    containers = lazy_module("files.containers")
     reader, versions = lazy_module("files.archive.reader"), lazy_module("files.versions")
 
 _JOBLIB_MODULES = ("joblib.numpy_pickle", "joblib.numpy_pickle_compat")
@@ -34,7 +39,11 @@ class _IsJoblibs(BaseException):
 class _FileUnpickler(Unpickler):
     """An unpickler that notices a file of joblib's, which starts as any pickle does."""
 
+    has_met_pandas = False
+
     def find_class(self, module: str, name: str, /) -> Any:
+        if module.startswith("pandas."):
+            self.has_met_pandas = True
         if module in _JOBLIB_MODULES and name.endswith("ArrayWrapper"):
             raise _IsJoblibs
         return super().find_class(module, name)
@@ -62,7 +71,8 @@ def load(
     is_simple = type(file) is io.BufferedReader and key is mmap_mode is None and not options
     if is_simple and (frame := detection.buffered_plain_pickle(file)):
         loaded, error = attempt(pickle.loads, frame)
-        if error is None:  # or it has more frames, or damage that the general way explains
+        # An error means more frames, or damage that the general way explains.
+        if error is None and loaded != detection.TORCH_NUMBER:
             file.read(len(frame))  # type: ignore[union-attr]
             return loaded
     if mmap_mode is not None:
@@ -76,6 +86,22 @@ def load(
         return loader.load(local, is_whole_file=True)
 
 
+def _is_container(head: bytes) -> bool:
+    is_tar = detection.may_be_tar(head) and containers.starts_like_tar(head)
+    return is_tar or layout.starts_like_zip(head)
+
+
+def _is_torchs_start(loaded: object, file: IO[bytes]) -> bool:
+    """Whether a load got only the number that a file in torch's older format starts with."""
+    if type(loaded) is not int or loaded != detection.TORCH_NUMBER:
+        return False
+    # torch.load(pickle_module=safepickle) reads such a file through `load`, pickle by pickle.
+    callers = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return "torch.serialization" not in callers and bool(file.read(1))
+
+
 class _Loader:
     """The options of one call of `load`, and a way to load each kind of file with them."""
 
@@ -87,24 +113,26 @@ class _Loader:
         options: dict[str, Any],
     ) -> None:
         self.key, self.mmap_mode, self.progress, self.options = key, mmap_mode, progress, options
+        self.is_unpacked = False  # only one zip or tar is opened, since one may hold itself
 
     def load(self, file: IO[bytes], is_whole_file: bool) -> Any:
         if self.key is not None:
             return self._archive(file)
         head, file = detection.head_of(file)
-        if layout.starts_like_zip(head):
-            return self._archive(file)
+        if other_formats.is_safetensors(head):
+            raise OtherFormatError(other_formats.described(head))
+        if _is_container(head):
+            return self._container(head, file)
         if is_whole_file and layout.ZIP_MAGIC.startswith(head):
             raise _EmptyFileError("Ran out of input: the file is empty or truncated")
-        # torch.load(pickle_module=safepickle) reads such a file through `load`, pickle by pickle.
-        if is_whole_file and head.startswith(detection.OLD_TORCH):
-            raise LoadError("this file was written by torch.save: read it with torch.load")
         if head.startswith(detection.JOBLIB_MAGICS):
             return self._joblib(file)
         start = file.tell() if streams.can_seek(file) else None
         codec = compression.by_content(head)
         try:
-            return self._compressed(file, codec, is_whole_file) if codec else self._pickle(file)
+            return (
+                self._compressed(file, codec, is_whole_file) if codec else self._pickle(head, file)
+            )
         except _IsJoblibs:
             pass
         if start is None:
@@ -113,7 +141,22 @@ class _Loader:
         if codec:  # joblib stops short of the checksum at the end
             streams.drain(detection.expanded_head_of(file, codec)[1])
             file.seek(start)
-        return self._joblib(file, is_mappable=is_whole_file and not codec)
+        return self._joblib(file, is_mappable=is_whole_file and not (codec or self.is_unpacked))
+
+    def _container(self, head: bytes, file: IO[bytes]) -> Any:
+        is_tar = not layout.starts_like_zip(head)
+        if not is_tar and (self.is_unpacked or layout.MANIFEST.encode() in head[:64]):
+            return self._archive(file)
+        if self.is_unpacked:
+            raise LoadError("this file holds a tar: unpack it first")
+        with containers.unpacked(file, is_tar) as (inner, self.is_unpacked):
+            if not self.is_unpacked:
+                return self._archive(inner)
+            try:
+                return self.load(inner, is_whole_file=True)
+            except OtherFormatError as error:
+                kind = "tar" if is_tar else "zip"
+                raise OtherFormatError(f"{error}. It is in a {kind}: unpack it first") from None
 
     def _archive(self, file: IO[bytes]) -> Any:
         with (
@@ -127,18 +170,42 @@ class _Loader:
             buffers = (waiting.pop() for _ in range(len(waiting)))
             return Unpickler(archive.pickle, buffers=buffers, **self.options).load()
 
-    def _pickle(self, file: IO[bytes]) -> Any:
-        loaded = _FileUnpickler(file, **self.options).load()
+    def _pickle(self, head: bytes, file: IO[bytes]) -> Any:
+        # Some would load: with CRLF line ends, each string would gain a CR.
+        if not head.startswith(pickle.PROTO) and (described := other_formats.described(head)):
+            raise OtherFormatError(described)
+        start = file.tell() if streams.can_seek(file) else None
+        unpickler = _FileUnpickler(file, **self.options)
+        try:
+            loaded = unpickler.load()
+        except Exception as error:
+            is_guarded = self.options.get("allow") is not None
+            if is_guarded or not (unpickler.has_met_pandas and old_pandas.may_mend(error)):
+                raise
+            if start is None:
+                add_note(error, "An older pandas may have written this: save it, and load the file")
+                raise
+            file.seek(start)
+            loaded = old_pandas.load(file, _FileUnpickler(file, **self.options), self.options)
+        if _is_torchs_start(loaded, file):
+            raise OtherFormatError(other_formats.TORCH)
         if self.mmap_mode:
             reader.warn_not_mapped()
         return loaded
 
     def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
         head, inner = detection.expanded_head_of(file, codec)
-        if layout.starts_like_zip(head):
-            return self._archive(inner)
         try:
-            loaded = self._pickle(inner)
+            if _is_container(head):
+                return self._container(head, inner)
+            if other_formats.is_safetensors(head):
+                raise OtherFormatError(other_formats.described(head))
+            if compression.by_content(head):
+                raise OtherFormatError("this file was compressed twice")
+            loaded = self._pickle(head, inner)
+        except OtherFormatError as error:
+            advice = f"It is compressed: expand it first, as {codec.module}.open does"
+            raise OtherFormatError(f"{error}. {advice}") from None
         except Exception as error:
             if not isinstance(error, compression.DamagedError):
                 streams.drain(inner)  # if the file is damaged, that is the error to report

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import io
 import pickle
+import re
+import sys
 import traceback
+from typing import Any
 
 from safepickle.errors import LoadError
-from safepickle.loading import opcodes
+from safepickle.loading import opcodes, other_formats
 from safepickle.loading.readers import BufferReader, WatchedFile
 
 _ADVICE = (
     "If it has moved, load with rename={'old.name': 'new.name'}. If this process lacks it, "
     "install it, or dump with by_value='local'"
 )
+_PYTHON_2 = (
+    "This is a string from Python 2. Load with encoding='latin1', which numpy's arrays and dates "
+    "need. Text that was UTF-8 comes out right only with encoding='utf-8'"
+)
+_SKLEARN_VERSION = re.compile(
+    rb"_sklearn_version.{1,16}?(\d+\.\d+(?:\.\d+|\.?[a-z]{2,4}\d)*)", re.S
+)
+_PIECE = 1 << 16
 # How pickle starts to say that a module lacks a name, which varies with the Python.
 _NO_SUCH_NAME = ("Can't get attribute", "Can't resolve path", "module '")
 
@@ -35,19 +47,81 @@ def clarify(error: Exception, source: BufferReader | WatchedFile) -> None:
     is_missing = _is_missing_name(error)
     from_pickle = sum(1 for _ in traceback.walk_tb(error.__traceback__)) == 1
     if from_pickle or is_missing:  # text that starts with "c" or "i" reads as an import
+        if _has_crlf(error, source):
+            raise other_formats.OtherFormatError(other_formats.CRLF) from None
         damage = _damage(error, source, is_missing)
         if damage is not None:
             raise _compatible(damage, error, source) from None
-    if is_missing:
-        advise(error)
+    advise(error)
+    if is_from_sklearn(error):
+        with source.replay() as file:
+            name_sklearn(error, file)
 
 
 def advise(error: Exception) -> None:
-    """Tell the reader of an error about a missing module or class what to do."""
+    """Tell the reader of an error about a missing name or an old string what to do."""
+    if type(error) is UnicodeDecodeError and error.encoding == "ascii":
+        if _packages(error) <= {"safepickle", "pickle", "joblib"} and _PYTHON_2 not in error.reason:
+            error.reason += f". {_PYTHON_2}"
+        return
     if _is_missing_name(error) and _ADVICE not in str(error):
         error.args = (f"{error}. {_ADVICE}",)
         if isinstance(error, ImportError):
             error.msg = error.args[0]
+
+
+def _packages(error: Exception) -> set[str]:
+    """The packages whose code an error has passed through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
+
+
+def is_from_sklearn(error: Exception) -> bool:
+    """Whether the installed scikit-learn lacks a name, or rejects a state."""
+    is_missing = _is_missing_name(error) and "'sklearn." in str(error)
+    return "sklearn" in sys.modules and (is_missing or "sklearn" in _packages(error))
+
+
+def name_sklearn(error: Exception, file: Any) -> None:
+    """Add to an error which scikit-learn wrote a pickle. `file` is None if it cannot be read."""
+    here, saved, data = sys.modules["sklearn"].__version__, None, b""
+    while file is not None and saved is None and (piece := file.read(_PIECE)):
+        data = data[-64:] + piece
+        match = _SKLEARN_VERSION.search(data)
+        if match and (match.end() < len(data) - 8 or len(piece) < _PIECE):  # it is whole
+            saved = match[1].decode()
+    if saved == here or "scikit-learn here is" in str(error):
+        return
+    cause = f"scikit-learn {saved} wrote" if saved else "Another scikit-learn may have written"
+    fix = f"pip install scikit-learn=={saved}" if saved else "the version that wrote it"
+    advice = f"{cause} this, and scikit-learn here is {here}. Load it in an environment with {fix}"
+    error.args = (f"{error}. {advice}",)
+    if isinstance(error, ImportError):
+        error.msg = error.args[0]
+
+
+def _has_crlf(error: Exception, source: BufferReader | WatchedFile) -> bool:
+    """Whether every line end is CRLF, and the payload is sound only once they are changed back."""
+    with source.replay() as file:
+        if file is None:
+            return _is_missing_name(error) and "\\r'" in str(error)
+        data = bytearray()
+        while len(data) < _PIECE << 10 and (piece := file.read(_PIECE)):
+            data += piece
+            if data.count(b"\n", -len(piece)) != data.count(b"\r\n", -len(piece) - 1):
+                return False
+    if b"\n" not in data or _names(data.replace(b"\r\n", b"\n")) is None:
+        return False
+    names = _names(data)
+    return names is None or any(name.module.endswith("\r") for name in names)
+
+
+def _names(data: bytearray) -> set[opcodes.Name] | None:
+    """What a payload imports, or None if it is malformed."""
+    try:
+        return opcodes.survey(io.BytesIO(data)).names
+    except LoadError:
+        return None
 
 
 def _is_missing_name(error: Exception) -> bool:
@@ -64,7 +138,10 @@ def _damage(error: Exception, source: BufferReader | WatchedFile, is_missing: bo
             if type(error) is pickle.UnpicklingError:
                 return f"this is not a pickle, or it is damaged: {error}"
             return None
-        if is_missing and file.read(1) == pickle.PROTO:
+        head = file.read(512)
+        if described := other_formats.described(head):
+            return described
+        if is_missing and head.startswith(pickle.PROTO):
             return None
     with source.replay() as file:
         try:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from safepickle.errors import LoadError
+from safepickle.loading import other_formats
 from safepickle.loading.cautious import limits
 
 _CHUNK = 1 << 20  # a length field is never trusted with a larger read than this
@@ -28,18 +29,6 @@ _LENGTH_FIELDS = {
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
     pickletools.TAKEN_FROM_ARGUMENT4U: 4,
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
-}
-_SIGNATURES = {
-    b"\x1f\x8b": "a gzip file",
-    b"\xfd7zXZ": "an xz file",
-    b"PK\x03\x04": "a zip archive, for safepickle.load, torch.load or numpy.load",
-    b"\x93NUMPY": "a .npy file",
-    b"PAR1": "a Parquet file",
-    b"\x89HDF": "an HDF5 file",
-    b"{": "JSON",
-    b"[": "JSON",
-    b"<": "HTML or XML",
-    b"version https://git-lfs": "a Git LFS pointer",
 }
 
 # Opcodes that make a tuple, that add items to a container, and that change an object in any way.
@@ -297,9 +286,8 @@ class _Machine:
                 )
             return LoadError(f"the pickle is damaged at byte {self.at:,}: {fault}")
         start = self.first + self.file.read(32) if self.at <= 1 else self.first
-        for signature, kind in _SIGNATURES.items():
-            if start.startswith(signature):
-                return LoadError(f"this is not a pickle: it looks like {kind}")
+        if described := other_formats.described(start):
+            return LoadError(described)
         if fault is None:
             return LoadError(f"this is not a pickle, or it is truncated after {self.at:,} bytes")
         return LoadError(f"this is not a pickle, or it is damaged at byte {self.at:,}: {fault}")

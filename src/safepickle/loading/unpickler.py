@@ -12,7 +12,7 @@ from safepickle.imports import lazy_module, public
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.loading import class_choice, dill_streams, error_messages, readers
+    from safepickle.loading import class_choice, dill_streams, error_messages, old_pandas, readers
     from safepickle.loading import finder as finders
     from safepickle.loading.cautious import allowing, checked
     from safepickle.rebuild import functions, standalone
@@ -21,6 +21,7 @@ else:
     checked = lazy_module("loading.cautious.checked")
     dill_streams = lazy_module("loading.dill_streams")
     error_messages = lazy_module("loading.error_messages")
+    old_pandas = lazy_module("loading.old_pandas")
     readers = lazy_module("loading.readers")
     finders = lazy_module("loading.finder")
     class_choice = lazy_module("loading.class_choice")
@@ -98,9 +99,9 @@ def loads(
 
 
 def _needs_our_finder(data: bytes) -> bool:
-    """Whether a payload may be dill's, or may hold a class by value."""
+    """Whether a payload may be dill's or an older pandas', or may hold a class by value."""
     find = data.find
-    if find(b"dill") >= 0 or find(b"c__builtin__\n") >= 0:
+    if find(b"dill") >= 0 or find(b"c__builtin__\n") >= 0 or find(b"pandas.") >= 0:
         return True
     return find(b"rebuild.") >= 0 and (find(b"rebuild.classes") >= 0 or find(b"rebuild.enums") >= 0)
 
@@ -158,6 +159,8 @@ class Unpickler(pickle.Unpickler):
         if module in _DILL_MODULES or (module == "__builtin__" and name in _DILL_BUILTINS):
             sys.audit("pickle.find_class", module, name)
             return dill_streams.find(module, name)
+        if module.startswith("pandas."):
+            module, name = old_pandas.current_name(module, name)
         found = _StockUnpickler.find_class(self, module, name)
         if self.__classes is None or not module.startswith("safepickle.rebuild."):
             return found

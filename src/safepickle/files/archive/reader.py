@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 from safepickle.errors import LoadError, printable, reraise_if_signalled, warn_of_load
 from safepickle.files import streams
 from safepickle.files.archive import layout, members
+from safepickle.loading.other_formats import TORCH, OtherFormatError
 
 _LARGEST_MANIFEST = 1 << 27
 _STREAMED_PICKLE = 1 << 22  # a larger one is summed, then read again, so that it is not held twice
@@ -106,10 +107,14 @@ class _Reader:
     def _foreign(self) -> LoadError:
         names = list(self._entries)
         if any(name.endswith("/data.pkl") for name in names):
-            return LoadError("this file was written by torch.save: read it with torch.load")
+            return OtherFormatError(TORCH)
         if names and all(name.endswith(".npy") for name in names):
-            return LoadError("this file was written by numpy.savez: read it with numpy.load")
-        return LoadError("this zip was not written by safepickle.save, or its manifest is damaged")
+            return OtherFormatError("this file was written by numpy.savez: read it with numpy.load")
+        return LoadError(
+            "this zip was not written by safepickle.save, or its manifest is damaged. It holds "
+            f"{len(names):,} files ({printable(', '.join(names[:5]))}): load a pickle among them "
+            "with safepickle.load(zipfile.ZipFile(path).open(name))"
+        )
 
     def _entry(self, name: str, size: int) -> zipfile.ZipInfo:
         entry = self._entries.get(name)
