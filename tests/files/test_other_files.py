@@ -211,3 +211,13 @@ def test_another_scikit_learn(compress):
     data = b"\x80\x02(csklearn.gone\nLoss\n" + pickle.dumps({"_sklearn_version": "1.2.2"}, 2)[2:-1]
     with pytest.raises(ModuleNotFoundError, match=r"pip install scikit-learn==1\.2\.2$"):
         load(io.BytesIO(compress(data + b"t.")))
+
+
+@pytest.mark.parametrize("compress", [0, 3, "gzip"])
+def test_a_state_that_scikit_learn_rejects_in_a_file_of_joblib(tmp_path, compress):
+    joblib, np, trees = map(pytest.importorskip, ["joblib", "numpy", "sklearn.tree._tree"])
+    tree = Calls(trees.Tree, 1, np.ones(1, np.intp), 1)
+    tree.call += ({"max_depth": 1, "node_count": 1},)
+    joblib.dump({"tree_": tree, "_sklearn_version": "1.2.2"}, tmp_path / "m", compress)
+    with pytest.raises(ValueError, match=r"scikit-learn 1\.2\.2 wrote this"):
+        load(tmp_path / "m")

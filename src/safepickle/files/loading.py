@@ -12,7 +12,7 @@ from safepickle.errors import LoadError, add_note, attempt
 from safepickle.files import compression, detection, streams
 from safepickle.files.archive import layout
 from safepickle.imports import lazy_module, public
-from safepickle.loading import old_pandas, other_formats
+from safepickle.loading import error_messages, old_pandas, other_formats
 from safepickle.loading.other_formats import OtherFormatError
 from safepickle.loading.unpickler import LoadOptions, Unpickler
 
@@ -116,6 +116,18 @@ class _Loader:
         self.is_unpacked = False  # only one zip or tar is opened, since one may hold itself
 
     def load(self, file: IO[bytes], is_whole_file: bool) -> Any:
+        start = file.tell() if streams.can_seek(file) else None
+        try:
+            return self._by_kind(file, is_whole_file)
+        except Exception as error:
+            if start is not None and error_messages.is_from_sklearn(error):  # in joblib's reader
+                place = file.tell()
+                # If the rest cannot be read, the load's own error is still the one to report.
+                attempt(error_messages.name_sklearn, error, detection.content_from(file, start))
+                file.seek(place)
+            raise
+
+    def _by_kind(self, file: IO[bytes], is_whole_file: bool) -> Any:
         if self.key is not None:
             return self._archive(file)
         head, file = detection.head_of(file)
@@ -186,7 +198,9 @@ class _Loader:
                 add_note(error, "An older pandas may have written this: save it, and load the file")
                 raise
             file.seek(start)
-            loaded = old_pandas.load(file, _FileUnpickler(file, **self.options), self.options)
+            loaded = old_pandas.load(
+                file, _FileUnpickler(file, **self.options), self.options, error
+            )
         if _is_torchs_start(loaded, file):
             raise OtherFormatError(other_formats.TORCH)
         if self.mmap_mode:

@@ -7,7 +7,7 @@ import pickle
 import re
 import sys
 import traceback
-from typing import Any
+from collections.abc import Iterable
 
 from safepickle.errors import LoadError
 from safepickle.loading import opcodes, other_formats
@@ -55,13 +55,16 @@ def clarify(error: Exception, source: BufferReader | WatchedFile) -> None:
     advise(error)
     if is_from_sklearn(error):
         with source.replay() as file:
-            name_sklearn(error, file)
+            name_sklearn(error, iter(lambda: file.read(_PIECE), b"") if file else ())
 
 
 def advise(error: Exception) -> None:
     """Tell the reader of an error about a missing name or an old string what to do."""
     if type(error) is UnicodeDecodeError and error.encoding == "ascii":
-        if _packages(error) <= {"safepickle", "pickle", "joblib"} and _PYTHON_2 not in error.reason:
+        if (
+            packages_in(error) <= {"safepickle", "pickle", "joblib"}
+            and _PYTHON_2 not in error.reason
+        ):
             error.reason += f". {_PYTHON_2}"
         return
     if _is_missing_name(error) and _ADVICE not in str(error):
@@ -70,7 +73,7 @@ def advise(error: Exception) -> None:
             error.msg = error.args[0]
 
 
-def _packages(error: Exception) -> set[str]:
+def packages_in(error: Exception) -> set[str]:
     """The packages whose code an error has passed through."""
     frames = traceback.walk_tb(error.__traceback__)
     return {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
@@ -79,18 +82,23 @@ def _packages(error: Exception) -> set[str]:
 def is_from_sklearn(error: Exception) -> bool:
     """Whether the installed scikit-learn lacks a name, or rejects a state."""
     is_missing = _is_missing_name(error) and "'sklearn." in str(error)
-    return "sklearn" in sys.modules and (is_missing or "sklearn" in _packages(error))
+    is_bad_state = type(error) in (ValueError, TypeError, KeyError, AttributeError)
+    is_rejected = is_bad_state and "sklearn" in packages_in(error)
+    return "sklearn" in sys.modules and (is_missing or is_rejected)
 
 
-def name_sklearn(error: Exception, file: Any) -> None:
-    """Add to an error which scikit-learn wrote a pickle. `file` is None if it cannot be read."""
+def name_sklearn(error: Exception, pieces: Iterable[bytes]) -> None:
+    """Add to an error which scikit-learn wrote a pickle, if its `pieces` can be read again."""
+    if "scikit-learn here is" in str(error):
+        return
     here, saved, data = sys.modules["sklearn"].__version__, None, b""
-    while file is not None and saved is None and (piece := file.read(_PIECE)):
+    for piece in pieces:
         data = data[-64:] + piece
-        match = _SKLEARN_VERSION.search(data)
-        if match and (match.end() < len(data) - 8 or len(piece) < _PIECE):  # it is whole
+        if match := _SKLEARN_VERSION.search(data):
             saved = match[1].decode()
-    if saved == here or "scikit-learn here is" in str(error):
+            if match.end() < len(data) - 8:  # or the next piece may have the rest of it
+                break
+    if saved == here:
         return
     cause = f"scikit-learn {saved} wrote" if saved else "Another scikit-learn may have written"
     fix = f"pip install scikit-learn=={saved}" if saved else "the version that wrote it"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import pickle
-import traceback
 from typing import IO, Any
 
+from safepickle.loading.error_messages import packages_in
+
 _READER = "pandas.compat.pickle_compat"
-_NOT_THE_USERS = ("safepickle", "pandas", "copyreg")
+_NOT_THE_USERS = {"safepickle", "pandas", "copyreg", "pickle"}
 
 
 def current_name(module: str, name: str) -> tuple[str, str]:
@@ -20,15 +21,22 @@ def current_name(module: str, name: str) -> tuple[str, str]:
 
 def may_mend(error: Exception) -> bool:
     """Whether pandas' reader may get past an error. One from the user's hook is the user's."""
-    frames = traceback.walk_tb(error.__traceback__)
-    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames)
-    is_bad_call = type(error) in (TypeError, ValueError)
-    return is_bad_call and all(package in _NOT_THE_USERS for package in packages)
+    return type(error) in (TypeError, ValueError) and packages_in(error) <= _NOT_THE_USERS
 
 
-def load(file: IO[bytes], finder: pickle.Unpickler, options: dict[str, Any]) -> Any:
-    """Load with pandas' reader, which mends old calls. `finder` looks up the names."""
+def load(
+    file: IO[bytes], finder: pickle.Unpickler, options: dict[str, Any], first: Exception
+) -> Any:
+    """Load with pandas' reader, which mends old calls. `finder` looks up the names.
+
+    If it cannot mend the call either, the `first` load's error is raised, which is the clearer.
+    """
     known = {key: options[key] for key in ("encoding", "errors") if key in options}
     reader = importlib.import_module(_READER).Unpickler(file, **known)
     reader.find_class = finder.find_class
-    return reader.load()
+    try:
+        return reader.load()
+    except (TypeError, ValueError) as error:
+        if may_mend(error):
+            raise first from None
+        raise
