@@ -14,9 +14,9 @@ _NOT_THE_USERS = {"safepickle", "pandas", "copyreg", "pickle"}
 
 def current_name(module: str, name: str) -> tuple[str, str]:
     """Where the installed pandas keeps what a payload names."""
-    moved: dict[tuple[str, str], tuple[str, str]]
     moved = importlib.import_module(_READER)._class_locations_map
-    return moved.get((module, name), (module, name))
+    module, name = moved.get((module, name), (module, name))
+    return module, name
 
 
 def may_mend(error: Exception) -> bool:
