@@ -49,6 +49,9 @@ def test_scan_reads_a_compressed_standalone_pickle(tmp_path):
         (["scan", "."], "directory"),
         (["scan", "text"], "not a pickle"),
         (["run"], "SCRIPT"),
+        (["run", "-m"], "expected one argument"),
+        (["run", "-m", "absent\x1b"], "No module named absent\\x1b"),
+        (["run", "--host", "dil", "text"], "no host 'dil'"),
         (["run", "absent\x1b.py"], "absent\\x1b.py: No such file"),
     ],
 )
@@ -78,11 +81,57 @@ def test_run_patches_an_unedited_script(tmp_path):
     assert done.returncode == 7
 
 
+@pytest.mark.parametrize("module", ["jobs.train", "jobs"])
+def test_run_takes_a_module_as_python_does(tmp_path, module):
+    source = """
+        import atexit, multiprocessing, sys
+        from . import FACTOR
+
+        if __name__ == "__main__":
+            print(sys.argv, sys.path[0], __spec__.name, __package__, __file__)
+            atexit.register(lambda: print(vars(sys.modules["__main__"]) is globals()))
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                if "safepickle" in sys.modules:
+                    assert pool.apply(lambda: lambda: FACTOR)() == 3
+                print(pool.apply(abs, [-FACTOR]))
+            sys.exit(7)
+    """
+    files = {"jobs/__init__.py": "FACTOR = 3", "jobs/train.py": source, "jobs/__main__.py": source}
+    write_files(tmp_path, files)
+    line = ["-m", module, "--host", "--", "-m", "--help"]
+    ours = command("run", *line, cwd=tmp_path)
+    pythons = run_python(*line, cwd=tmp_path, check=False)
+    assert (ours.returncode, ours.stdout, ours.stderr) == (7, pythons.stdout, "")
+
+
+def test_run_adds_hosts_to_the_default_ones(tmp_path):
+    source = "from safepickle.hosts import activation; print(*activation.hosts_on())"
+    write_files(tmp_path, {"main.py": source})
+    plain = set(command("run", "main.py", "--fingerprints", cwd=tmp_path).stdout.split())
+    done = command("run", "--host", "ray", "--fingerprints", "--host=dill", "-mmain", cwd=tmp_path)
+    assert set(done.stdout.split()) ^ plain == {"ray", "fingerprints", "joblib.memory"}, done.stderr
+
+
+def test_pytest_takes_the_patch_as_a_plugin(tmp_path):
+    source = """
+        import concurrent.futures
+
+        def test_lambda():
+            with concurrent.futures.ProcessPoolExecutor(1) as pool:
+                assert pool.submit(lambda: 3).result() == 3
+    """
+    write_files(tmp_path, {"test_job.py": source, "pytest.ini": ""})
+    options = {"cwd": tmp_path, "env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, "check": False}
+    assert "1 failed" in run_python("-m", "pytest", **options).stdout
+    assert "1 passed in" in run_python("-m", "pytest", "-p", "safepickle.auto", **options).stdout
+
+
 @pytest.mark.parametrize("source", ["def f(): 1 / 0\nf()", "def ("])
-def test_run_reports_errors_as_python_does(tmp_path, source):
+@pytest.mark.parametrize("program", [["main.py"], ["-m", "main"]], ids=["script", "module"])
+def test_run_reports_errors_as_python_does(tmp_path, source, program):
     write_files(tmp_path, {"main.py": source})
     ours, pythons = (
-        command("run", "main.py", cwd=tmp_path),
-        run_python("main.py", cwd=tmp_path, check=False),
+        command("run", *program, cwd=tmp_path),
+        run_python(*program, cwd=tmp_path, check=False),
     )
     assert (ours.returncode, ours.stderr) == (pythons.returncode, pythons.stderr)

@@ -1,9 +1,11 @@
 """A wheel, and a git URL, each install outside the checkout and run the main job."""
 
+import os
+import shutil
 import subprocess
 
 import pytest
-from support import ROOT, run_python, run_script
+from support import ROOT, run_python, run_script, write_files
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(300)]
 
@@ -35,4 +37,7 @@ def test_installs_and_runs_the_main_job(source, tmp_path):
     run_python("-m", "pip", "install", "--no-deps", "-t", target, source(tmp_path), cwd=tmp_path)
     assert (target / "safepickle" / "py.typed").exists()
     env = {"PYTHONPATH": str(target), "HF_HOME": str(tmp_path / "hf")}
+    command = shutil.which("safepickle", path=target / "bin")
+    write_files(tmp_path, {"job.py": "import dill, logging; dill.dumps(logging.Logger('a'))"})
+    subprocess.run([command, "run", "-m", "job"], cwd=tmp_path, env=os.environ | env, check=True)
     assert run_script(MAIN_JOB, tmp_path, env=env) == "['direct', 'direct']\n"

@@ -1,19 +1,22 @@
-"""The command line: `python -m safepickle scan FILE` and `python -m safepickle run SCRIPT`."""
+"""The `safepickle` command, which `python -m safepickle` runs too."""
 
 from __future__ import annotations
 
 import argparse
 import builtins
 import importlib.machinery
+import itertools
 import json
 import os
 import pickle
+import runpy
 import sys
 from types import ModuleType
 from typing import NoReturn
 
 import safepickle
 from safepickle.errors import printable
+from safepickle.hosts import HOSTS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,25 +25,57 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="python -m safepickle")
+    parser = _Parser(prog="safepickle")
     parser.add_argument("--version", action="version", version=safepickle.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="{scan,run}")
     scan = commands.add_parser("scan", help="show what a pickle would import, without loading it")
     scan.add_argument("file", metavar="FILE", help="a pickle or archive, or - for standard input")
     scan.add_argument("--json", action="store_true", help="print the report as JSON")
-    run = commands.add_parser("run", help="run a script with safepickle.patch() in effect")
-    run.add_argument("script", metavar="SCRIPT", help="the rest of the line is its arguments")
+    run = commands.add_parser(
+        "run", help="run a program with safepickle.patch() in effect", allow_abbrev=False
+    )
+    run.add_argument(
+        "--fingerprints", action="store_true", help="key datasets and joblib.Memory by fingerprint"
+    )
+    run.add_argument(
+        "--host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="patch this host besides the default ones; may be repeated",
+    )
+    program = run.add_mutually_exclusive_group(required=True)
+    program.add_argument(
+        "-m",
+        dest="module",
+        metavar="MODULE",
+        type=printable,
+        help="run a module, as python -m does",
+    )
+    program.add_argument(
+        "script", nargs="?", metavar="SCRIPT", help="the rest of the line is its arguments"
+    )
     return parser
 
 
-def main(arguments: list[str]) -> None:
-    # What follows the script is the script's, even `--` and `--help`.
-    own = 2 if arguments[:1] == ["run"] else len(arguments)
+def _own_count(arguments: list[str]) -> int:
+    """How many arguments are ours. All after the program's name is its own, even `--help`."""
+    if arguments[:1] == ["run"]:
+        for count, (before, word) in enumerate(itertools.pairwise(arguments), 2):
+            is_program = not word.startswith("-") or (word.startswith("-m") and word != "-m")
+            if before in ("-m", "--") or (is_program and before != "--host"):
+                return count
+    return len(arguments)
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    own = _own_count(arguments)
     options = _parser().parse_args(arguments[:own])
     if options.command == "scan":
         _scan(options.file, options.json)
     else:
-        _run(options.script, arguments[own:])
+        _run(options, arguments[own:])
 
 
 def _fail(path: str, error: Exception) -> NoReturn:
@@ -56,23 +91,36 @@ def _scan(path: str, as_json: bool) -> None:
     print(json.dumps(report.as_dict(), indent=2) if as_json else report)
 
 
-def _run(path: str, arguments: list[str]) -> None:
-    """As `python path` does. runpy would take `__main__` away before threads and atexit finish."""
-    file = os.path.abspath(path)
-    loader = importlib.machinery.SourceFileLoader("__main__", file)
-    try:
-        source = loader.get_data(file)
-    except OSError as error:
-        _fail(path, error)
-    script = ModuleType("__main__")
-    vars(script).update(__file__=file, __loader__=loader, __cached__=None, __builtins__=builtins)
-    sys.argv[:] = [path, *arguments]
+def _run(options: argparse.Namespace, arguments: list[str]) -> None:
+    """Run a script or module as `python` does, in a `__main__` that stays to the very end.
+
+    runpy's public functions would take that away before threads and atexit finish.
+    """
+    program = sys.modules["__main__"] = ModuleType("__main__")
+    vars(program).update(__builtins__=builtins, __annotations__={})
+    if options.module is None:
+        file = os.path.abspath(options.script)
+        loader = importlib.machinery.SourceFileLoader("__main__", file)
+        try:
+            source = loader.get_data(file)
+        except OSError as error:
+            _fail(options.script, error)
+        vars(program).update(__file__=file, __loader__=loader, __cached__=None)
+        name, folder = options.script, os.path.dirname(os.path.realpath(file))
+    else:
+        name, folder = "-m", os.getcwd()
+    sys.argv[:] = [name, *arguments]
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-        sys.path[0] = os.path.dirname(os.path.realpath(file))
-    sys.modules["__main__"] = script
-    safepickle.patch()
+        sys.path[0] = folder
     try:
-        exec(compile(source, file, "exec", dont_inherit=True), vars(script))
+        safepickle.patch(*HOSTS, *options.host, fingerprints=options.fingerprints)
+    except ValueError as error:
+        _parser().error(str(error))
+    try:
+        if options.module is None:
+            exec(compile(source, file, "exec", dont_inherit=True), vars(program))
+        else:  # the function that `python -m` itself calls
+            runpy._run_module_as_main(options.module)  # type: ignore[attr-defined]
     except Exception as error:  # shown as Python would, without the frames of this launcher
         assert error.__traceback__ is not None
         frames = error.__traceback__.tb_next
@@ -81,4 +129,4 @@ def _run(path: str, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
