@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from safepickle.files.saving import save as save
     from safepickle.hashing import fingerprint as fingerprint
     from safepickle.hashing import fingerprint_diff as fingerprint_diff
+    from safepickle.hashing import fingerprint_outline as fingerprint_outline
     from safepickle.hosts import patch as patch
     from safepickle.hosts import unpatch as unpatch
     from safepickle.loading.cautious.ready_lists import NUMPY_NAMES as NUMPY_NAMES
@@ -106,6 +107,7 @@ _MODULE_BY_LAZY_NAME = {
     "verify": "diagnose",
     "fingerprint": "hashing",
     "fingerprint_diff": "hashing",
+    "fingerprint_outline": "hashing",
     "patch": "hosts",
     "unpatch": "hosts",
     "Pool": "pool",

@@ -12,10 +12,11 @@ from safepickle.dumping.culprits import root_name
 from safepickle.hashing.differences import Difference, compare
 from safepickle.hashing.digests import digest_of
 from safepickle.hashing.graph import Graph
+from safepickle.hashing.outlines import compare_outlines, is_outline, outline_of
 from safepickle.imports import public
 from safepickle.registry import Registry
 
-__all__ = ["Difference", "fingerprint", "fingerprint_diff"]
+__all__ = ["Difference", "fingerprint", "fingerprint_diff", "fingerprint_outline"]
 
 
 @public
@@ -30,6 +31,24 @@ def fingerprint(obj: Any, *, registry: Registry | None = None) -> str:
 
 
 @public
+def fingerprint_outline(obj: Any, *, registry: Registry | None = None) -> dict[str, Any]:
+    """JSON data of the paths in `obj` and their digests, to keep for a later `fingerprint_diff`.
+
+    It holds no values, and of dict keys only the names that the object's own code spells out.
+    """
+    return outline_of(Graph(registry).read(obj))
+
+
+@public
 def fingerprint_diff(a: Any, b: Any, *, registry: Registry | None = None) -> list[Difference]:
-    """Where the fingerprints of two objects differ. The list is empty if they are equal."""
+    """Where the fingerprints of two objects differ. The list is empty if they are equal.
+
+    Either may be an outline, which stands for the object that it was made from.
+    """
+    if is_outline(a) or is_outline(b):
+        first, second = (
+            side if is_outline(side) else outline_of(Graph(registry).read(side), all_keys=True)
+            for side in (a, b)
+        )
+        return compare_outlines(first, second, root_name(a))
     return compare(Graph(registry).read(a), Graph(registry).read(b), root_name(a))

@@ -12,6 +12,8 @@ from safepickle.hashing.digests import digest_of, encode
 from safepickle.hashing.nodes import Form, Node, Route
 from safepickle.rebuild.constants import is_constant
 
+OTHER_SHARING = "equal parts refer to each other in another way"
+
 
 class Difference(NamedTuple):
     """One place where two fingerprints part."""
@@ -29,7 +31,7 @@ def compare(a: Node, b: Node, root: str) -> list[Difference]:
     found = dict.fromkeys(
         Difference(root + route.path(), reason) for route, reason in _Comparison().run(a, b)
     )
-    return list(found) or [Difference(root, "equal parts refer to each other in another way")]
+    return list(found) or [Difference(root, OTHER_SHARING)]
 
 
 class _Comparison:
@@ -73,7 +75,7 @@ class _Comparison:
             self._pairs.append((x, y, Route(None, route, a, a_index)))
 
     def _by_key(self, a: Node, b: Node, route: Route) -> Iterator[tuple[Route, str]]:
-        ours, theirs = _indexes(a), _indexes(b)
+        ours, theirs = part_indexes(a), part_indexes(b)
         for node, own, other, side in (a, ours, theirs, "first"), (b, theirs, ours, "second"):
             for key, index in own.items():
                 if key not in other:
@@ -87,7 +89,7 @@ class _Comparison:
             self._queue(a, ours[key], b, theirs[key], route)
 
     def _sets(self, a: Node, b: Node, route: Route) -> Iterator[tuple[Route, str]]:
-        ours, theirs = _indexes(a), _indexes(b)
+        ours, theirs = part_indexes(a), part_indexes(b)
         for node, own, other, side in (a, ours, theirs, "first"), (b, theirs, ours, "second"):
             for key, index in own.items():
                 if key not in other:
@@ -96,7 +98,7 @@ class _Comparison:
                     self._queue(a, index, b, other[key], route)
 
 
-def _indexes(node: Node) -> dict[Any, int]:
+def part_indexes(node: Node) -> dict[Any, int]:
     """Where each part is, by what it is matched on. Keys that are no constants match in turn."""
     if node.form is Form.RECORD:
         return {label: index for index, label in enumerate(node.labels)}

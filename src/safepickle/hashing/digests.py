@@ -22,6 +22,11 @@ def digest_of(root: Node) -> bytes:
     return Digester().run(root)
 
 
+def release() -> tuple[str | None, str]:
+    """The versions of Python and of safepickle, which are part of every fingerprint."""
+    return sys.implementation.cache_tag, sys.modules["safepickle"].__version__
+
+
 def encode(value: Any) -> bytes:
     # The last marshal format without back references, which vary with reference counts.
     return marshal.dumps(value, 2)
@@ -45,8 +50,7 @@ class Digester:
         self._outlines: dict[tuple[Node, int], bytes] = {}
 
     def run(self, root: Node) -> bytes:
-        release = sys.implementation.cache_tag, sys.modules["safepickle"].__version__
-        total = hashlib.blake2b(encode((release, self._token(root))), digest_size=16)
+        total = hashlib.blake2b(encode((release(), self._token(root))), digest_size=16)
         tokens, token = self._tokens, self._token
         while queue := self._unwritten or self._unwritten_sets:
             node = queue.popleft()

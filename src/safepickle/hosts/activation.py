@@ -22,7 +22,7 @@ from safepickle.introspect.origins import has_standard_name, package_of
 _PACKAGES = {
     "children": ("multiprocessing", "multiprocess"),
     "dask": ("dask", "dask_expr", "distributed"),
-    "fingerprints": (),  # only a switch, which the datasets host reads
+    "fingerprints": ("datasets",),
     "joblib": ("joblib", "loky"),
     "multiprocessing": ("multiprocessing", "concurrent"),
     "joblib.memory": ("joblib",),

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from safepickle.hosts import activation
+from safepickle.hosts import activation, fingerprints
 from safepickle.hosts.changes import Changes, StandIn, optional
 from safepickle.imports import lazy_module
 
@@ -70,9 +70,12 @@ def _update_fingerprint(stock: Callable[..., str], *args: Any, **kwargs: Any) ->
     """datasets catches a failure here, and then computes the result in every run."""
     token = _takes_random_key.set(True)
     try:
-        return stock(*args, **kwargs)
+        key = stock(*args, **kwargs)
     finally:
         _takes_random_key.reset(token)
+    if activation.is_on("fingerprints"):
+        fingerprints.note_key(key, *args, **kwargs)
+    return key
 
 
 def _patch_hasher(fingerprint: Any, changes: Changes) -> None:
