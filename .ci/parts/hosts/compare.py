@@ -36,6 +36,8 @@ FETCHED_SUITES = {
     # Its test of cgroups would fetch an image for docker.
     "loky": ["tests", "--skip-high-memory", "--loky-verbosity=30", "-k", "not cgroup_limit"],
     "concurrent-futures": ["tests"],
+    "copy": ["test/test_copy.py"],
+    "pickle": ["test/test_pickle.py"],
 }
 SUITES = ["dill", *PYTEST_SUITES, *FETCHED_SUITES]
 
@@ -78,7 +80,8 @@ def run_with_pytest(suite, folder, patched, only):
             for word in PYTEST_SUITES[suite]
         ]
     options = ["-c", os.devnull, f"--rootdir={package}", f"--basetemp={folder / 'tmp'}"]
-    plugins = ["no:cacheprovider", "outcomes", *(["safepickle.auto"] if patched else [])]
+    patch = "patch_by_name" if suite in ("copy", "pickle") else "safepickle.auto"
+    plugins = ["no:cacheprovider", "outcomes", *([patch] if patched else [])]
     options += ["--timeout=90", "--tb=short", *(f"-p{name}" for name in plugins)]
     command = ["-m", "pytest", *options, *arguments]
     status, output = run_python(command, folder, 3000, ONLY=json.dumps(only))

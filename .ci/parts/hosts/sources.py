@@ -2,8 +2,10 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
@@ -43,7 +45,18 @@ def concurrent_futures(folder):
     return [tests]
 
 
+def cpython(folder):
+    """The running Python's own tests, since those of pickle must match its release."""
+    own, tests = Path(sysconfig.get_path("stdlib"), "test"), folder / "test"
+    shutil.copytree(own / "support", tests / "support")
+    for name in ("__init__", "pickletester", "test_copy", "test_pickle"):
+        shutil.copy(own / f"{name}.py", tests)
+    return [tests]
+
+
 FETCHERS = {
+    "copy": cpython,
+    "pickle": cpython,
     "cloudpickle": cloudpickle,
     "loky": loky,
     "concurrent-futures": concurrent_futures,

@@ -36,7 +36,7 @@ _WONT_PICKLE = re.compile(
     r"(?i)(cannot|can't|not|n't|unable to)\b.*\bpickl|\b(un|non-?)pickl(e?able)"
 )
 _WRONG_SIGNATURE = re.compile(r"\(\) (takes|missing|got) ")
-_PICKLERS = ("safepickle", "pickle", "copyreg")
+_PICKLERS = ("safepickle", "pickle", "copyreg", "copy")
 _COMPILED = (".pyx", ".pxi", ".pxd", "stringsource", "stringsource>")  # Cython's made-up frames
 _TOO_DEEP = "pickling it needs endlessly deep recursion; check its __reduce__ and __getattribute__"
 _LONGEST_PATH = 40  # steps; the middle of a longer one is counted, not spelled out
@@ -113,7 +113,7 @@ def key_text(key: Any) -> str:
 def root_name(obj: Any) -> str:
     """The name that the calling code has for `obj`."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and package_of(frame.f_globals.get("__name__")) == "safepickle":
+    while frame and package_of(frame.f_globals.get("__name__")) in ("safepickle", "copy"):
         frame = frame.f_back
     for variables in (frame.f_locals, frame.f_globals) if frame else ():
         for name, value in list(variables.items()):

@@ -38,7 +38,8 @@ else:
     dill_pickler = lazy_module("dumping.dill_pickler")
 
 _StockPickler = pickle.Pickler
-_C_MEMO = vars(_StockPickler)["memo"]
+_C_MEMO: Any = _StockPickler.memo
+_C_TABLE: Any = _StockPickler.dispatch_table
 _recursion_limit = sys.getrecursionlimit
 
 # Making a pickler is half the cost of a small message, so those that wrote little are kept.
@@ -182,7 +183,7 @@ class Pickler(FilePickler, _CloudPickler):
         chunks: Any = self._chunks
         _StockPickler.__init__(self, chunks, self.proto, self._fix_imports, self._buffers)
         # The context consults the table once for each type; C would do so for each object.
-        vars(_StockPickler)["dispatch_table"].__set__(self, copyreg.dispatch_table)
+        _C_TABLE.__set__(self, copyreg.dispatch_table)
 
     @property
     def memo(self) -> Any:

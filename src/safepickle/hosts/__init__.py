@@ -29,7 +29,9 @@ HOSTS = (
 )
 # These are patched only when they are named, since the patch then goes to other machines.
 _CLUSTERS = ("ray", "pyspark")
-_ALL = (*HOSTS, *_CLUSTERS)
+# And so are these, since some programs probe for the errors that they end.
+_STANDARD = ("copy", "pickle")
+_ALL = (*HOSTS, *_CLUSTERS, *_STANDARD)
 
 
 class Patch:
@@ -60,8 +62,8 @@ def patch(*hosts: str, fingerprints: bool = False, by_value: ByValue = None) -> 
     It imports none of them, works before or after their import, and reaches child processes.
     With `fingerprints`, datasets and joblib key their caches by `safepickle.fingerprint`.
 
-    "ray" and "pyspark" are patched only when they are named. For those two, `by_value` sends
-    modules with the tasks, as in `dumps`.
+    "copy", "pickle", "ray" and "pyspark" are patched only when they are named. For the last two,
+    `by_value` sends modules with the tasks, as in `dumps`.
     """
     names = [*(_checked(hosts) or HOSTS), *(("datasets", "fingerprints") if fingerprints else ())]
     clusters = [_cluster(name) for name in _CLUSTERS if name in names]
@@ -97,7 +99,8 @@ def _remove(names: list[str]) -> None:
         activation.turn_off("fingerprints")
     if "joblib" in names:
         activation.turn_off("joblib.memory")
-    for name in reversed(names):
+    # pickle is last, since another host may put one of its stand-ins back.
+    for name in sorted(names[::-1], key="pickle".__eq__):
         if name in _CLUSTERS and name in activation.hosts_on():
             _cluster(name).by_value = None
         activation.turn_off(name)

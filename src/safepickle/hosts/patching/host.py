@@ -23,7 +23,7 @@ else:
 Reducer = Callable[[Any], Any]
 Action = Callable[[Any, Any], Any]  # takes the dump and an object
 _POOLS_REDUCERS = ("_reduce_method", "_reduce_method_descriptor", "_reduce_partial")
-_C_TABLE = vars(pickle.Pickler)["dispatch_table"]
+_C_TABLE: Any = pickle.Pickler.dispatch_table
 _CLOUDPICKLES = ("cloudpickle.cloudpickle", "cloudpickle.cloudpickle_fast")
 
 
@@ -33,6 +33,7 @@ class Host:
     is_standalone = True  # what we add must load where safepickle is absent
     takes_all_buffers = False  # its `buffer_callback` never keeps a buffer in band
     takes_corrections = True
+    puts_registry_first = True  # the user's reducers also take what it could write
     is_store = False  # it writes files to keep, so what we add must hold no credential
     sends_code = False  # it writes the script's functions and classes by value
     by_value: ByValue = None  # modules that the user has asked us to send

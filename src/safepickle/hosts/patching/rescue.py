@@ -71,7 +71,7 @@ class Rescue:
                 self._is_ours(error) and self._write_with_driver(obj, type(failure or error))
             ):
                 raise error
-            if self.host.is_store:
+            if self.host.is_store and (self._can_rewind or self.dump.has_failed):
                 self._keep_secrets_out(obj, failure)
             for _, error in self._raised.values():
                 error.__traceback__ = None
@@ -90,7 +90,8 @@ class Rescue:
             leaks.refuse(obj, self.dump.held, context)
         except UnpicklableError as refusal:
             self._restart()
-            if failure is not None or try_dump(self.dump.pickler, obj, self._stock):
+            is_needed = failure is not None or not self._can_rewind
+            if is_needed or try_dump(self.dump.pickler, obj, self._stock):
                 raise refusals.also(type(failure or refusal), refusal) from None
 
     def _is_ours(self, error: Exception) -> bool:
@@ -233,7 +234,9 @@ class Rescue:
                 return functools.partial(self._reduce_holder, inner)
             return lambda obj, _: self.hosts_answer(obj)
         if default_registry.lookup(cls) is not None:
-            return self._unless_declined(inner)
+            if host.puts_registry_first:
+                return self._unless_declined(inner)
+            return functools.partial(self._reduce_holder, inner)
         if inner is not None and is_definition_type(cls):
             reducer: BuiltinReducer | None = functools.partial(self._reduce_definition, inner)
         elif cls in _CODE_PARTS and host.by_value is not None:

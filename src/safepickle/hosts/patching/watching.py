@@ -53,7 +53,8 @@ class WatchedDump(Dump):
         """Fill `held`. Only the first dump of a pickler can be undone and tried again."""
         failure: Exception | None = None
         is_usual = is_first and self.host.by_value is None
-        if is_usual and not ("safepickle.registry" in _MODULES and has_users_reducers()):
+        has_reducers = "safepickle.registry" in _MODULES and has_users_reducers()
+        if is_usual and not (has_reducers and self.host.puts_registry_first):
             pickler = self.pickler
             pickler.reducer_override = self.reduce if self.definitions is None else self._noting
             try:

@@ -1,0 +1,198 @@
+"""Plain pickle under `patch("pickle")`."""
+
+import abc
+import functools
+import gzip
+import io
+import pickle
+import threading
+from pickle import Pickler, dumps
+
+import pytest
+from support import run_python, run_script
+
+import safepickle
+
+STOCK = {name: getattr(pickle, name) for name in ("dump", "dumps", "Pickler")}
+BULK = [str(number) for number in range(30_000)]  # more than pickle keeps before it writes
+
+
+def by_default(obj, write=pickle.dumps):
+    return write(obj)
+
+
+def by_keyword(obj, *, write=pickle.dumps):
+    return write(obj)
+
+
+def by_closure(write):
+    return lambda obj: write(obj)
+
+
+class Codec:
+    write = pickle.dumps
+
+
+def by_pickler(obj, *arguments):
+    file = io.BytesIO()
+    Pickler(file, *arguments).dump(obj)
+    return file.getvalue()
+
+
+def by_dump(obj, *arguments):
+    file = io.BytesIO()
+    pickle.dump(obj, file, *arguments)
+    return file.getvalue()
+
+
+WAYS = [
+    lambda obj: dumps(obj),
+    lambda obj: Codec().write(obj),
+    by_default,
+    by_keyword,
+    by_closure(pickle.dumps),
+    functools.partial(pickle.dumps, protocol=2),
+    by_pickler,
+    by_dump,
+]
+
+
+def test_earlier_names_are_patched_and_put_back():
+    with safepickle.patch("pickle"):
+        for way in WAYS:
+            lock, call = pickle.loads(way([threading.Lock(), lambda: 3]))
+            assert lock.acquire(False) and call() == 3
+        kept = [pickle.dumps]
+    assert {name: getattr(pickle, name) for name in STOCK} == STOCK and dumps is pickle.dumps
+    with safepickle.patch():
+        for way in (*WAYS, *kept):
+            with pytest.raises(TypeError, match="cannot pickle '_thread"):
+                way(threading.Lock())
+
+
+def test_bytes_are_kept_even_beside_a_registered_reducer():
+    error = ValueError(1)
+    error.__cause__ = KeyError()
+
+    def payloads():
+        obj = [BULK, bytearray(100_000), error, object(), Codec(), pickle.dumps]
+        file = io.BytesIO()
+        pickler = pickle.Pickler(file)
+        for part in obj:
+            pickler.dump(part)
+        ways = pickle.dumps, by_dump, by_pickler
+        return [file.getvalue(), *(way(obj, protocol) for way in ways for protocol in range(6))]
+
+    expected = payloads()
+    safepickle.default_registry.register(Codec, lambda _: (int, ()))
+    try:
+        with safepickle.patch("pickle"):
+            assert payloads() == expected
+            assert pickle.loads(pickle.dumps(STOCK["dumps"]))(1) == STOCK["dumps"](1)
+    finally:
+        safepickle.default_registry.unregister(Codec)
+
+
+@pytest.mark.parametrize(("opener", "mode"), [(open, "wb"), (open, "ab"), (gzip.open, "wb")])
+def test_a_late_failure_leaves_nothing_of_the_first_try(tmp_path, opener, mode):
+    with safepickle.patch("pickle"), opener(tmp_path / "file", mode) as file:
+        for obj in "before", [BULK, threading.Lock()], "after":
+            pickle.dump(obj, file)
+    with opener(tmp_path / "file", "rb") as file:
+        before, (bulk, lock), after = (pickle.load(file) for _ in range(3))
+        assert (before, bulk, after, file.read()) == ("before", BULK, "after", b"")
+    assert lock.acquire(False)
+
+
+def test_each_buffer_is_handed_over_once():
+    buffers = []
+    with safepickle.patch("pickle"):
+        obj = [pickle.PickleBuffer(b"abc"), threading.Lock()]
+        payload = pickle.dumps(obj, 5, buffer_callback=buffers.append)
+    assert len(buffers) == 1 and bytes(pickle.loads(payload, buffers=buffers)[0]) == b"abc"
+
+
+def test_a_picklers_later_dumps_share_its_memo():
+    file, items = io.BytesIO(), [1]
+    with safepickle.patch("pickle"):
+        pickler = pickle.Pickler(file)
+        pickler.dump(items)
+        pickler.dump([items, threading.Lock()])
+    unpickler = pickle.Unpickler(io.BytesIO(file.getvalue()))
+    assert unpickler.load() is unpickler.load()[0]
+
+
+def test_subclasses_are_left_alone():
+    with safepickle.patch("pickle"):
+
+        class Own(pickle.Pickler, abc.ABC):
+            def __init__(self):
+                super().__init__(io.BytesIO())
+
+        assert isinstance(Own(), pickle.Pickler) and issubclass(Own, pickle.Pickler)
+        assert Own.__bases__ == (STOCK["Pickler"], abc.ABC)
+        with pytest.raises(TypeError, match="cannot pickle '_thread"):
+            Own().dump(threading.Lock())
+
+
+def test_a_refusal_has_the_path():
+    job = {"lock": threading.Lock(), "rows": (n for n in ())}
+    with safepickle.patch("pickle"):
+        for way in WAYS:
+            with pytest.raises(TypeError, match=r"\['rows'\]"):
+                way(job)
+
+
+def test_a_credential_is_not_added(monkeypatch):
+    monkeypatch.setenv("SERVICE_API_KEY", secret := "k3y-0f-the-serv1ce-0123456789")
+    with safepickle.patch("pickle"):
+        later = pickle.Pickler(io.BytesIO())
+        later.dump(secret[:3])
+        for way in pickle.dumps, later.dump:
+            with pytest.raises(safepickle.UnpicklableError, match="SERVICE_API_KEY"):
+                way(lambda: secret)
+
+
+def test_what_is_added_loads_without_safepickle(tmp_path):
+    """The patch comes first here, so safepickle's own modules are imported under it."""
+    source = """
+        import pickle, threading, safepickle
+        safepickle.patch("pickle", "copy")
+        obj = [threading.Lock(), lambda: 3]
+        with open("file", "wb") as file:
+            pickle.dump(obj, file)
+        with open("own", "wb") as file:
+            safepickle.Pickler(file).dump(obj)
+        assert safepickle.load("own")[1]() == safepickle.copy(obj)[1]() == 3
+        assert safepickle.loads(safepickle.dumps(pickle.dumps)) is pickle.dumps
+        with safepickle.Pool(1) as pool:
+            assert pool.apply(lambda: pickle.loads(pickle.dumps(obj))[1]()) == 3
+    """
+    run_script(source, tmp_path)
+    load = "import pickle; print(pickle.load(open('file', 'rb'))[1]())"
+    assert run_python("-I", "-S", "-c", load, cwd=tmp_path).stdout == "3\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("joblib", "hash"), ("dask.base", "tokenize"), ("datasets.fingerprint", "Hasher")],
+)
+def test_hashes_do_not_change(module, name):
+    function = getattr(pytest.importorskip(module), name)
+    function = getattr(function, "hash", function)
+
+    def outcomes():
+        found = []
+        for obj in {"a": [1.5]}, Codec(), lambda obj: dumps(obj), [pickle.dumps]:
+            try:
+                found.append(function(obj))
+            except pickle.PicklingError as error:
+                found.append(type(error))
+        return found
+
+    outcomes()  # dask's first token of a class differs from its later ones
+    expected = outcomes()
+    with safepickle.patch("pickle", "copy"):
+        assert outcomes() == expected
+        if name == "tokenize":
+            assert function(threading.Lock()) != function(threading.Lock())
