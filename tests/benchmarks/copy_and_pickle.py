@@ -2,13 +2,14 @@
 
     python tests/benchmarks/copy_and_pickle.py
 
-A figure is the ratio of the best CPU times over rounds that take turns. The target is 1.3.
+A figure is the median ratio of CPU times, over rounds that take turns. The target is 1.3.
 """
 
 import copy
 import dataclasses
 import io
 import pickle
+import statistics
 import sys
 import tempfile
 import time
@@ -17,7 +18,7 @@ import timeit
 import safepickle
 
 TARGET = 1.3
-ROUNDS = 5
+ROUNDS = 11
 
 
 @dataclasses.dataclass
@@ -73,9 +74,9 @@ def main():
             safepickle.unpatch()
     met = True
     for case in cases:
-        before, after = min(stock[case]), min(patched[case])
-        met &= after / before <= TARGET
-        print(f"{case[0]:15} {case[1]:14} {after / before:5.2f}x of {before * 1e6:9,.2f} us")
+        ratio = statistics.median(b / a for a, b in zip(stock[case], patched[case], strict=True))
+        met &= ratio <= TARGET
+        print(f"{case[0]:15} {case[1]:14} {ratio:5.2f}x of {min(stock[case]) * 1e6:9,.2f} us")
     return 0 if met else 1
 
 

@@ -100,7 +100,8 @@ def _remove(names: list[str]) -> None:
     if "joblib" in names:
         activation.turn_off("joblib.memory")
     # pickle is last, since another host may put one of its stand-ins back.
-    for name in sorted(names[::-1], key="pickle".__eq__):
+    names = sorted(names, key=lambda name: name != "pickle")
+    for name in reversed(names):
         if name in _CLUSTERS and name in activation.hosts_on():
             _cluster(name).by_value = None
         activation.turn_off(name)

@@ -28,7 +28,8 @@ def rebind(pairs: list[tuple[object, object]]) -> None:
         return {name: new[id(value)] for name, value in list(variables.items()) if id(value) in new}
 
     # The collector does not list what `gc.freeze` has put aside.
-    for holder in (*sys.modules.values(), *collector.all_objects()):
+    holders: list[Any] = [*sys.modules.values(), *collector.all_objects()]
+    for holder in holders:
         kind = type(holder)
         if kind is FunctionType:
             if holder.__defaults__ and has_any(holder.__defaults__):
