@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from safepickle.diagnose import explain as explain
     from safepickle.diagnose import scan as scan
+    from safepickle.diagnose import show as show
     from safepickle.diagnose import verify as verify
     from safepickle.dumping.copying import copy as copy
     from safepickle.dumping.copying import pickles as pickles
@@ -104,6 +105,7 @@ _MODULE_BY_LAZY_NAME = {
     "DillPickler": "dumping.dill_pickler",
     "explain": "diagnose",
     "scan": "diagnose",
+    "show": "diagnose",
     "verify": "diagnose",
     "fingerprint": "hashing",
     "fingerprint_diff": "hashing",

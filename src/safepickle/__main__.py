@@ -11,8 +11,9 @@ import os
 import pickle
 import runpy
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import safepickle
 from safepickle.errors import printable
@@ -24,13 +25,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"safepickle: {printable(message)} (see --help)\n")
 
 
+def _depth(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"it takes a number from 0 up, not {text!r}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="safepickle")
     parser.add_argument("--version", action="version", version=safepickle.__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{scan,run}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{scan,show,run}")
     scan = commands.add_parser("scan", help="show what a pickle would import, without loading it")
     scan.add_argument("file", metavar="FILE", help="a pickle or archive, or - for standard input")
     scan.add_argument("--json", action="store_true", help="print the report as JSON")
+    show = commands.add_parser("show", help="show what a file holds, without loading it")
+    show.add_argument("file", metavar="FILE", help="a pickle or archive, or - for standard input")
+    show.add_argument("--json", action="store_true", help="print the tree as JSON")
+    show.add_argument("--depth", type=_depth, metavar="N", help="show N levels, not one screen")
     run = commands.add_parser(
         "run", help="run a program with safepickle.patch() in effect", allow_abbrev=False
     )
@@ -73,7 +84,9 @@ def main() -> None:
     own = _own_count(arguments)
     options = _parser().parse_args(arguments[:own])
     if options.command == "scan":
-        _scan(options.file, options.json)
+        _report(safepickle.scan, options.file, options.json)
+    elif options.command == "show":
+        _report(lambda file: safepickle.show(file, depth=options.depth), options.file, options.json)
     else:
         _run(options, arguments[own:])
 
@@ -82,9 +95,9 @@ def _fail(path: str, error: Exception) -> NoReturn:
     sys.exit(printable(f"safepickle: {path}: {getattr(error, 'strerror', None) or error}"))
 
 
-def _scan(path: str, as_json: bool) -> None:
+def _report(read: Callable[[Any], Any], path: str, as_json: bool) -> None:
     try:
-        report = safepickle.scan(sys.stdin.buffer if path == "-" else path)
+        report = read(sys.stdin.buffer if path == "-" else path)
     except (OSError, ImportError, pickle.UnpicklingError) as error:
         _fail(path, error)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-from typing import IO, Any
+from typing import Any
 
+from safepickle.diagnose import contents
 from safepickle.dumping.standalone import BOOTSTRAP
 from safepickle.errors import printable
-from safepickle.files import compression, detection, streams
-from safepickle.files.archive import layout, reader
 from safepickle.imports import public
 from safepickle.loading import opcodes
-from safepickle.loading.cautious import limits
 from safepickle.loading.opcodes import Name, Survey
-from safepickle.loading.readers import BufferReader
 
 _OUR_BYTECODE = Name("safepickle.rebuild.functions", "code")
 _OUR_SOURCE = "safepickle.rebuild.source.function"
@@ -66,7 +62,9 @@ class Scan:
         protocol = self.protocol or "0 or 1"
         lines = self._archive_lines(self.manifest) if self.manifest else []
         lines += [f"Pickle of {self.size:,} bytes, protocol {protocol}", self._code_line()]
-        lines += _section("Imports:", sorted(self.names)) or ["Imports nothing"]
+        is_whole = not (self.trailing or self.unknown)
+        nothing = "Imports nothing" if is_whole else "No import is named in what was scanned"
+        lines += _section("Imports:", sorted(self.names)) or [nothing]
         lines += _section("Cannot be known without running it:", self.unknown)
         if self.trailing:
             lines.append(f"{self.trailing:,} more bytes follow it, and were not scanned")
@@ -93,27 +91,13 @@ class Scan:
 
 @public
 def scan(data: Any) -> Scan:
-    """Read any pickle or archive, without running or importing anything that it names.
+    """Read a pickle, an archive or a file of joblib's or torch's, and run nothing that it names.
 
     `data` is bytes-like, a binary file, a path or a URL, and may be compressed. A malformed payload
     or a wrong checksum raises an UnpicklingError.
     """
-    if not (isinstance(data, (str, os.PathLike)) or hasattr(data, "read")):
-        data = BufferReader(data).as_file()
-    with streams.opened(data, "rb", None) as source:
-        head, file = detection.head_of(source)
-        if codec := compression.by_content(head):
-            head, file = detection.expanded_head_of(file, codec)
-        if not layout.starts_like_zip(head):
-            return _scan(file)
-        with reader.open_archive(file, keep_buffers=False) as archive:
-            report = _scan(archive.pickle, archive.manifest["pickle"])
-        return dataclasses.replace(report, manifest=archive.manifest, signed=archive.is_signed)
-
-
-def _scan(file: IO[bytes], size: int | None = None) -> Scan:
-    survey = opcodes.survey(file)
-    limits.check_depth(survey.depth)
+    found = contents.read(data, for_values=False)
+    survey = found.survey
     names = set(map(str, survey.names | survey.attributes))
     pythons = _pythons(survey, names)
     unknown = survey.unknown | _opaque(names)
@@ -124,7 +108,9 @@ def _scan(file: IO[bytes], size: int | None = None) -> Scan:
         unknown=tuple(sorted(unknown)),
         protocol=survey.protocol,
         size=survey.size,
-        trailing=streams.drain(file) if size is None else size - survey.size,
+        trailing=found.trailing,
+        manifest=found.manifest,
+        signed=found.is_signed,
     )
 
 

@@ -22,6 +22,7 @@ from safepickle.loading.cautious import limits
 
 _CHUNK = 1 << 20  # a length field is never trusted with a larger read than this
 _LONGEST_NAME = 4096
+_KEPT_START = 512  # of a longer value
 _LIGHT_KEY = 32  # hashing a key of up to this weight is not counted
 _ABSENT: Any = object()
 _LENGTH_FIELDS = {
@@ -90,13 +91,53 @@ class Survey:
     depth: int = 0
     hashing: int = 0
 
+    def include(self, other: Survey) -> None:
+        """Add what another payload of the same file holds."""
+        self.size += other.size
+        self.names |= other.names
+        self.attributes |= other.attributes
+        self.passed |= other.passed
+        self.unknown |= other.unknown
+        self.depth = max(self.depth, other.depth)
+        for function, calls in other.calls.items():
+            self.calls.setdefault(function, set()).update(calls)
 
-def survey(file: Any, fix_imports: bool = True, memo: dict[int, Any] | None = None) -> Survey:
+
+class LongValue(NamedTuple):
+    """An opcode's argument that was passed over, but for its start."""
+
+    start: bytes
+    size: int
+
+
+# It is called with each opcode that the machine has accepted, and that opcode's argument.
+Follower = Callable[[bytes, Any], None]
+
+
+def survey(
+    file: Any,
+    fix_imports: bool = True,
+    memo: dict[int, Any] | None = None,
+    follower: Follower | None = None,
+) -> Survey:
     """Read one payload, to its last byte and no further. Raises LoadError if it is malformed.
 
     The payloads of one pickler share a `memo`.
     """
-    return _Machine(file, fix_imports, {} if memo is None else memo).run()
+    return _Machine(file, fix_imports, {} if memo is None else memo, follower).run()
+
+
+def pass_over(file: Any, size: int) -> int:
+    """Go `size` bytes on, or to the end of the file, and return how far that was."""
+    # Other files may seek by reading, or by expanding everything again.
+    is_direct = type(file) is io.BytesIO or type(getattr(file, "raw", None)) is io.FileIO
+    if size > io.DEFAULT_BUFFER_SIZE and is_direct and file.seekable():
+        start = file.tell()
+        return int(file.seek(min(start + size, file.seek(0, io.SEEK_END))) - start)
+    left = size
+    while left and (chunk := file.read(min(left, _CHUNK))):
+        left -= len(chunk)
+    return size - left
 
 
 def interpreter_type_name(key: str) -> Name:
@@ -151,7 +192,10 @@ class _Layout:
 class _Machine:
     """Follows the opcodes of one payload."""
 
-    def __init__(self, file: Any, fix_imports: bool, memo: dict[int, Any]) -> None:
+    def __init__(
+        self, file: Any, fix_imports: bool, memo: dict[int, Any], follower: Follower | None = None
+    ) -> None:
+        self.follower = follower
         self.file = file  # or the frame that is being read
         self.fix_imports = fix_imports
         self.found = Survey()
@@ -194,14 +238,16 @@ class _Machine:
             raise ValueError(f"{code!r} is no opcode")
         self.at += 1
         argument = self._argument(layout) if layout.width else None
-        if type(argument) is _Key:
-            self.stack.append(argument)
+        if type(argument) is LongValue:
+            self.stack.append(self._key(None, 0, argument.size // 64))
         elif layout.is_plain_value:
             self.stack.append(None)
         else:
             self._apply(layout, argument)
+        if self.follower:
+            self.follower(code, argument)
 
-    def _argument(self, layout: _Layout) -> bytes | _Key:
+    def _argument(self, layout: _Layout) -> bytes | LongValue:
         width = layout.width
         if width > 0:
             return self._bytes(width)
@@ -210,9 +256,12 @@ class _Machine:
         size = int.from_bytes(self._bytes(_LENGTH_FIELDS[width]), "little")
         if size <= _LONGEST_NAME:
             return self._bytes(size)
-        for _ in self._chunks(size):  # more than a name could take is passed over
-            pass
-        return self._key(None, 0, size // 64)
+        start = self._bytes(_KEPT_START)  # more than a name could take is passed over
+        passed = pass_over(self.file, size - len(start))
+        self.at += passed
+        if len(start) + passed < size:
+            raise EOFError
+        return LongValue(start, size)
 
     def _bytes(self, size: int) -> bytes:
         data: bytes = self.file.read(size)

@@ -46,8 +46,12 @@ def open_archive(
     progress: bool = False,
     storage_options: streams.StorageOptions = None,
     keep_buffers: bool = True,
+    skip_buffers: bool = False,
 ) -> Iterator[Archive]:
-    """The archive that fills the rest of a file. Load it inside `versions.compared(manifest)`."""
+    """The archive that fills the rest of a file. Load it inside `versions.compared(manifest)`.
+
+    With `skip_buffers` only the pickle is read, so the buffers' sums are not checked.
+    """
     check_mmap_mode(mmap_mode)
     with contextlib.ExitStack() as stack:
         outer = stack.enter_context(streams.opened(file, "rb", storage_options))
@@ -59,7 +63,7 @@ def open_archive(
         reader = _Reader(outer, key)
         total = reader.manifest["pickle"] + sum(reader.manifest["buffers"])
         with streams.progress_bar(progress, "load", total) as advance:
-            archive = reader.read(mmap_mode, keep_buffers, advance)
+            archive = reader.read(mmap_mode, keep_buffers, skip_buffers, advance)
         yield archive
         outer.seek(0, os.SEEK_END)
 
@@ -79,7 +83,7 @@ class _Reader:
         if key is not None:
             self._signed_copy = _authenticated(file, key)
             self._file, start = io.BufferedReader(streams.MemoryFile(self._signed_copy)), 0
-        self._entries, self._directory_start, comment = _directory(self._file)
+        self._entries, self._directory_start, comment = directory(self._file)
         self._is_signed = comment.startswith(layout.SIGNATURE_LABEL)
         self.manifest = self._read_manifest()
         if min(entry.header_offset for entry in self._entries.values()) != start:
@@ -124,7 +128,9 @@ class _Reader:
             raise layout.damaged(f"{name} has {entry.file_size:,} bytes, and should have {size:,}")
         return entry
 
-    def read(self, mmap_mode: str | None, keep: bool, advance: streams.Advance) -> Archive:
+    def read(
+        self, mmap_mode: str | None, keep: bool, skip: bool, advance: streams.Advance
+    ) -> Archive:
         source = members.Members(self._file, advance)
         sizes = enumerate(self.manifest["buffers"])
         entries = [self._entry(layout.buffer_name(index), size) for index, size in sizes]
@@ -135,7 +141,7 @@ class _Reader:
                 if index not in ready and entry.compress_type == zipfile.ZIP_STORED:
                     ready[index] = self._signed_copy[source.offset_of(entry) :][: entry.file_size]
         advance(sum(map(len, ready.values())))
-        unread = [index for index in range(len(entries)) if index not in ready]
+        unread = [] if skip else [index for index in range(len(entries)) if index not in ready]
         ready.update(zip(unread, source.read([entries[i] for i in unread], keep), strict=False))
         buffers = [ready[index] for index in sorted(ready)]
         return Archive(self.manifest, self._pickle(pickle_entry, source), buffers, self._is_signed)
@@ -215,7 +221,7 @@ def _authenticated(file: IO[bytes], key: layout.Key) -> memoryview:
     return copy
 
 
-def _directory(file: IO[bytes]) -> tuple[dict[str, zipfile.ZipInfo], int, bytes]:
+def directory(file: IO[bytes]) -> tuple[dict[str, zipfile.ZipInfo], int, bytes]:
     """A zip's entries, where its directory starts, and its comment."""
     try:
         with zipfile.ZipFile(file) as archive:
