@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from safepickle.hosts import unpatch as unpatch
     from safepickle.loading.cautious.ready_lists import NUMPY_NAMES as NUMPY_NAMES
     from safepickle.loading.cautious.ready_lists import STDLIB_NAMES as STDLIB_NAMES
+    from safepickle.loading.placeholder import Placeholder as Placeholder
     from safepickle.loading.unpickler import Unpickler as Unpickler
     from safepickle.loading.unpickler import loads as loads
     from safepickle.pool import Pool as Pool
@@ -93,6 +94,7 @@ _MODULE_BY_LAZY_NAME = {
     "Pickler": "dumping.pickler",
     "CloudPickler": "dumping.pickler",
     "loads": "loading.unpickler",
+    "Placeholder": "loading.placeholder",
     "Unpickler": "loading.unpickler",
     "Registry": "registry",
     "default_registry": "registry",

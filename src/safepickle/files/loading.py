@@ -19,13 +19,12 @@ from safepickle.loading.unpickler import LoadOptions, Unpickler
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.files import containers, versions
+    from safepickle.files import containers, joblib_files, versions
     from safepickle.files.archive import reader
 else:
     containers = lazy_module("files.containers")
+    joblib_files = lazy_module("files.joblib_files")
     reader, versions = lazy_module("files.archive.reader"), lazy_module("files.versions")
-
-_JOBLIB_MODULES = ("joblib.numpy_pickle", "joblib.numpy_pickle_compat")
 
 
 class _EmptyFileError(LoadError, EOFError):
@@ -44,7 +43,7 @@ class _FileUnpickler(Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if module.startswith("pandas."):
             self.has_met_pandas = True
-        if module in _JOBLIB_MODULES and name.endswith("ArrayWrapper"):
+        if detection.is_joblibs_wrapper(module, name):
             raise _IsJoblibs
         return super().find_class(module, name)
 
@@ -232,23 +231,6 @@ class _Loader:
         return loaded
 
     def _joblib(self, file: IO[bytes], is_mappable: bool = False) -> Any:
-        if given := [name for name, value in self.options.items() if value is not None]:
-            raise LoadError(f"this file was written by joblib.dump, which has no {given[0]}=")
-        try:
-            import joblib
-        except ModuleNotFoundError as error:
-            add_note(error, "this file was written by joblib.dump: pip install joblib")
-            raise
         if self.mmap_mode and not is_mappable:
             reader.warn_not_mapped()
-        if self.mmap_mode and is_mappable:
-            return joblib.load(file.name, self.mmap_mode)
-        if hasattr(file, "peek") or not streams.can_seek(file) or file.tell() == 0:
-            return joblib.load(file)
-        # joblib rewinds a file without `peek` to its very start, where another dump may be.
-        buffered = io.BufferedReader(file)  # type: ignore[type-var]
-        try:
-            return joblib.load(buffered)
-        finally:
-            end = buffered.tell()
-            buffered.detach().seek(end)
+        return joblib_files.load(file, self.mmap_mode if is_mappable else None, self.options)

@@ -9,8 +9,9 @@ import sys
 import traceback
 from collections.abc import Iterable
 
-from safepickle.errors import LoadError
+from safepickle.errors import LoadError, add_note
 from safepickle.loading import opcodes, other_formats
+from safepickle.loading.forgiving import is_objects_fault
 from safepickle.loading.readers import BufferReader, WatchedFile
 
 _ADVICE = (
@@ -25,6 +26,9 @@ _SKLEARN_VERSION = re.compile(
     rb"_sklearn_version.{1,16}?(\d+\.\d+(?:\.\d+|\.?[a-z]{2,4}\d)*)", re.S
 )
 _PIECE = 1 << 16
+_PLACEHOLDERS = 'To get the rest, load with missing="placeholder"'
+# The modules between a call of `load` or `loads` and its error.
+_LOADERS = ("safepickle.loading.", "safepickle.files.loading", "safepickle.files.joblib_files")
 # How pickle starts to say that a module lacks a name, which varies with the Python.
 _NO_SUCH_NAME = ("Can't get attribute", "Can't resolve path", "module '")
 
@@ -56,6 +60,22 @@ def clarify(error: Exception, source: BufferReader | WatchedFile) -> None:
     if is_from_sklearn(error):
         with source.replay() as file:
             name_sklearn(error, iter(lambda: file.read(_PIECE), b"") if file else ())
+    advise_placeholders(error)
+
+
+def advise_placeholders(error: Exception) -> None:
+    """Name `missing=`, unless the load was our own, as a pool's is, and so takes no options."""
+    frames = traceback.walk_stack(sys._getframe())
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
+    caller = next((module for module in modules if not module.startswith(_LOADERS)), "")
+    if caller.startswith("safepickle.") or isinstance(error, pickle.UnpicklingError):
+        return
+    if _is_missing_name(error):
+        if _PLACEHOLDERS not in str(error):
+            _extend(error, _PLACEHOLDERS)
+    elif is_damage(error) and is_objects_fault(error):
+        if _PLACEHOLDERS not in getattr(error, "__notes__", ()):
+            add_note(error, _PLACEHOLDERS)
 
 
 def advise(error: Exception) -> None:
@@ -68,9 +88,13 @@ def advise(error: Exception) -> None:
             error.reason += f". {_PYTHON_2}"
         return
     if _is_missing_name(error) and _ADVICE not in str(error):
-        error.args = (f"{error}. {_ADVICE}",)
-        if isinstance(error, ImportError):
-            error.msg = error.args[0]
+        _extend(error, _ADVICE)
+
+
+def _extend(error: Exception, sentence: str) -> None:
+    error.args = (f"{error}. {sentence}",)
+    if isinstance(error, ImportError):
+        error.msg = error.args[0]
 
 
 def packages_in(error: Exception) -> set[str]:
@@ -103,9 +127,7 @@ def name_sklearn(error: Exception, pieces: Iterable[bytes]) -> None:
     cause = f"scikit-learn {saved} wrote" if saved else "Another scikit-learn may have written"
     fix = f"pip install scikit-learn=={saved}" if saved else "the version that wrote it"
     advice = f"{cause} this, and scikit-learn here is {here}. Load it in an environment with {fix}"
-    error.args = (f"{error}. {advice}",)
-    if isinstance(error, ImportError):
-        error.msg = error.args[0]
+    _extend(error, advice)
 
 
 def _has_crlf(error: Exception, source: BufferReader | WatchedFile) -> bool:

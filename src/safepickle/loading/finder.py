@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import operator
+import pkgutil
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from safepickle.introspect.origins import package_of
 from safepickle.loading.opcodes import IMPORTERS, Name
 
 _PLACED = "safepickle.rebuild.names.placed"
+RESOLVER = ("pkgutil", "resolve_name")  # how a dumped placeholder names what was missing
 
 
 class Finder:
@@ -87,6 +89,19 @@ class Finder:
         if new != old and str(via) == _PLACED:  # the type that it checks for may have moved too
             return self.look_up(new)
         return importer(*new[:count], *rest)
+
+
+def resolving(find: Callable[[str, str], Any]) -> Callable[[str], Any]:
+    """`pkgutil.resolve_name`, with `find` for the names of the form "module:qualname"."""
+
+    def resolve_name(name: str) -> Any:
+        module, _, qualname = name.partition(":")
+        if not qualname:
+            return pkgutil.resolve_name(name)
+        outer, *inner = qualname.split(".")  # protocols below 4 have no dotted names
+        return functools.reduce(getattr, inner, find(module, outer))
+
+    return resolve_name
 
 
 def name_of(obj: Any) -> str | None:

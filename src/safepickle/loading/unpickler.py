@@ -12,7 +12,14 @@ from safepickle.imports import lazy_module, public
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.loading import class_choice, dill_streams, error_messages, old_pandas, readers
+    from safepickle.loading import (
+        class_choice,
+        dill_streams,
+        error_messages,
+        in_python,
+        old_pandas,
+        readers,
+    )
     from safepickle.loading import finder as finders
     from safepickle.loading.cautious import allowing, checked
     from safepickle.rebuild import functions, standalone
@@ -22,6 +29,7 @@ else:
     dill_streams = lazy_module("loading.dill_streams")
     error_messages = lazy_module("loading.error_messages")
     old_pandas = lazy_module("loading.old_pandas")
+    in_python = lazy_module("loading.in_python")
     readers = lazy_module("loading.readers")
     finders = lazy_module("loading.finder")
     class_choice = lazy_module("loading.class_choice")
@@ -53,6 +61,7 @@ class LoadsOptions(TypedDict, total=False):
     errors: str
     buffers: Iterable[Any] | None
     classes: str
+    missing: str
 
 
 class LoadOptions(LoadsOptions, total=False):
@@ -77,13 +86,14 @@ def loads(
     the only names that it may use, which narrows the risk and is no sandbox. `rename` maps the old
     names of modules and classes to new ones. A later run of the script that dumped a class gets its
     own class of that name. `classes="saved"` always gives the saved one, and `classes="current"`
-    this process's. pickle's `fix_imports`, `encoding`, `errors` and `buffers` are passed on.
+    this process's. With `missing="placeholder"`, a `Placeholder` stands for each object that cannot
+    be made. pickle's `fix_imports`, `encoding`, `errors` and `buffers` are passed on.
     dill's `ignore` is accepted, and has no effect.
     """
     if (
         allow is None
         and rename is None
-        and "classes" not in options
+        and (not options or ("classes" not in options and "missing" not in options))
         and type(data) is bytes
         and len(data) <= _SEARCHED_SIZE
         # A name ends in a newline, or is followed by STACK_GLOBAL.
@@ -116,6 +126,8 @@ class Unpickler(pickle.Unpickler):
     __chooser: class_choice.ClassChooser | None = None
     __classes: str | None = None  # None where the payload's classes need no attention
     __source: Any = None
+    _reads_in_python = False  # for a subclass that changes what an opcode does
+    _python_loader: in_python.PythonLoader | None = None
 
     def __init__(
         self,
@@ -129,7 +141,12 @@ class Unpickler(pickle.Unpickler):
         allow: Iterable[Any] | None = None,
         rename: Mapping[str, Any] | None = None,
         classes: str = "warn",
+        missing: str = "error",
     ) -> None:
+        if missing not in ("error", "placeholder"):
+            raise ValueError(f"missing must be 'error' or 'placeholder', not {missing!r}")
+        if missing != "error" and allow is not None:
+            raise ValueError("allow= refuses what it does not list, so it cannot go with missing=")
         if classes not in ("saved", "warn", "current"):
             raise ValueError(f"classes must be 'saved', 'warn' or 'current', not {classes!r}")
         source: Any = file
@@ -150,6 +167,10 @@ class Unpickler(pickle.Unpickler):
             self.__checker = checked.CheckedLoader(self.__finder, options)
         elif rename is not None:
             self.__finder = finders.Finder(rename)
+        self._python_loader = None
+        if missing != "error" or self._reads_in_python:
+            stream = source.as_file() if source is file else file
+            self._python_loader = in_python.PythonLoader(stream, options, missing != "error")
 
     def find_class(self, module: str, name: str, /) -> Any:
         finder = self.__finder
@@ -161,7 +182,12 @@ class Unpickler(pickle.Unpickler):
             return dill_streams.find(module, name)
         if module.startswith("pandas."):
             module, name = old_pandas.current_name(module, name)
-        found = _StockUnpickler.find_class(self, module, name)
+        if finder is not None and self.__checker is None and (module, name) == finders.RESOLVER:
+            return finders.resolving(self.find_class)
+        if self._python_loader is None:
+            found = _StockUnpickler.find_class(self, module, name)
+        else:
+            found = self._python_loader.stock_find_class(module, name)
         if self.__classes is None or not module.startswith("safepickle.rebuild."):
             return found
         if self.__chooser is None:
@@ -179,9 +205,13 @@ class Unpickler(pickle.Unpickler):
             return self.__checker.load_from(source, self)
         token = self.__classes and standalone.find_class.set(self.find_class)
         try:
-            loaded = _StockUnpickler.load(self)
+            if self._python_loader is None:
+                loaded = _StockUnpickler.load(self)
+            else:
+                loaded = self._python_loader.load(self, self.__begin_reading)
         except Exception as error:
-            error_messages.clarify(error, source)
+            if self._python_loader is None:
+                error_messages.clarify(error, source)
             raise
         finally:
             if token:
@@ -189,3 +219,10 @@ class Unpickler(pickle.Unpickler):
         if self.__chooser is not None:
             self.__chooser.finish()
         return loaded
+
+    def __begin_reading(self, unpickler: Any) -> None:
+        self.__chooser = None  # the classes of an earlier reading are dropped with it
+        self._before_reading(unpickler)
+
+    def _before_reading(self, unpickler: Any) -> None:
+        """Where a subclass with `_reads_in_python` changes the pure-Python unpickler."""

@@ -26,7 +26,8 @@ from safepickle.files.saved_modules.report import ModuleReport, VariableSize, li
 from safepickle.files.saved_modules.writer import ModuleWriter
 from safepickle.imports import public
 from safepickle.loading.finder import Finder
-from safepickle.loading.salvaging import SalvagingUnpickler, is_objects_fault
+from safepickle.loading.forgiving import is_objects_fault
+from safepickle.loading.salvaging import SalvagingUnpickler
 from safepickle.loading.unpickler import Unpickler
 from safepickle.rebuild import saved_modules as rebuild
 from safepickle.rebuild.imported_data import Restoration, replace, restoring

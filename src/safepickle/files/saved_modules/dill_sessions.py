@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import IO, Any
 
 from safepickle.errors import LoadError
-from safepickle.loading.salvaging import Rename, SalvagingUnpickler, is_objects_fault
+from safepickle.loading.forgiving import is_objects_fault
+from safepickle.loading.salvaging import Rename, SalvagingUnpickler
 from safepickle.reducers.context import Variables
 from safepickle.script.shell import saved_users_variables
 

@@ -22,7 +22,7 @@ from safepickle.files.archive import layout
 from safepickle.files.saved_modules.imports import defined_by, importable_variables, is_wrapper
 from safepickle.introspect import collector, module_source, origins
 from safepickle.introspect.hooks import hashes_by_identity
-from safepickle.loading.salvaging import is_objects_fault
+from safepickle.loading.forgiving import is_objects_fault
 from safepickle.rebuild.constants import ATOMS
 from safepickle.rebuild.definition import is_dunder
 from safepickle.rebuild.imported_data import ABSENT, Restoration, is_reusable

@@ -24,7 +24,7 @@ from safepickle.files.saved_modules.imported_data import Datum, fingerprint_if_a
 from safepickle.files.saved_modules.imports import imported_names, imported_submodules, is_watched
 from safepickle.files.saved_modules.own_modules import OwnModules, addresses_of, contents_lost
 from safepickle.introspect import collector
-from safepickle.loading.salvaging import is_objects_fault
+from safepickle.loading.forgiving import is_objects_fault
 from safepickle.rebuild import imported_data as restore
 from safepickle.rebuild import names, saved_modules, script
 from safepickle.rebuild.constants import is_constant
