@@ -148,8 +148,9 @@ def test_states_that_our_dump_sets_late(lab):
     with without_lab():
         got = rescued(payload)
         assert got[0].rest.n == 2998 and got[1].table[got[1]] == 2
-        payload = safepickle.dumps(got[0])
-    assert safepickle.loads(payload).rest.rest.n == 2997
+        payload = safepickle.dumps(got)
+    chain, key = safepickle.loads(payload)
+    assert chain.rest.rest.n == 2997 and key.table[lab.Key(1)] == 2
 
 
 def test_a_constructor_that_rejects_its_arguments(lab):

@@ -55,9 +55,11 @@ def test_arrays_are_mapped_beside_placeholders():
 
 def test_a_frame_is_rescued():
     pytest.importorskip("pandas", "2")
-    with pytest.warns(safepickle.LoadWarning, match="Int64Index"):
-        frame = safepickle.load(SAMPLES / "frame.pkl", missing="placeholder")
-    assert "DataFrame" in repr(frame)
+    data = (SAMPLES / "frame.pkl").read_bytes().replace(b"Int64Index", b"Int46Index")
+    with pytest.warns(safepickle.LoadWarning, match="Int46Index"):
+        frame = safepickle.loads(data, missing="placeholder")
+    _, (_, index) = frame._mgr.__saved__.args
+    assert list(index.__saved__.args[0]["data"]) == [10, 20, 30]
 
 
 @pytest.mark.parametrize("package", [b"joblib", b"sklearn.externals.joblib"])

@@ -73,9 +73,10 @@ def advise_placeholders(error: Exception) -> None:
     if _is_missing_name(error):
         if _PLACEHOLDERS not in str(error):
             _extend(error, _PLACEHOLDERS)
-    elif is_damage(error) and is_objects_fault(error):
-        if _PLACEHOLDERS not in getattr(error, "__notes__", ()):
-            add_note(error, _PLACEHOLDERS)
+        return
+    is_noted = _PLACEHOLDERS in getattr(error, "__notes__", ())
+    if is_damage(error) and is_objects_fault(error) and not is_noted:
+        add_note(error, _PLACEHOLDERS)
 
 
 def advise(error: Exception) -> None:

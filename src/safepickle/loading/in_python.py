@@ -45,7 +45,7 @@ class _Rereadable:
         return data
 
 
-class _Plain(forgiving.Stock):  # type: ignore[name-defined,misc]
+class _Plain(forgiving.Stock):  # type: ignore[misc]
     """The unpickler that stops at a failure, with the methods of the one that goes on."""
 
     def __init__(self, file: Any, rejected: dict[int, str], **options: Any) -> None:

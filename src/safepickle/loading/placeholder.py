@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from safepickle.errors import LoadError, UnpicklableError, printable
 from safepickle.imports import public
+from safepickle.rebuild import cycles
 
 NEW, NEW_WITH_KEYWORDS = vars(copyreg)["__newobj__"], vars(copyreg)["__newobj_ex__"]
 
@@ -29,6 +30,8 @@ class Saved:
     items: list[Any] = dataclasses.field(default_factory=list)
     pairs: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     setter: Any = None  # the function that takes the state, in place of `__setstate__`
+    # The attributes that its hash reads, which a key in a cycle gets before its state.
+    hashed: dict[str, Any] = dataclasses.field(default_factory=dict)
     is_complete: bool = True  # False if the payload filled it in more steps than these hold
 
 
@@ -89,6 +92,8 @@ class Placeholder:
         state = saved.state
         if _is_own_dict(saved) and vars(self):
             state = vars(self)
+        if saved.hashed:
+            state = _call(cycles.last, _call(cycles.lend, self, saved.hashed), state)
         return function, saved.call, state, iter(saved.items), iter(saved.pairs), saved.setter
 
 
@@ -96,6 +101,11 @@ def for_name(module: str, qualname: str, reason: str) -> Placeholder:
     """A placeholder for a class or function. pickle writes only names that it can import."""
     call = (f"{module}:{qualname}",)
     return Placeholder(Saved(f"{module}.{qualname}", reason, pkgutil.resolve_name, call))
+
+
+def _call(function: Any, *arguments: Any) -> Placeholder:
+    """An object that any pickler writes as this call."""
+    return Placeholder(Saved(function.__name__, "", function, arguments))
 
 
 def give_state(placeholder: Placeholder, state: object, setter: object = None) -> None:

@@ -32,6 +32,7 @@ from safepickle.loading.placeholder import (
     for_name,
     give_state,
 )
+from safepickle.rebuild import cycles
 from safepickle.rebuild.constants import ATOMS
 
 _TAKE_THE_CLASS = (NEW, NEW_WITH_KEYWORDS)
@@ -111,8 +112,14 @@ class PlaceholderUnpickler(ForgivingUnpickler):
         elif opcode == pickle.NEWOBJ_EX:
             function, call = NEW_WITH_KEYWORDS, tuple(parts)
         elif type(function) is functools.partial and function.func in _TAKE_THE_CLASS:
-            function, call = function.func, (*function.args, *call)
+            call = (*function.args, *call)
+            function = function.func
         number = next(self._numbers)
+        if function in (cycles.lend, cycles.take_back) and call and type(call[0]) is Placeholder:
+            if function is cycles.lend:  # a placeholder's own hash needs nothing
+                call[0].__saved__.hashed.update(call[1])
+            self.stack[size:] = [[]]
+            return
         # getattr would find the placeholder's own methods, such as `__new__`.
         maker = call[0] if function in (*_TAKE_THE_CLASS, getattr) and call else function
         if type(maker) is Placeholder:

@@ -169,7 +169,7 @@ class Unpickler(pickle.Unpickler):
             self.__finder = finders.Finder(rename)
         self._python_loader = None
         if missing != "error" or self._reads_in_python:
-            stream = source.as_file() if source is file else file
+            stream = file.as_file() if type(file) is readers.BufferReader else file
             self._python_loader = in_python.PythonLoader(stream, options, missing != "error")
 
     def find_class(self, module: str, name: str, /) -> Any:
