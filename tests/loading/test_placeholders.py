@@ -116,8 +116,9 @@ def test_a_rejected_state_is_whole_even_in_a_cycle(lab, source):
     items.version, items.child = 1, types.SimpleNamespace(parent=(items,))
     payload = pickle.dumps(items)
     lab.Items.__setstate__ = reject
-    with pytest.raises(ValueError, match='missing="placeholder"'):
+    with pytest.raises(ValueError, match="version 1") as caught:
         safepickle.loads(payload)
+    assert sys.version_info < (3, 11) or 'missing="placeholder"' in caught.value.__notes__[0]
     got = rescued(source(payload), safepickle.load)
     assert got.version == 1 and got.child.parent[0] is got
     assert (got.__saved__.items, got.__saved__.reason) == ([1], "ValueError: version 1")

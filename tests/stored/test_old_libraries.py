@@ -26,7 +26,7 @@ def test_a_pipeline_loads(form):
 @each_form
 def test_a_forest_is_rescued(form):
     pytest.importorskip("sklearn", "1.3")  # which changed the layout of a tree's nodes
-    with pytest.raises(Exception, match='missing="placeholder"'):
+    with pytest.raises(Exception, match="dtype"):
         safepickle.load(SAMPLES / f"forest.{form}")
     with pytest.warns(safepickle.LoadWarning, match=r"Tree \(2 objects\)"):
         forest = safepickle.load(SAMPLES / f"forest.{form}", missing="placeholder")

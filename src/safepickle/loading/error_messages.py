@@ -57,10 +57,10 @@ def clarify(error: Exception, source: BufferReader | WatchedFile) -> None:
         if damage is not None:
             raise _compatible(damage, error, source) from None
     advise(error)
+    advise_placeholders(error)
     if is_from_sklearn(error):
         with source.replay() as file:
             name_sklearn(error, iter(lambda: file.read(_PIECE), b"") if file else ())
-    advise_placeholders(error)
 
 
 def advise_placeholders(error: Exception) -> None:
@@ -75,7 +75,8 @@ def advise_placeholders(error: Exception) -> None:
             _extend(error, _PLACEHOLDERS)
         return
     is_noted = _PLACEHOLDERS in getattr(error, "__notes__", ())
-    if is_damage(error) and is_objects_fault(error) and not is_noted:
+    has_notes = sys.version_info >= (3, 11)  # or a note would change the error's arguments
+    if has_notes and is_damage(error) and is_objects_fault(error) and not is_noted:
         add_note(error, _PLACEHOLDERS)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from safepickle.errors import LoadError, UnpicklableError, printable
 from safepickle.imports import public
 from safepickle.rebuild import cycles
+from safepickle.rebuild.constants import ATOMS
 
 NEW, NEW_WITH_KEYWORDS = vars(copyreg)["__newobj__"], vars(copyreg)["__newobj_ex__"]
 
@@ -93,7 +94,10 @@ class Placeholder:
         if _is_own_dict(saved) and vars(self):
             state = vars(self)
         if saved.hashed:
-            state = _call(cycles.last, _call(cycles.lend, self, saved.hashed), state)
+            # One at a time, and constants first, since any other value may lead to the key.
+            early = sorted(saved.hashed.items(), key=lambda pair: type(pair[1]) not in ATOMS)
+            loans = (_call(cycles.lend, self, {name: value}) for name, value in early)
+            state = _call(cycles.last, *loans, state)
         return function, saved.call, state, iter(saved.items), iter(saved.pairs), saved.setter
 
 
