@@ -53,6 +53,14 @@ def test_arrays_are_mapped_beside_placeholders():
     assert type(got["weights"]) is np.memmap and list(got["weights"]) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("name", ["frame.pkl", "frame.pkl.zip"])
+@pytest.mark.parametrize("missing", ["error", "placeholder"])
+def test_a_frame_loads(name, missing):
+    pytest.importorskip("pandas")
+    frame = safepickle.load(SAMPLES / name, missing=missing)
+    assert list(frame.loc[20])[:3] == [2, "b", "y"] and frame["day"][30].day == 3
+
+
 def test_a_frame_is_rescued():
     pytest.importorskip("pandas", "2")
     data = (SAMPLES / "frame.pkl").read_bytes().replace(b"Int64Index", b"Int46Index")
