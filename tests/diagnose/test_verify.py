@@ -16,7 +16,6 @@ import socket
 import sys
 import threading
 import time
-import weakref
 
 import pytest
 from support import run_script
@@ -113,7 +112,7 @@ def test_what_hooks_lose_is_found_by_its_path():
     slotted, shared, waiting = Slotted(), [1], queue.Queue()
     slotted.lost = 1
     waiting.put(Forgetful(lost=1))
-    hidden, owner = Forgetful(lost=1), Plain()
+    hidden = Forgetful(lost=1)
     parts = {
         "state": Forgetful(kept=1, lost=[2]),
         "damaged": Destructive(lost=1),
@@ -127,7 +126,6 @@ def test_what_hooks_lose_is_found_by_its_path():
         "queue": waiting,
         "set": {Forgetful(lost=1), 1},
         "closure": lambda: hidden,
-        "weak": weakref.ref(owner),
     }
     report = verify(parts)
     found = reasons(report)

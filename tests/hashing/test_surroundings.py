@@ -10,6 +10,9 @@ from support import run_script, write_files
 
 from safepickle import fingerprint
 
+# A computed name may mean any module of the user's, and here those would be the whole project.
+LIBRARIES = sys.prefix, sys.base_prefix
+
 
 def defined(source):
     module = types.ModuleType("steps")
@@ -85,6 +88,7 @@ def test_a_name_alone_reads_no_variable(monkeypatch):
 def test_eval_and_the_table_of_modules_count_wherever_they_are_held(source, monkeypatch):
     module = defined(f"RATE = 1\n{source}")
     monkeypatch.setitem(sys.modules, "steps", module)
+    monkeypatch.setattr(sys, "path", [p for p in sys.path if p.startswith(LIBRARIES)])
     before = fingerprint(module.obj)
     assert fingerprint(module.obj) == before
     module.RATE = 2

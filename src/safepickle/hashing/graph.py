@@ -71,7 +71,8 @@ class Graph:
             progress = lookups.code_count, sum(len(more.parts) for more in found.values())
             if progress == before:
                 break
-            for func in self.own_functions.copy():
+            # In an order that no set decides, since the first to find a module is given it.
+            for func in sorted(self.own_functions, key=lambda func: func.__qualname__):
                 parts = lookups.parts(func)
                 if parts and (new := sorted(parts.keys() - self._nodes[id(func)].labels)):
                     found[func] = self._expand(record("", {label: parts[label] for label in new}))

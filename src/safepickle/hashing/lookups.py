@@ -7,6 +7,7 @@ at a graph that has been read, and says what else each of its functions may reac
 from __future__ import annotations
 
 import builtins
+import functools
 import re
 import sys
 from collections import ChainMap
@@ -51,6 +52,8 @@ class Lookups:
         self._sources = sources
         self._nodes = list(nodes)
         self._texts: set[str] | None = None
+        self._counted: set[str] = set()  # modules that another function of this look has been given
+        self._has_counted_imported = False
         self._reached = {func: list(_reached(func)) for func in graph.own_functions}
         used_packages = {package_of(name) for name in graph.names}
         self._evaluates = not used_packages.isdisjoint(_EVALUATING_PACKAGES)
@@ -149,7 +152,7 @@ class Lookups:
             yield from self._sources.parts(self._imported_in_text(func)).items()
         known = {"__name__", "__module__", *_text_globals(func)}
         if is_aliased or not reading.module_lookups <= {"", *known}:
-            yield from self._sources.parts(self._candidates(func)).items()
+            yield from self._sources.parts(self._uncounted(self._candidates(func))).items()
 
     def _runs_text(self, func: FunctionType) -> bool:
         facts = facts_of(func.__code__)
@@ -172,7 +175,8 @@ class Lookups:
 
     def _held_modules(self, func: FunctionType) -> Parts:
         """The imported modules that any string names, if `sys.modules` may be at hand as data."""
-        if self._may_hold_modules(func):
+        if not self._has_counted_imported and self._may_hold_modules(func):
+            self._has_counted_imported = True
             for name in self._all_texts() & sys.modules.keys():
                 if variables := getattr(sys.modules[name], "__dict__", None):
                     if self._graph.packages.release(name):
@@ -211,7 +215,17 @@ class Lookups:
                     found.update(sources.starting_with(start))
         # With no beginning to go by, it may be any module beside the function's own.
         found = found or set(sources.modules_in(package))
-        return found | {name for text in self._all_texts() for name in sources.named_by(text)}
+        return found | self._named_in_texts
+
+    @functools.cached_property
+    def _named_in_texts(self) -> set[str]:
+        return {name for text in self._all_texts() for name in self._sources.named_by(text)}
+
+    def _uncounted(self, modules: set[str]) -> set[str]:
+        """A module counts once, so that the work does not grow with functions times modules."""
+        new = modules - self._counted
+        self._counted |= new
+        return new
 
     def _own_classes(self) -> list[type]:
         return [node.obj for node in self._nodes if node.kind == "class" and node.has_identity]
