@@ -112,6 +112,20 @@ def test_run_adds_hosts_to_the_default_ones(tmp_path):
     assert set(done.stdout.split()) ^ plain == {"ray", "fingerprints", "joblib.memory"}, done.stderr
 
 
+def test_run_mends_deepcopy_and_pickle_by_name(tmp_path):
+    source = """
+        import pickle, threading
+        from copy import deepcopy
+
+        lock = threading.Lock()
+        print(deepcopy(lock) is lock, pickle.loads(pickle.dumps(lambda: 3))())
+    """
+    write_files(tmp_path, {"main.py": source})
+    assert "cannot pickle" in command("run", "main.py", cwd=tmp_path).stderr
+    done = command("run", "--host", "copy", "--host", "pickle", "main.py", cwd=tmp_path)
+    assert done.stdout == "False 3\n", done.stderr
+
+
 def test_pytest_takes_the_patch_as_a_plugin(tmp_path):
     source = """
         import concurrent.futures

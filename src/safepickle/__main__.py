@@ -101,7 +101,11 @@ def _report(read: Callable[[Any], Any], path: str, as_json: bool) -> None:
     except (OSError, ImportError, pickle.UnpicklingError) as error:
         _fail(path, error)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    print(json.dumps(report.as_dict(), indent=2) if as_json else report)
+    try:
+        print(json.dumps(report.as_dict(), indent=2) if as_json else report, flush=True)
+    except BrokenPipeError:  # as under `| head`. Python flushes once more as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
 
 
 def _run(options: argparse.Namespace, arguments: list[str]) -> None:

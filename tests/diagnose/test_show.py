@@ -19,6 +19,7 @@ import safepickle
 from safepickle import UnpicklingError, scan, show
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
+OLD = ROOT / "tests" / "stored" / "old_libraries"
 FUZZ_ROUNDS = int(os.environ.get("SAFEPICKLE_FUZZ_ROUNDS", "600"))
 
 
@@ -103,6 +104,16 @@ def test_the_command(tmp_path):
     assert report["tree"]["children"] == [{"key": "'a'", "type": "dict", "length": 1, "omitted": 1}]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")
+def test_the_command_is_quiet_when_its_reader_has_left():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "safepickle", "show", "-"]
+        done = subprocess.run(command, input=b"N.", stdout=pipe, stderr=subprocess.PIPE, timeout=60)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
 def some_arrays():
     np = pytest.importorskip("numpy")
     dtypes = "f4", ">i2", "?", "U3", "S2", "M8[ns]", "c16", "q", "O", "i1,f8", "i1,O"
@@ -180,6 +191,52 @@ def test_torchs_files():
 def test_a_file_that_was_only_begun_is_not_said_to_import_nothing():
     assert "Imports nothing" in str(scan(b"N."))
     assert "Imports nothing" not in str(scan(b"N.ca\nb\n."))
+
+
+def test_crlf_line_ends_are_refused_as_by_load():
+    data = pickle.dumps({"a": "b"}, 0).replace(b"\n", b"\r\n")
+    for read in show, scan:
+        with pytest.raises(UnpicklingError, match="CRLF"):
+            read(data)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("dumps", [pickle.dumps, safepickle.dumps])
+def test_a_dumped_placeholder_is_what_it_was(dumps, protocol):
+    data = b"\x80\x02cgone.models\nPrep\n)\x81}Vscale\nK\x02sb."
+    with pytest.warns(safepickle.LoadWarning):
+        again = dumps(safepickle.loads(data, missing="placeholder"), protocol)
+    assert "gone.models.Prep" in scan(again).names
+    assert lines(again)[1:] == lines(data)[1:] == ["gone.models.Prep", ".scale: 2"]
+
+
+@pytest.mark.parametrize("form", ["joblib", "compressed.joblib", "pkl"])
+def test_what_older_libraries_wrote(form):
+    forest, pipeline, results = (
+        OLD / f"{name}.{form}" for name in ("forest", "pipeline", "results")
+    )
+    assert show(forest).versions == show(pipeline).versions == {"scikit-learn": "1.2.2"}
+    assert ".n_estimators: 2" in lines(forest) and "sklearn.tree._tree.Tree" in scan(forest).names
+    assert ".coef_: numpy.ndarray (1, 2) float64, 16 bytes" in lines(pipeline, depth=4)
+    assert lines(results)[2:] == [
+        "'prep': __main__.Prep",
+        ".scale: 2",
+        "'weights': numpy.ndarray (3,) float64, 24 bytes",
+        "'steps': numpy.ndarray (2,) object",
+    ]
+
+
+@pytest.mark.parametrize("name", ["frame.pkl", "frame.pkl.zip"])
+def test_an_older_pandas_frame(name):
+    assert lines(OLD / name)[1:] == [
+        "pandas.core.frame.DataFrame (3, 4)",
+        "'count': int64",
+        "'name': object",
+        "'kind': Categorical",
+        "'day': datetime64[ns]",
+    ]
+    report = scan(Pipe((OLD / name).read_bytes()))
+    assert "pandas.core.indexes.numeric.Int64Index" in report.names and not report.trailing
 
 
 def samples():

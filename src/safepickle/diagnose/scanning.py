@@ -10,6 +10,7 @@ from safepickle.dumping.standalone import BOOTSTRAP
 from safepickle.errors import printable
 from safepickle.imports import public
 from safepickle.loading import opcodes
+from safepickle.loading.finder import RESOLVER
 from safepickle.loading.opcodes import Name, Survey
 
 _OUR_BYTECODE = Name("safepickle.rebuild.functions", "code")
@@ -99,6 +100,8 @@ def scan(data: Any) -> Scan:
     found = contents.read(data, for_values=False)
     survey = found.survey
     names = set(map(str, survey.names | survey.attributes))
+    resolved = (text for text, _ in survey.calls.get(Name(*RESOLVER), ()) if type(text) is str)
+    names |= {str(Name(*text.split(":", 1))) for text in resolved}
     pythons = _pythons(survey, names)
     unknown = survey.unknown | _opaque(names)
     return Scan(

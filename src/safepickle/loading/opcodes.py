@@ -549,7 +549,7 @@ _TWO_LINES = (_Machine.on_global, _Machine.on_inst)
 # Calls to these have their arguments recorded.
 _WATCHED = frozenset(
     {name.rpartition(".")[2] for name in IMPORTERS}
-    | {"code", "eval", "getattr", "interpreter_type", "_builtin_type"}
+    | {"code", "eval", "getattr", "interpreter_type", "_builtin_type", "resolve_name"}
 )
 _ACTIONS: dict[str, Any] = {
     opcode: action

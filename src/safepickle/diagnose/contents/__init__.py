@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import io
 import os
+import pickle
 import sys
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ from safepickle.diagnose.contents.sketch import Node, Sketcher, entry, maker_of,
 from safepickle.errors import LoadError
 from safepickle.files import containers, detection, streams
 from safepickle.files.archive import layout, members, reader
-from safepickle.loading import opcodes
+from safepickle.loading import opcodes, other_formats
 from safepickle.loading.cautious import limits
 from safepickle.loading.readers import BufferReader
 
@@ -66,11 +67,11 @@ class _Reader:
         if is_tar or layout.starts_like_zip(head):
             with containers.unpacked(file, is_tar) as (inner, is_only_member):
                 if is_only_member:
-                    self._stream(joblib_codecs.expanded(*detection.head_of(inner))[1])
+                    self._stream(*joblib_codecs.expanded(*detection.head_of(inner)))
                 else:
                     self._zip(inner)
         else:
-            self._stream(file)
+            self._stream(head, file)
         survey = self._found.survey
         limits.check_depth(survey.depth)
         if any(name.qualname.endswith("NDArrayWrapper") for name in survey.names):
@@ -90,7 +91,10 @@ class _Reader:
         found.survey.protocol = survey.protocol  # the outer pickle ends last
         return sketcher.result
 
-    def _stream(self, file: IO[bytes]) -> None:
+    def _stream(self, head: bytes, file: IO[bytes]) -> None:
+        # With CRLF line ends the opcodes may be sound, but each string and name has gained a CR.
+        if not head.startswith(pickle.PROTO) and (described := other_formats.described(head)):
+            raise other_formats.OtherFormatError(described)
         found = self._found
         found.value = self._pickle(file)
         if (

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from safepickle.loading import opcodes
+from safepickle.loading.finder import RESOLVER
 from safepickle.loading.opcodes import LongValue, Name
 
 KEPT_ITEMS = 2000  # of one container; a dict's keys and values both count
@@ -230,6 +231,11 @@ class Sketcher:
     def _call(self, maker: Any, arguments: Any, keywords: Any = None) -> Any:
         node = Node("call", maker, arguments, keywords)
         text = argument(node, 0)
+        # A dumped placeholder looks its class up by a call, and wraps copyreg's maker in a partial.
+        if maker_of(node) == RESOLVER and type(text) is str:
+            return Name(*text.split(":", 1))
+        if is_made_by(maker, "functools", "partial") and not items_of(item(maker.state, 1)):
+            node.maker = argument(maker, 0)
         if not (is_made_by(node, "_codecs", "encode") and type(text) in (str, Blob)):
             return node
         # This is how bytes are written below protocol 3. A text that is used again is not copied.
