@@ -41,18 +41,17 @@ def dump_to_file(obj):
         pickle.dump(obj, file)
 
 
-def dump_again(obj):
-    pickler = pickle.Pickler(io.BytesIO())
-    pickler.dump(None)
-    pickler.dump(obj)
+def dump_to_end(obj):
+    with tempfile.TemporaryFile("ab") as file:
+        pickle.dump(obj, file)
 
 
 CALLS = {
     "deepcopy": lambda obj: copy.deepcopy(obj),
     "dumps": lambda obj: pickle.dumps(obj),
     "dump to a file": dump_to_file,
-    "Pickler": lambda obj: pickle.Pickler(io.BytesIO()).dump(obj),
-    "its second dump": dump_again,
+    "dump to memory": lambda obj: pickle.dump(obj, io.BytesIO()),
+    "dump to its end": dump_to_end,
 }
 
 

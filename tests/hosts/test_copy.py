@@ -63,6 +63,20 @@ def test_hooks_and_the_memo_are_honoured():
     assert rest[1] is kept and rest[2] is first
 
 
+def test_nested_hooks_that_drop_the_memo_do_not_double_the_work():
+    calls = []
+
+    class Node(Box):
+        def __deepcopy__(self, memo):
+            calls.append(1)
+            return Node(**deepcopy(vars(self)))
+
+    node = None
+    for _ in range(12):
+        node = Node(child=node, lock=threading.Lock())
+    assert deepcopy(node).child.lock is not node.child.lock and len(calls) <= 12 * 12
+
+
 def test_a_shallow_copy_is_untouched():
     with pytest.raises(TypeError):
         copy.copy(threading.Lock())

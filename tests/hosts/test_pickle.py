@@ -1,6 +1,5 @@
 """Plain pickle under `patch("pickle")`."""
 
-import abc
 import functools
 import gzip
 import io
@@ -31,6 +30,7 @@ def by_closure(write):
 
 class Codec:
     write = pickle.dumps
+    static = staticmethod(pickle.dumps)
 
 
 def by_pickler(obj, *arguments):
@@ -48,11 +48,11 @@ def by_dump(obj, *arguments):
 WAYS = [
     lambda obj: dumps(obj),
     lambda obj: Codec().write(obj),
+    lambda obj: Codec.static(obj),
     by_default,
     by_keyword,
     by_closure(pickle.dumps),
     functools.partial(pickle.dumps, protocol=2),
-    by_pickler,
     by_dump,
 ]
 
@@ -112,27 +112,16 @@ def test_each_buffer_is_handed_over_once():
     assert len(buffers) == 1 and bytes(pickle.loads(payload, buffers=buffers)[0]) == b"abc"
 
 
-def test_a_picklers_later_dumps_share_its_memo():
-    file, items = io.BytesIO(), [1]
+def test_the_pickler_class_is_left_alone():
     with safepickle.patch("pickle"):
-        pickler = pickle.Pickler(file)
-        pickler.dump(items)
-        pickler.dump([items, threading.Lock()])
-    unpickler = pickle.Unpickler(io.BytesIO(file.getvalue()))
-    assert unpickler.load() is unpickler.load()[0]
-
-
-def test_subclasses_are_left_alone():
-    with safepickle.patch("pickle"):
-
-        class Own(pickle.Pickler, abc.ABC):
-            def __init__(self):
-                super().__init__(io.BytesIO())
-
-        assert isinstance(Own(), pickle.Pickler) and issubclass(Own, pickle.Pickler)
-        assert Own.__bases__ == (STOCK["Pickler"], abc.ABC)
+        assert pickle.Pickler is Pickler is STOCK["Pickler"]
         with pytest.raises(TypeError, match="cannot pickle '_thread"):
-            Own().dump(threading.Lock())
+            by_pickler(threading.Lock())
+
+
+def test_a_stand_in_prints_as_the_built_in():
+    with safepickle.patch("pickle"):
+        assert repr(pickle.dumps) == "<built-in function dumps>"
 
 
 def test_a_refusal_has_the_path():
@@ -146,9 +135,7 @@ def test_a_refusal_has_the_path():
 def test_a_credential_is_not_added(monkeypatch):
     monkeypatch.setenv("SERVICE_API_KEY", secret := "k3y-0f-the-serv1ce-0123456789")
     with safepickle.patch("pickle"):
-        later = pickle.Pickler(io.BytesIO())
-        later.dump(secret[:3])
-        for way in pickle.dumps, later.dump:
+        for way in pickle.dumps, by_dump:
             with pytest.raises(safepickle.UnpicklableError, match="SERVICE_API_KEY"):
                 way(lambda: secret)
 

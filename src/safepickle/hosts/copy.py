@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ _second_tries: dict[int, copying.SecondTry] = {}  # those in progress, by the id
 # The key that marks a memo with copies of ours. Stock `deepcopy` must not go on with one: it would
 # find a lock's copy there, and so get through a thread or condition that it cannot really copy.
 _MENDED = id(_second_tries)
+# A hook that drops the memo starts a copy of its own. Two tries at each level would take forever.
+_in_second_try = ContextVar("in_second_try", default=False)
 
 
 def _patch(copy: Any, changes: Changes) -> None:
@@ -28,7 +31,7 @@ def _patch(copy: Any, changes: Changes) -> None:
             return _second_tries[id(memo)].copy(x, memo)
         size = len(memo)
         expected: type[Exception] = TypeError
-        if _MENDED not in memo:
+        if _MENDED not in memo and not (_second_tries and _in_second_try.get()):
             try:
                 twin = stock(x, memo)
                 if _MENDED not in memo:
@@ -38,11 +41,13 @@ def _patch(copy: Any, changes: Changes) -> None:
                     raise
                 expected = type(error)
         second_try = _second_tries[id(memo)] = copying.SecondTry(stock, containers)
+        token = _in_second_try.set(True)
         try:
             twin = second_try.run(x, memo, size, expected)
             memo[_MENDED] = _second_tries
             return twin
         finally:
+            _in_second_try.reset(token)
             del _second_tries[id(memo)]
 
     public = copy.deepcopy

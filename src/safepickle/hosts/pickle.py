@@ -1,13 +1,13 @@
-"""pickle's own `dump`, `dumps` and `Pickler`.
+"""pickle's own `dump` and `dumps`.
 
-They are written in C, so stand-ins take their names. `dump` and `dumps` first run unwatched, since
-watching a small dump would cost several times the dump itself.
+They are written in C, so stand-ins take their names. Each first runs unwatched, since watching a
+small dump would cost several times the dump itself. `Pickler` is left alone: its memo outlives a
+dump, so it could not start again.
 """
 
 from __future__ import annotations
 
 import _pickle
-import abc
 import functools
 import io
 import sys
@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from safepickle.hosts import activation
 from safepickle.hosts.changes import Changes
-from safepickle.hosts.patching.picklers import dump_as_pickle, dumps_as_pickle, watch_class
+from safepickle.hosts.patching.picklers import dump_as_pickle, dumps_as_pickle
 from safepickle.hosts.patching.rebinding import rebind
-from safepickle.hosts.patching.watching import PlainPickler
 from safepickle.hosts.stores import Store
 from safepickle.imports import lazy_module
 from safepickle.introspect.origins import package_of
@@ -30,7 +29,6 @@ else:
     refusals = lazy_module("hosts.patching.refusals")
 
 dump, dumps = _pickle.dump, _pickle.dumps
-_StockPickler = _pickle.Pickler
 # These hash what pickle writes, or have a better way to take when it fails.
 _LEFT_ALONE = ("safepickle", "dask", "dask_expr", "distributed", "joblib", "datasets")
 _ON_THE_WAY = (__name__, "safepickle.hosts.patching.")
@@ -122,52 +120,23 @@ def _like_builtin(stock: Any, function: Callable[..., Any]) -> Any:
     body = {
         "__call__": staticmethod(function),
         "__reduce__": lambda self: self.__name__,
+        "__repr__": lambda self: f"<built-in function {self.__name__}>",
         "__class__": type(stock),  # with the next, so that joblib hashes it as the built-in
         "__self__": stock.__self__,
     }
     return functools.update_wrapper(type(stock.__name__, (), body)(), stock)
 
 
-class _WatchedPickler(PlainPickler):
-    """What a call of `pickle.Pickler` makes."""
-
-
-class _StandsForPickler(abc.ABCMeta):  # so that a subclass may also have an abstract base
-    """Only a call gives a watched pickler. Subclasses and `isinstance` get pickle's own class."""
-
-    def __new__(mcs, name: str, bases: tuple[type, ...], body: Any, **options: Any) -> Any:
-        stock_bases = tuple(_StockPickler if type(base) is mcs else base for base in bases)
-        return type(name, stock_bases, body, **options)
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return (_StockPickler if _HOST.stands_back() else _WatchedPickler)(*args, **kwargs)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _StockPickler)
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(subclass, _StockPickler)
-
-
-_PICKLER = abc.ABCMeta.__new__(
-    _StandsForPickler,
-    "Pickler",
-    (_StockPickler,),
-    {"__module__": "pickle", "__doc__": _StockPickler.__doc__, "__slots__": ()},
-)
 _STAND_INS: list[tuple[object, object]] = [
     (dump, _like_builtin(dump, _dump)),
     (dumps, _like_builtin(dumps, _dumps)),
-    (_StockPickler, _PICKLER),
 ]
 
 
 def _patch(pickle: ModuleType, changes: Changes) -> None:
-    watch_class(_WatchedPickler, changes, _HOST, lambda protocol=None, *_, **__: protocol)
     rebind(_STAND_INS)
     changes.on_undo(lambda: rebind([(ours, stock) for stock, ours in _STAND_INS]))
     # Whatever still holds an original can be pickled only if its module and name lead to it.
-    vars(_pickle)["Pickler"] = _StockPickler
     for function in dump, dumps:
         changes.on_undo(functools.partial(setattr, function, "__module__", function.__module__))
         function.__module__ = __name__

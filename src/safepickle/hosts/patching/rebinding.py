@@ -1,4 +1,4 @@
-"""Putting one object in another's place, for a function or class in C, which cannot be changed."""
+"""Putting one object in another's place, for a function in C, which cannot be changed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def rebind(pairs: list[tuple[object, object]]) -> None:
     """Replace the first of each pair with the second, under the names that code calls it by.
 
     Those are a module's globals, a class's attributes, a function's defaults and closure, and the
-    function of a `partial`. Our own modules keep what they have.
+    function of a `partial` or `staticmethod`. Our own modules keep what they have.
     """
     new = {id(old): replacement for old, replacement in pairs}
 
@@ -39,6 +39,9 @@ def rebind(pairs: list[tuple[object, object]]) -> None:
         elif kind is CellType:
             if has_any(collector.referents(holder)):
                 holder.cell_contents = new[id(holder.cell_contents)]
+        elif kind is staticmethod:
+            if id(holder.__func__) in new:
+                holder.__init__(new[id(holder.__func__)])
         elif kind is functools.partial:
             if id(holder.func) in new:
                 state = new[id(holder.func)], holder.args, holder.keywords, vars(holder) or None
