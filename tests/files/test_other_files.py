@@ -221,3 +221,50 @@ def test_a_state_that_scikit_learn_rejects_in_a_file_of_joblib(tmp_path, compres
     joblib.dump({"tree_": tree, "_sklearn_version": "1.2.2"}, tmp_path / "m", compress)
     with pytest.raises(ValueError, match=r"scikit-learn 1\.2\.2 wrote this"):
         load(tmp_path / "m")
+
+
+def joblibs(value, compress=0):
+    pytest.importorskip("joblib").dump(value, file := io.BytesIO(), compress)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("options", [{}, {"allow": []}, {"missing": "placeholder"}])
+def test_loads_refuses_crlf_and_joblibs_files(options):
+    for value, protocol in (["a"], 0), (datetime.date(2020, 1, 1), 2):
+        with pytest.raises(UnpicklingError, match=r"CRLF|\\r"):
+            loads(pickle.dumps(value, protocol).replace(b"\n", b"\r\n"), **options)
+    np = pytest.importorskip("numpy")
+    for kind, compress in (int, 0), (object, 0), (int, 3):
+        data = joblibs({"a": np.ones(2, kind)}, compress)
+        with pytest.raises(UnpicklingError, match=r"joblib.*safepickle\.load"):
+            loads(data, **options)
+        with pytest.raises(UnpicklingError, match=r"joblib.*without allow="):
+            load(io.BytesIO(data), allow=[])
+        assert load(io.BytesIO(data))["a"].tolist() == [1, 1]
+
+
+def test_text_of_python_2_in_a_file_of_joblib():
+    data = joblibs(["XX", pytest.importorskip("numpy").ones(2)])
+    data = data.replace(b"\x8c\x02XX", b"U\x02\xc3\xa9")
+    with pytest.raises(UnicodeDecodeError, match="Python 2"):
+        load(io.BytesIO(data))
+    assert load(io.BytesIO(data), encoding="utf-8")[0] == "é"
+
+
+def test_compressed_streams_of_joblib():
+    assert load(Stream(joblibs([1], 3))) == load(Stream(joblibs([1], "lzma"))) == [1]
+    with pytest.raises(UnpicklingError, match="damaged"):
+        load(io.BytesIO(joblibs([1], 3)[:-2] + b"zz"))
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("missing", ["error", "placeholder"])
+def test_old_calls_give_what_pandas_reader_gives(missing, compress):
+    pd = pytest.importorskip("pandas")
+    stamp = Calls(pd.Timestamp, 10**18, None, datetime.timezone.utc)
+    for call in stamp, Calls(object.__new__, pd.offsets.Day), pd.Timestamp:
+        old = pickle.dumps([call], 2).replace(
+            b"pandas\nTime", b"pandas._libs.tslibs.timestamps\nTime"
+        )
+        loaded = load(io.BytesIO(compress(old)), missing=missing)
+        assert repr(loaded) == repr(pd.read_pickle(io.BytesIO(old)))

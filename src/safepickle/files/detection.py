@@ -24,12 +24,6 @@ TORCH_NUMBER = 0x1950A86A20F9469CFC6C
 OLD_TORCH = pickle.dumps(TORCH_NUMBER, 2) + pickle.PROTO
 
 
-def is_joblibs_wrapper(module: str, name: str) -> bool:
-    """Whether a name is that of a class that stands for an array in joblib's files."""
-    module = module.removeprefix("sklearn.externals.")  # scikit-learn once had its own joblib
-    return module.startswith("joblib.numpy_pickle") and name.endswith("ArrayWrapper")
-
-
 def buffered_plain_pickle(file: Any) -> bytes | None:
     """The next frame, if it is in the buffer, may be a whole pickle, and names no code."""
     try:

@@ -12,10 +12,12 @@ import io
 import os
 import pickle
 import types
+import zlib
 from typing import IO, Any
 
 from safepickle.errors import LoadError, add_note, reraise_if_signalled
 from safepickle.files import detection
+from safepickle.loading import other_formats
 from safepickle.loading.unpickler import Unpickler
 
 try:
@@ -32,10 +34,13 @@ _ASKS_BYTE_ORDER = len(inspect.signature(numpy_pickle.NumpyArrayWrapper.read).pa
 def load(file: IO[bytes], mmap_mode: str | None, options: dict[str, Any]) -> Any:
     """The next object in a file of joblib's. Only an uncompressed file may have a `mmap_mode`."""
     if options.get("allow") is not None:
-        raise LoadError("this file was written by joblib.dump, which has no allow=")
+        raise LoadError(other_formats.JOBLIB)
     name = getattr(file, "name", None)
     path = os.fsdecode(name) if isinstance(name, (str, bytes, os.PathLike)) else None
-    return _JoblibUnpickler(_expanded(file), path, mmap_mode, options).load()
+    try:
+        return _JoblibUnpickler(_expanded(file), path, mmap_mode, options).load()
+    except zlib.error as error:
+        raise LoadError(f"this compressed file is damaged: {error}") from error
 
 
 def _expanded(file: IO[bytes]) -> IO[bytes]:
@@ -60,7 +65,7 @@ class _JoblibUnpickler(Unpickler):
         self._file, self._path, self._mmap_mode = file, path, mmap_mode
 
     def find_class(self, module: str, name: str, /) -> Any:
-        if detection.is_joblibs_wrapper(module, name):
+        if other_formats.is_joblibs_wrapper(module, name):
             return getattr(numpy_pickle, name)
         return super().find_class(module, name)
 

@@ -35,17 +35,29 @@ class _IsJoblibs(BaseException):
     """Stops the unpickler at the first of joblib's arrays, whose bytes are no opcodes."""
 
 
+class _OldCallError(Exception):
+    """Stops the unpickler at a name that only pandas' reader is sure to call rightly."""
+
+
 class _FileUnpickler(Unpickler):
     """An unpickler that notices a file of joblib's, which starts as any pickle does."""
 
-    has_met_pandas = False
+    has_met_pandas = stops_at_old_calls = False
 
     def find_class(self, module: str, name: str, /) -> Any:
         if module.startswith("pandas."):
             self.has_met_pandas = True
-        if detection.is_joblibs_wrapper(module, name):
+            if self.stops_at_old_calls and old_pandas.is_old_call(module, name):
+                raise _OldCallError(name)
+        if other_formats.is_joblibs_wrapper(module, name):
             raise _IsJoblibs
         return super().find_class(module, name)
+
+
+class _OldPandasUnpickler(_FileUnpickler):
+    """An unpickler in Python, which leaves the calls that make pandas' objects to pandas."""
+
+    _reads_in_python = True
 
 
 @public
@@ -147,7 +159,10 @@ class _Loader:
         except _IsJoblibs:
             pass
         if start is None:
-            raise LoadError("this stream was written by joblib.dump, and cannot be read again")
+            raise LoadError(
+                "this stream was written by joblib.dump, and cannot be read again: "
+                "open it anew, and load io.BytesIO(stream.read())"
+            )
         file.seek(start)
         if codec:  # joblib stops short of the checksum at the end
             streams.drain(detection.expanded_head_of(file, codec)[1])
@@ -182,24 +197,29 @@ class _Loader:
             return Unpickler(archive.pickle, buffers=buffers, **self.options).load()
 
     def _pickle(self, head: bytes, file: IO[bytes]) -> Any:
-        # Some would load: with CRLF line ends, each string would gain a CR.
-        if not head.startswith(pickle.PROTO) and (described := other_formats.described(head)):
-            raise OtherFormatError(described)
+        other_formats.refuse(head)
         start = file.tell() if streams.can_seek(file) else None
         unpickler = _FileUnpickler(file, **self.options)
+        is_guarded = self.options.get("allow") is not None
+        may_repeat = start is not None and self.options.get("buffers") is None
+        is_in_c = not is_guarded and unpickler._python_loader is None
+        unpickler.stops_at_old_calls = may_repeat and is_in_c
         try:
             loaded = unpickler.load()
         except Exception as error:
-            is_guarded = self.options.get("allow") is not None
-            if is_guarded or not (unpickler.has_met_pandas and old_pandas.may_mend(error)):
+            is_rejected = unpickler.has_met_pandas and old_pandas.may_mend(error)
+            if is_guarded or not (is_rejected or isinstance(error, _OldCallError)):
                 raise
             if start is None:
                 add_note(error, "An older pandas may have written this: save it, and load the file")
                 raise
             file.seek(start)
-            loaded = old_pandas.load(
-                file, _FileUnpickler(file, **self.options), self.options, error
-            )
+            try:
+                loaded = _OldPandasUnpickler(file, **self.options).load()
+            except (TypeError, ValueError) as second:
+                if old_pandas.may_mend(second) and not isinstance(error, _OldCallError):
+                    raise error from None  # the first is the clearer
+                raise
         if _is_torchs_start(loaded, file):
             raise OtherFormatError(other_formats.TORCH)
         if self.mmap_mode:

@@ -140,6 +140,9 @@ class Rejoined:
         self._taken = io.BytesIO(taken)
         self._rest = rest
 
+    def seekable(self) -> bool:
+        return False
+
     def read(self, size: int = -1) -> bytes:
         data = self._taken.read(size)
         if not data:

@@ -177,7 +177,9 @@ def _damage(error: Exception, source: BufferReader | WatchedFile, is_missing: bo
             return None
     with source.replay() as file:
         try:
-            survey = opcodes.survey(file)
+            survey = opcodes.survey_to_load(file)
+        except other_formats.OtherFormatError:
+            return None  # the error came before joblib's first array
         except LoadError as damage:
             return str(damage)
     if isinstance(error, MemoryError) and survey.has_sparse_memo:

@@ -34,9 +34,12 @@ class ForgivingUnpickler(Stock):  # type: ignore[misc]
         """Note a call whose result is dropped. It is taken to have filled its first argument."""
         raise NotImplementedError
 
+    def _handler_of(self, opcode: bytes) -> Callable[[Any], None]:
+        return Stock.dispatch[opcode[0]]  # type: ignore[no-any-return]
+
     def _attempt(self, opcode: bytes) -> Exception | None:
         try:
-            Stock.dispatch[opcode[0]](self)
+            self._handler_of(opcode)(self)
         except Exception as error:
             if not is_objects_fault(error):
                 raise

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import io
 import itertools
+import pickle
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import LoadError
-from safepickle.loading import error_messages, forgiving
+from safepickle.loading import error_messages, forgiving, old_pandas
 from safepickle.loading.standing_in import PlaceholderUnpickler
 
 # The modules that run the opcodes. An error of theirs is the payload's fault.
@@ -56,6 +57,13 @@ class _Plain(forgiving.Stock):  # type: ignore[misc]
 
     def look_up(self, module: str, name: str, find: Callable[[str, str], Any]) -> Any:
         return find(module, name)
+
+    def _call(self, opcode: bytes) -> None:
+        (old_pandas.handler_of(opcode, self.stack) or forgiving.Stock.dispatch[opcode[0]])(self)
+
+    dispatch = forgiving.Stock.dispatch.copy()
+    dispatch[pickle.REDUCE[0]] = functools.partial(_call, opcode=pickle.REDUCE)
+    dispatch[pickle.NEWOBJ[0]] = functools.partial(_call, opcode=pickle.NEWOBJ)
 
     def warn(self) -> None:
         """Nothing is missing from a load that did not fail."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import pickle
-from typing import IO, Any
+from collections.abc import Callable
+from typing import Any
 
 from safepickle.loading.error_messages import packages_in
 
@@ -19,24 +20,25 @@ def current_name(module: str, name: str) -> tuple[str, str]:
     return module, name
 
 
+def is_old_call(module: str, name: str) -> bool:
+    """Whether only pandas' reader calls this rightly. pickle drops an old Timestamp's zone."""
+    return name == "Timestamp" and module.startswith("pandas.")
+
+
+def handler_of(opcode: bytes, stack: list[Any]) -> Callable[[Any], None] | None:
+    """What pandas' reader does for an opcode, if that is about to make an object of pandas'."""
+    if (
+        opcode not in (pickle.REDUCE, pickle.NEWOBJ)
+        or len(stack) < 2
+        or type(stack[-1]) is not tuple
+    ):
+        return None
+    for named in stack[-2], *stack[-1][:1]:
+        if issubclass(type(named), type) and str(named.__module__).partition(".")[0] == "pandas":
+            return importlib.import_module(_READER).Unpickler.dispatch[opcode[0]]  # type: ignore[no-any-return]
+    return None
+
+
 def may_mend(error: Exception) -> bool:
     """Whether pandas' reader may get past an error. One from the user's hook is the user's."""
     return type(error) in (TypeError, ValueError) and packages_in(error) <= _NOT_THE_USERS
-
-
-def load(
-    file: IO[bytes], finder: pickle.Unpickler, options: dict[str, Any], first: Exception
-) -> Any:
-    """Load with pandas' reader, which mends old calls. `finder` looks up the names.
-
-    If it cannot mend the call either, the `first` load's error is raised, which is the clearer.
-    """
-    known = {key: options[key] for key in ("encoding", "errors") if key in options}
-    reader = importlib.import_module(_READER).Unpickler(file, **known)
-    reader.find_class = finder.find_class
-    try:
-        return reader.load()
-    except (TypeError, ValueError) as error:
-        if may_mend(error):
-            raise first from None
-        raise

@@ -127,6 +127,18 @@ def survey(
     return _Machine(file, fix_imports, {} if memo is None else memo, follower).run()
 
 
+def survey_to_load(
+    file: Any, fix_imports: bool = True, memo: dict[int, Any] | None = None
+) -> Survey:
+    """As `survey`, but refuses a file of joblib's by name. Its arrays would look like damage."""
+    machine = _Machine(file, fix_imports, {} if memo is None else memo)
+    try:
+        return machine.run()
+    finally:
+        if any(other_formats.is_joblibs_wrapper(*name) for name in machine.found.names):
+            raise other_formats.OtherFormatError(other_formats.JOBLIB) from None
+
+
 def pass_over(file: Any, size: int) -> int:
     """Go `size` bytes on, or to the end of the file, and return how far that was."""
     # Other files may seek by reading, or by expanding everything again.

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import pickle
 import re
 
 from safepickle.errors import LoadError
 
 TORCH = "this file was written by torch.save: read it with torch.load(path, weights_only=False)"
+JOBLIB = (
+    "this was written by joblib.dump: read it with safepickle.load, from a path or an io.BytesIO, "
+    "and without allow=, which cannot check such a file"
+)
 CRLF = (
     "this pickle's line ends were changed to CRLF, by a file in text mode or by git on Windows: "
     r'load its bytes with safepickle.loads(data.replace(b"\r\n", b"\n"))'
@@ -21,6 +26,8 @@ _FORMATS = {
     rb"\xfd7zXZ": "an xz file. Give its path to safepickle.load",
     rb"BZh[1-9]1AY": "a bz2 file. Give its path to safepickle.load",
     rb"\x28\xb5\x2f\xfd|P\*M\x18": "a zstd file. Give its path to safepickle.load",
+    rb"x[\x01^\x9c\xda]|]\0\0|\x04\x22\x4d\x18|ZF0x": "a compressed file of joblib's. "
+    "Give its path to safepickle.load",
     rb"PK\x03\x04": "a zip archive, for safepickle.load, torch.load or numpy.load",
     rb"\x93NUMPY": "a .npy file. Read it with numpy.load",
     rb"PAR1": "a Parquet file. Read it with pandas.read_parquet",
@@ -54,6 +61,18 @@ def described(head: bytes) -> str | None:
         kind = list(_FORMATS.values())[(match.lastindex or 0) - 1]
         return f"this is not a pickle: it looks like {kind}"
     return CRLF if _CRLF_TEXT.match(head) else None
+
+
+def refuse(head: bytes) -> None:
+    """Raise if these bytes start another format. Some would load: with CRLF, text gains a CR."""
+    if not head.startswith(pickle.PROTO) and (description := described(head)):
+        raise OtherFormatError(description)
+
+
+def is_joblibs_wrapper(module: str, name: str) -> bool:
+    """Whether a name is that of a class that stands for an array in joblib's files."""
+    module = module.removeprefix("sklearn.externals.")  # scikit-learn once had its own joblib
+    return module.startswith("joblib.numpy_pickle") and name.endswith("ArrayWrapper")
 
 
 def is_safetensors(head: bytes) -> bool:

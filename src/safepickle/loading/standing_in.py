@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepickle.errors import LoadError, printable, warn_of_load
-from safepickle.loading import opcodes
+from safepickle.loading import old_pandas, opcodes
 from safepickle.loading.finder import RESOLVER, name_of, resolving
 from safepickle.loading.forgiving import (
     CONTAINER_MAKERS,
@@ -24,6 +24,7 @@ from safepickle.loading.forgiving import (
     Stock,
     is_objects_fault,
 )
+from safepickle.loading.other_formats import OtherFormatError
 from safepickle.loading.placeholder import (
     NEW,
     NEW_WITH_KEYWORDS,
@@ -63,6 +64,9 @@ class PlaceholderUnpickler(ForgivingUnpickler):
         self._calls: collections.Counter[tuple[int, ...]] = collections.Counter()
         self._placeholders: dict[int, Placeholder] = {}
 
+    def _handler_of(self, opcode: bytes) -> Callable[[Any], None]:
+        return old_pandas.handler_of(opcode, self.stack) or super()._handler_of(opcode)
+
     def start_with(self, memo: dict[int, Any]) -> None:
         self.memo = _Memo(memo)
 
@@ -72,7 +76,7 @@ class PlaceholderUnpickler(ForgivingUnpickler):
         try:
             found = find(module, name)
         except Exception as error:
-            if not is_objects_fault(error):
+            if isinstance(error, OtherFormatError) or not is_objects_fault(error):
                 raise
             missing = self._names[module, name] = for_name(module, name, _reason(error))
             self._placeholders[id(missing)] = missing

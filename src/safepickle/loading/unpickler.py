@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         error_messages,
         in_python,
         old_pandas,
+        other_formats,
         readers,
     )
     from safepickle.loading import finder as finders
@@ -29,6 +30,7 @@ else:
     dill_streams = lazy_module("loading.dill_streams")
     error_messages = lazy_module("loading.error_messages")
     old_pandas = lazy_module("loading.old_pandas")
+    other_formats = lazy_module("loading.other_formats")
     in_python = lazy_module("loading.in_python")
     readers = lazy_module("loading.readers")
     finders = lazy_module("loading.finder")
@@ -109,8 +111,10 @@ def loads(
 
 
 def _needs_our_finder(data: bytes) -> bool:
-    """Whether a payload may be dill's or an older pandas', or may hold a class by value."""
+    """Whether a payload may be another library's, have CRLF line ends, or hold a class by value."""
     find = data.find
+    if find(b"joblib.") >= 0 or (data[0] != pickle.PROTO[0] and find(b"\r\n") >= 0):
+        return True
     if find(b"dill") >= 0 or find(b"c__builtin__\n") >= 0 or find(b"pandas.") >= 0:
         return True
     return find(b"rebuild.") >= 0 and (find(b"rebuild.classes") >= 0 or find(b"rebuild.enums") >= 0)
@@ -173,6 +177,10 @@ class Unpickler(pickle.Unpickler):
             self._python_loader = in_python.PythonLoader(stream, options, missing != "error")
 
     def find_class(self, module: str, name: str, /) -> Any:
+        if "joblib." in module and other_formats.is_joblibs_wrapper(module, name):
+            raise other_formats.OtherFormatError(other_formats.JOBLIB)
+        if module.endswith("\r"):
+            raise other_formats.OtherFormatError(other_formats.CRLF)
         finder = self.__finder
         if finder is not None and finder.decides(module, name):
             sys.audit("pickle.find_class", module, name)
@@ -201,6 +209,8 @@ class Unpickler(pickle.Unpickler):
         if source is None:  # __init__ was not called, as pickle will say
             return _StockUnpickler.load(self)
         source.begin()
+        if type(source) is readers.BufferReader and bytes(source.peek(1)[:1]) != pickle.PROTO:
+            other_formats.refuse(bytes(source.peek(512)[:512]))
         if self.__checker is not None:
             return self.__checker.load_from(source, self)
         token = self.__classes and standalone.find_class.set(self.find_class)

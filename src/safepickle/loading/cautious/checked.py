@@ -56,7 +56,7 @@ class CheckedLoader:
         """Scan a payload, and keep the scanned bytes to load, in case the file changes."""
         file: Any = source.as_file() if isinstance(source, BufferReader) else _Recorder(source)
         try:
-            survey = opcodes.survey(file, self._options["fix_imports"], self._scan_memo)
+            survey = opcodes.survey_to_load(file, self._options["fix_imports"], self._scan_memo)
         except LoadError:
             if source.has_started:
                 raise
