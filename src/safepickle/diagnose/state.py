@@ -2,6 +2,10 @@
 
 The graph is the fingerprint's, with other describers. A fingerprint asks an object what would be
 pickled, and so cannot see what a hook leaves out.
+
+What a library's hook does to the private attributes of its own class is no difference, but the
+user's objects and tensors inside them are still compared. Other state in native code is compared
+by what its library would pickle, since nothing else can read it.
 """
 
 from __future__ import annotations

@@ -187,7 +187,10 @@ def _create(local: str, target: str) -> None:
 
 
 def _swap(local: str, target: str) -> None:
-    """Put a folder in the place of another, which is removed only once the new one is there."""
+    """Put a folder in the place of another, which is removed only once the new one is there.
+
+    A kill between the two renames leaves the old folder in `.safepickle-old-*`.
+    """
     for parent, _, files in os.walk(local, topdown=False):
         for path in [*(os.path.join(parent, name) for name in files), parent]:
             _keep_access(path, target + path.removeprefix(local))
