@@ -3,6 +3,9 @@
 A finished class also holds what those hooks added: generated methods, and often a marker that
 tells them to do nothing the next time. Its source tells the two apart. Without source that is known
 to be what ran, the hooks' code does.
+
+A class does not remember its keywords, so they are read from its source too. Hooks that came by
+value are not run: their effects are in the payload.
 """
 
 from __future__ import annotations
