@@ -9,18 +9,19 @@ from support import ROOT, run_script
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 IMPORT = re.compile(r"^(?:import|from) (\w+)", re.MULTILINE)
+ISOLATED = {"pyspark", "ray"}
 OPTIONAL = {"dask", "datasets", "distributed", "joblib", "loky", "numpy", "pandas", "pyarrow"}
 
 
 def script_of(page):
-    return "\n".join(EXAMPLE.findall(page.read_text(encoding="utf-8")))
+    """Ray's and Spark's examples are left to `.ci/extended`, which gives them only loopback."""
+    examples = EXAMPLE.findall(page.read_text(encoding="utf-8"))
+    return "\n".join(code for code in examples if ISOLATED.isdisjoint(IMPORT.findall(code)))
 
 
 @pytest.mark.parametrize("page", [*filter(script_of, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     script = script_of(page)
-    if {"ray", "pyspark"}.intersection(IMPORT.findall(script)):
-        pytest.skip("`.ci/extended ray spark` runs it, with loopback for its only network")
     for name in OPTIONAL.intersection(IMPORT.findall(script)):
         if not importlib.util.find_spec(name):
             pytest.skip(f"needs {name}")

@@ -22,7 +22,7 @@ def test_every_seam_is_there_and_unpatch_restores_it(tmp_path):
 
 
 def test_the_manuals_example(tmp_path):
-    run_example("ray.md", tmp_path)
+    run_example("ray", tmp_path)
 
 
 def test_a_late_patch_and_unpatch(tmp_path):

@@ -108,10 +108,12 @@ def scenario(source, folder, files=(), **options):
     return run_script(_PRELUDE + textwrap.dedent(source), folder, timeout=400, **options)
 
 
-def run_example(page, folder, **options):
+def run_example(host, folder, **options):
+    """Run the one example in the manual that imports `host`."""
     require_loopback()
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    source = re.search(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1]
+    text = (ROOT / "docs" / "clusters.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    [source] = [code for code in examples if re.search(rf"(?m)^(import|from) {host}\b", code)]
     run_script(source, folder, timeout=400, **options)
 
 

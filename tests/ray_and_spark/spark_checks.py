@@ -13,7 +13,7 @@ def test_every_seam_is_there_and_unpatch_restores_it(tmp_path):
 
 
 def test_the_manuals_example(tmp_path):
-    run_example("spark.md", tmp_path, env={"PYSPARK_PYTHON": sys.executable})
+    run_example("pyspark", tmp_path, env={"PYSPARK_PYTHON": sys.executable})
 
 
 def test_a_late_patch_and_unpatch_beside_the_users_daemon(tmp_path):
