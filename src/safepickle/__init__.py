@@ -68,7 +68,7 @@ if TYPE_CHECKING:
 
     CloudPickler = Pickler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 released_paths.install()
 # Marked here, since standalone payloads carry the source of `errors`, which must import nothing.
 for _error_class in (Culprit, LoadError, LoadWarning, UnpicklableError):
