@@ -1,6 +1,5 @@
-"""What the benchmarks of fingerprints and diagnosis share: ratios, and growth with size."""
+"""Measures of memory and of growth with size, and plain data of any size."""
 
-import gc
 import multiprocessing
 import resource
 import time
@@ -10,13 +9,6 @@ MOST_GROWTH = 2.0  # of the cost for each item; quadratic growth would be 10 at 
 MEMORY_NOISE = 10e6
 
 
-def seconds(call):
-    gc.collect()
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def peak_bytes(call):
     tracemalloc.start()
     try:
@@ -24,17 +16,6 @@ def peak_bytes(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-
-
-def compare(title, ours, peer, target, rounds=5):
-    """Print the ratio of the best wall times, and tell whether it meets its target."""
-    ours_best, peer_best = map(
-        min, zip(*((seconds(ours), seconds(peer)) for _ in range(rounds)), strict=True)
-    )
-    ratio = ours_best / peer_best
-    times = f"{ours_best * 1e3:.1f} ms beside {peer_best * 1e3:.1f} ms"
-    print(f"{title:34} {ratio:5.2f}x (target {target})  {times}", flush=True)
-    return ratio <= target
 
 
 def cost(call_for, size, results, traced):

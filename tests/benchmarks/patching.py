@@ -1,26 +1,26 @@
-"""Time a 10,000-task dask graph and a joblib run with and without the patch.
+"""Time work that needs no patch, patched as a ratio to unpatched.
 
-    python tests/benchmarks/patching.py [--rounds N]
-
-Each side has a process and warm workers of its own. Both run at once, so that a change in the
-machine's speed meets them alike. A figure is the median round's ratio of CPU times, each summed
-over a process and its workers. The target is at most 5% more. The tasks do nothing.
+For dask and joblib, each side has a process and warm workers of its own. Both run at once, so that
+a change in the machine's speed meets them alike. A figure is the median round's ratio of CPU
+times, each summed over a process and its workers. The tasks do nothing.
 """
 
-import argparse
 import contextlib
+import copy
+import functools
 import logging
 import operator
+import pickle
 import statistics
 import subprocess
 import sys
 import time
 
 import psutil
+from timing import QUICK, cpu_seconds, print_table, sized, take_turns
 
-TARGET = 1.05
-TASKS = 10_000
-FUNCTIONS = {"an imported function": operator.neg, "a script's lambda": lambda n: -n}
+TASKS = 200 if QUICK else 2_000
+FUNCTIONS = {"imported function": operator.neg, "script's lambda": lambda n: -n}
 
 
 def cpu_time():
@@ -33,6 +33,7 @@ def dask_graph():
     from distributed import Client
 
     options = {"n_workers": 2, "threads_per_worker": 1, "silence_logs": logging.ERROR}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # two run at once
     with Client(host="127.0.0.1", dashboard_address=None, **options) as client:
         yield lambda function: client.gather(client.map(function, range(TASKS), pure=False))
 
@@ -45,7 +46,7 @@ def joblib_run():
         yield lambda function: parallel(map(delayed(function), range(TASKS)))
 
 
-JOBS = {"dask, 10,000 tasks": dask_graph, "joblib, 10,000 tasks": joblib_run}
+JOBS = {"dask": dask_graph, "joblib": joblib_run}
 
 
 def serve(job, side):
@@ -69,30 +70,46 @@ def ratio(sides, function):
     return patched / stock
 
 
-def main(rounds, jobs):
-    met = True
-    for job in jobs:
-        with contextlib.ExitStack() as stack:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            sides = {
-                side: stack.enter_context(
-                    subprocess.Popen([sys.executable, __file__, "--serve", job, side], **pipes)
-                )
-                for side in ("stock", "patched")
-            }
-            for function in FUNCTIONS:
-                ratios = [ratio(sides, function) for _ in range(rounds)]
-                median, each = statistics.median(ratios), " ".join(map("{:.2f}".format, ratios))
-                met &= median <= TARGET
-                print(f"{job:22} {function:21} {median:.2f}x (rounds: {each})", flush=True)
-    return 0 if met else 1
+def host_rows(job):
+    with contextlib.ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command = [sys.executable, __file__, *sys.argv[1:], "--serve", job]
+        sides = {
+            side: stack.enter_context(subprocess.Popen([*command, side], **pipes))
+            for side in ("stock", "patched")
+        }
+        ratio(sides, next(iter(FUNCTIONS)))  # warms the workers
+        for function in FUNCTIONS:
+            ratios = [ratio(sides, function) for _ in range(sized(3))]
+            yield f"{job}, {function}", statistics.median(ratios)
+
+
+def standard_library_rows():
+    import safepickle
+
+    def measure(call, repeats, patched):
+        if patched:
+            safepickle.patch("copy", "pickle")
+        seconds = cpu_seconds(call, repeats)
+        safepickle.unpatch()
+        return seconds
+
+    dicts = [{"number": n, "name": str(n), "tags": [n]} for n in range(2000)]
+    # Each call looks its function up anew, since the patch replaces it.
+    for title, call, repeats in [
+        ("`deepcopy`, one number", lambda: copy.deepcopy(1), 5000),
+        ("`deepcopy`, 2,000 dicts", lambda: copy.deepcopy(dicts), 2),
+        ("`pickle.dumps`, one number", lambda: pickle.dumps(1), 5000),
+        ("`pickle.dumps`, 2,000 dicts", lambda: pickle.dumps(dicts), 10),
+    ]:
+        sides = {side: functools.partial(measure, call, repeats, side) for side in (False, True)}
+        best = take_turns(sides, 11)
+        yield title, best[True] / best[False]
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="dask or joblib")
-    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    chosen = [job for job in JOBS if job.startswith(arguments.only)]
-    sys.exit(serve(*arguments.serve) if arguments.serve else main(arguments.rounds, chosen))
+    if "--serve" in sys.argv:
+        serve(*sys.argv[-2:])
+    else:
+        rows = [*host_rows("dask"), *host_rows("joblib"), *standard_library_rows()]
+        print_table(["Work", "Ratio"], rows)

@@ -2,12 +2,6 @@
 
 import time
 
-MODEL = {}
-
-
-def predict(n):
-    return MODEL[n % len(MODEL)][n]
-
 
 def increment(number):
     return number + 1

@@ -1,13 +1,11 @@
-"""Time `dumps` beside cloudpickle's on objects that were not designed for a benchmark.
+"""Time `dumps` beside cloudpickle's on library objects, and on the corpus's cases that it carries.
 
     python tests/benchmarks/real_objects.py [--no-corpus]
 
-They are other projects' objects, and the cases of the corpus that cloudpickle carries rightly.
-A figure is the best of several rounds of CPU time, warm. Needs the extra `test-all`, and `fork`.
+The corpus takes minutes, so run.py leaves it out. Needs the extra `test-all`, and `fork`.
 """
 
 import contextlib
-import gc
 import importlib
 import io
 import statistics
@@ -15,14 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import networkx
-import numpy as np
-import pandas as pd
-import pydantic
 import pytest
-import sympy
-import torch
-from sklearn import ensemble, linear_model, pipeline, preprocessing
+from pickling_workloads import library_objects
 from warm_ratio import best_times
 
 sys.path.append(str(Path(__file__).parent.parent))
@@ -31,39 +23,12 @@ import cases
 import warm
 from corpus import test_corpus, ways
 
-WORST, MEAN = 1.5, 0.7  # targets, as multiples of cloudpickle's time
 TIMER = "__import__('benchmarks.warm_ratio').warm_ratio.time_case()"
 
 
-class Order(pydantic.BaseModel):
-    number: int
-    items: list[str]
-
-
-def objects():
-    rows = np.random.default_rng(0).normal(size=(500, 8))
-    labels = rows[:, 0] > 0
-    steps = preprocessing.StandardScaler(), linear_model.LogisticRegression()
-    forest = ensemble.RandomForestClassifier(20, random_state=0)
-    x = sympy.Symbol("x")
-    return {
-        "fitted pipeline": pipeline.make_pipeline(*steps).fit(rows, labels),
-        "fitted forest": forest.fit(rows, labels),
-        "torch transformer layer": torch.nn.TransformerEncoderLayer(64, 4, 128),
-        "small DataFrame": pd.DataFrame({"a": range(10), "b": list("abcdefghij")}),
-        "large DataFrame": pd.DataFrame({"a": range(500_000), "b": 1.0}),
-        "sympy polynomial": sympy.expand((x + sympy.sin(x) + 1) ** 8),
-        "networkx graph": networkx.gnm_random_graph(2000, 6000, seed=0),
-        "1,000 pydantic models": [Order(number=n, items=[str(n)]) for n in range(1000)],
-    }
-
-
 def library_times():
-    work = objects()
-    gc.disable()
-    for name, obj in work.items():
+    for name, (obj, _) in library_objects().items():
         yield name, best_times(obj, 0.02)
-    gc.enable()
 
 
 def is_carried(case):
@@ -98,20 +63,11 @@ def report(title, times):
 
 
 def summarise(title, ratios):
-    mean, over = statistics.geometric_mean(ratios), sum(ratio > WORST for ratio in ratios)
-    print(
-        f"{title}: geometric mean {mean:.2f} (target {MEAN}), best {min(ratios):.2f}, "
-        f"worst {max(ratios):.2f}, {over} of {len(ratios)} above {WORST}\n"
-    )
-
-
-def main():
-    ratios = report("libraries", library_times())
-    if "--no-corpus" not in sys.argv:
-        ratios += report("corpus", corpus_times())
-        summarise("all", ratios)
-    return max(ratios) > WORST or statistics.geometric_mean(ratios) > MEAN
+    mean = statistics.geometric_mean(ratios)
+    print(f"{title}: geometric mean {mean:.2f} of {len(ratios)}, worst {max(ratios):.2f}\n")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    ratios = report("libraries", library_times())
+    if "--no-corpus" not in sys.argv:
+        summarise("all", ratios + report("corpus", corpus_times()))

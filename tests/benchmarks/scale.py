@@ -1,4 +1,4 @@
-"""Measure how `dumps`, `loads` and the failure path grow, and the memory of a 2 GB `dump`.
+"""Measure how the cost of each call grows with size, and the memory of a 2 GB `dump`.
 
     python tests/benchmarks/scale.py
 
@@ -52,6 +52,12 @@ def rows():
         )
     for title, (make, size) in FAILURES.items():
         yield row(title, refused, make, size)
+    for call in safepickle.fingerprint, safepickle.explain:
+        for title in "10,000 records", "a chain of 2,000":
+            yield row(f"{call.__name__} {title}", call, *WORK[title])
+    yield row(
+        "scan 10,000 records", safepickle.scan, lambda n: safepickle.dumps(records(n)), 10_000
+    )
 
 
 def large_dump():

@@ -22,11 +22,13 @@ def seconds_each(call, repeats):
 
 def best_times(obj, round_seconds):
     """Our least CPU time and cloudpickle's, from rounds that take turns."""
+    gc.disable()
     calls = [functools.partial(module.dumps, obj, 5) for module in (safepickle, cloudpickle)]
     for call in calls:
         seconds_each(call, 2)
     repeats = max(1, int(round_seconds / max(seconds_each(call, 2) for call in calls)))
     rounds = [[seconds_each(call, repeats) for call in calls] for _ in range(ROUNDS)]
+    gc.enable()
     return tuple(map(min, zip(*rounds, strict=True)))
 
 
@@ -35,6 +37,5 @@ def time_case():
     from corpus import ways
 
     ways.run_script("make")
-    gc.disable()
     Path("times").write_text("{} {}".format(*best_times(ways.made_object(), 0.003)))
     os._exit(0)  # a case may leave threads running

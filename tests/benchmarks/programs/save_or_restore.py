@@ -1,6 +1,5 @@
-"""Times one step for saved_modules.py. The arguments are the library, the action and the rows."""
+"""Times one step for other_work.py. The arguments are the library, the action and the rows."""
 
-import json
 import os
 import sys
 import time
@@ -23,11 +22,10 @@ def step(library, action, rows):
             globals()["batches"] = (row for row in frame_0.itertuples())  # noqa: F821
     start = time.perf_counter()
     work("state")
-    seconds = time.perf_counter() - start
     with open("state", "rb+") as file:
         os.fsync(file.fileno())
     assert len(frame_9) == rows  # noqa: F821
-    print(json.dumps([seconds, time.perf_counter() - start]))
+    print(time.perf_counter() - start)
 
 
 step(sys.argv[1], sys.argv[2], int(sys.argv[3]))
