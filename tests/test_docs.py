@@ -34,7 +34,8 @@ def anchors_of(page):
 
 
 def links_of(page):
-    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
+    prose = EXAMPLE.sub("", page.read_text("utf-8"))
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose)
     return [(page.parent / to if to else page, anchor) for to, anchor in found]
 
 
