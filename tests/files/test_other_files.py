@@ -15,7 +15,7 @@ import zipfile
 import pytest
 
 import safepickle
-from safepickle import UnpicklingError, load, loads
+from safepickle import Unpickler, UnpicklingError, load, loads
 
 
 class Stream:
@@ -136,6 +136,16 @@ def test_crlf(protocol):
             load(io.BytesIO(data))
         assert loads(data.replace(b"\r\n", b"\n")) == value
     assert load(io.BytesIO(pickle.dumps(["p0\r\n"], protocol))) == ["p0\r\n"]
+
+
+@pytest.mark.parametrize("options", [{}, {"allow": []}, {"missing": "placeholder"}])
+@pytest.mark.parametrize("wrap", [io.BytesIO, lambda data: io.BufferedReader(io.BytesIO(data))])
+def test_an_unpickler_refuses_crlf(wrap, options):
+    data = pickle.dumps(["a"], 0)
+    with pytest.raises(UnpicklingError, match="CRLF"):
+        Unpickler(wrap(data.replace(b"\n", b"\r\n")), **options).load()
+    file = wrap(data + b"rest")
+    assert Unpickler(file, **options).load() == ["a"] and file.read() == b"rest"
 
 
 @pytest.mark.parametrize("options", [{}, {"allow": []}])

@@ -69,6 +69,11 @@ def refuse(head: bytes) -> None:
         raise OtherFormatError(description)
 
 
+def refuse_crlf(head: bytes) -> None:
+    if _CRLF_TEXT.match(head):
+        raise OtherFormatError(CRLF)
+
+
 def is_joblibs_wrapper(module: str, name: str) -> bool:
     """Whether a name is that of a class that stands for an array in joblib's files."""
     module = module.removeprefix("sklearn.externals.")  # scikit-learn once had its own joblib

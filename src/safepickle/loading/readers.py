@@ -5,10 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import pickle
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from safepickle.errors import LoadError, reraise_if_signalled
+from safepickle.imports import lazy_module
+
+if TYPE_CHECKING:
+    from safepickle.loading import other_formats
+else:
+    other_formats = lazy_module("loading.other_formats")
+
+_PROTO = pickle.PROTO[0]
+_HEAD_SIZE = 512
 
 
 class BufferReader:
@@ -62,13 +72,14 @@ class WatchedFile:
         self._file = file
         self._start: int | None = None
         self._is_new = True
+        self._is_first = False
         self.has_started = False
 
     def begin(self) -> None:
-        is_first, self.has_started, self._start = self._is_new, False, None
+        self._is_first, self.has_started, self._start = self._is_new, False, None
         self._is_new = False
         # A later payload may use the memo of earlier ones, so it cannot be replayed alone.
-        if is_first:
+        if self._is_first:
             try:
                 self._start = self._file.tell() if self._file.seekable() else None
             except (AttributeError, OSError) as error:  # pickle asks only for `read` and `readline`
@@ -120,6 +131,26 @@ class WatchedFile:
                 raise
             self.has_started = True
             raise LoadError(f"the stream is truncated: {str(error) or 'it was cut'}") from error
-        if result:
+        if not self.has_started and result:
             self.has_started = True
+            if type(result) is bytes and result[0] != _PROTO:
+                self.refuse_crlf(result)
         return result
+
+    def refuse_crlf(self, head: bytes = b"") -> None:
+        """Raise if the first payload, which begins with `head`, is text with CRLF line ends."""
+        if self._is_first:
+            head = head if len(head) > 1 else head + self._ahead()
+            other_formats.refuse_crlf(head[:_HEAD_SIZE])
+
+    def _ahead(self) -> bytes:
+        """The next bytes, if the file can show them and stay in its place."""
+        if hasattr(self._file, "peek"):
+            with contextlib.suppress(NotImplementedError):  # pickle too does without it then
+                return bytes(self._file.peek(_HEAD_SIZE))
+        if self._start is None:
+            return b""
+        place = self._file.tell()
+        ahead = self._file.read(_HEAD_SIZE)
+        self._file.seek(place)
+        return ahead if isinstance(ahead, bytes) else b""

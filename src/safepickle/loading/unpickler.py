@@ -218,6 +218,8 @@ class Unpickler(pickle.Unpickler):
             if self._python_loader is None:
                 loaded = _StockUnpickler.load(self)
             else:
+                if type(source) is readers.WatchedFile:  # this loader reads the file directly
+                    source.refuse_crlf()
                 loaded = self._python_loader.load(self, self.__begin_reading)
         except Exception as error:
             if self._python_loader is None:
