@@ -10,6 +10,7 @@ import contextlib
 import logging
 import os
 import pickle
+import queue
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -114,11 +115,19 @@ class _Forwarder:
         self.inherited = {id(handler): (handler, handler.formatter) for handler in handlers}
 
     def is_parents(self, handler: logging.Handler) -> bool:
-        """A filter may read this process's state, so a handler that has one runs here."""
+        """A filter may read this process's state, so its handler runs here, if it can."""
         known = self.inherited.get(id(handler))
         if known is None:
             return type(handler) is _Placeholder
-        return known[1] is handler.formatter and not handler.filters
+        return _feeds_thread(handler) or (known[1] is handler.formatter and not handler.filters)
+
+
+def _feeds_thread(handler: logging.Handler) -> bool:
+    """Whether a handler writes to a queue that only its own process can read."""
+    kind: Any = getattr(sys.modules.get("logging.handlers"), "QueueHandler", ())
+    return isinstance(handler, kind) and isinstance(
+        vars(handler).get("queue"), (queue.Queue, queue.SimpleQueue)
+    )
 
 
 _forwarder: _Forwarder | None = None
