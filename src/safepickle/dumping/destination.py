@@ -103,7 +103,7 @@ class Stored(Destination):
         by_value = context.module_by_value if context.sends_modules else None
         snapshot = describer.snapshot_of(cls, lambda _, v: settings.named(v) is None, by_value)
         if cls.__module__ == "__main__" and origins.resolve("__main__", cls.__qualname__) is cls:
-            snapshot = snapshot._replace(script=tuple(script_identity.running_script()))
+            return *snapshot[:-1], tuple(script_identity.running_script())
         return tuple(snapshot)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import itertools
 import os
 import sys
 import weakref
@@ -50,6 +51,7 @@ class ClassChooser:
         self._other_variables: dict[str, None] = {}  # that the loader's classes see otherwise
         self._resumed: dict[int, tuple[type, dict[str, Any]]] = {}  # with their saved attributes
         self._namesakes: list[tuple[type, type]] = []  # the payload's class, and the loader's
+        self._unread: list[tuple[type, dict[str, Any]]] = []  # saved attributes, for `_methods`
         # By address, each method of a class that was replaced, with the new class and its name.
         self._methods: dict[int, tuple[object, type, str]] = {}
 
@@ -65,10 +67,11 @@ class ClassChooser:
         meta, _, bases, body, key, digest, *_ = arguments
         name = Name(str(body.get("__module__")), body["__qualname__"])
         chosen = self._renamed(name)
-        is_namesake = not _extends_namesake(name, bases)
-        if chosen is None and is_namesake and self._classes == "current":
+        own = _own_class(name, may_import=False)
+        if id(own) in map(id, bases):  # as `sessionmaker` makes: it is no older form of its base
+            own = None
+        elif chosen is None and self._classes == "current":
             chosen = _own_class(name, may_import=True)
-        own = _own_class(name, may_import=False) if is_namesake else None
         snapshot = Snapshot(*digest) if isinstance(digest, tuple) else None
         if chosen is None and snapshot is not None:
             chosen = self._standing_for(snapshot, key.partition("/")[0], bases, own)
@@ -158,12 +161,12 @@ class ClassChooser:
     def _fill(self, fill: Callable[..., None], cls: type, state: Any, *more: Any) -> None:
         if id(cls) not in self._replacements:
             return fill(cls, state, *more)
+        attributes = _attributes_in(state)
+        self._unread.append((cls, attributes))
         if id(cls) in self._resumed:
-            self._resumed[id(cls)][1].update(_attributes_in(state))
-        for name, value in _attributes_in(state).items():
-            func = value.__func__ if isinstance(value, classmethod) else value
-            self._methods.setdefault(id(func), (func, cls, name))
-            if names := self._alike.get(id(cls)):
+            self._resumed[id(cls)][1].update(attributes)
+        if names := self._alike.get(id(cls)):
+            for name, value in attributes.items():
                 pairs = zip(functions_in(value), functions_in(vars(cls).get(name)), strict=False)
                 self._shared += (
                     (saved.__globals__, own.__globals__, names) for saved, own in pairs
@@ -171,6 +174,11 @@ class ClassChooser:
 
     def _bind(self, func: Any, instance: Any) -> object:
         """Bind a method. That of a replaced class is taken from the new class, as by pickle."""
+        for cls, attributes in self._unread:  # few payloads have a bound method
+            for name, value in attributes.items():
+                method = value.__func__ if isinstance(value, classmethod) else value
+                self._methods.setdefault(id(method), (method, cls, name))
+        self._unread.clear()
         if id(func) not in self._methods:
             return functions.method(func, instance)
         _, cls, name = self._methods[id(func)]
@@ -196,8 +204,9 @@ class ClassChooser:
         while self._shared:
             saved_globals, own_globals, names = self._shared.pop()
             saved_globals.update({n: own_globals[n] for n in names if n in own_globals})
-        self._describer = Describer()  # the load may have changed what it has read
         made, self._made = self._made, []
+        if made:
+            self._describer = Describer()  # the load may have changed what it has read
         for copy, key, saved in made:
             if variables := self._globals_of(copy, saved):
                 _arrived[copy] = variables
@@ -225,17 +234,8 @@ def _may_have_moved(snapshot: Snapshot | None) -> bool:
 def _attributes_in(state: object) -> dict[str, Any]:
     """The class attributes in a filler's state. They come first, perhaps in a nested state."""
     while isinstance(state, tuple):
-        state = next((part for part in state if not callable(part)), None)
+        state = next(itertools.filterfalse(callable, state), None)
     return state if isinstance(state, dict) else {}
-
-
-def _extends_namesake(name: Name, bases: tuple[type, ...]) -> bool:
-    """Whether a saved class derives from the class that has its name here.
-
-    `sessionmaker` makes such subclasses. They are not older forms of their base.
-    """
-    own = _own_class(name, may_import=False)
-    return any(base is own for base in bases)
 
 
 def _own_class(name: Name, may_import: bool, finder: Finder | None = None) -> type | None:

@@ -103,8 +103,11 @@ def facts_of(code: CodeType) -> Facts:
 
 def nested_codes(code: CodeType) -> list[CodeType]:
     """The code, and that of the functions and classes inside it."""
-    inner = (nested_codes(constant) for constant in code.co_consts if type(constant) is CodeType)
-    return [code, *itertools.chain.from_iterable(inner)]
+    codes = [code]
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            codes += nested_codes(constant)
+    return codes
 
 
 def marshal_code(code: CodeType) -> bytes:
@@ -123,8 +126,10 @@ def _moved(code: CodeType, filename: str) -> CodeType:
 
 def closure_variables(func: FunctionType) -> dict[str, Any]:
     """The function's free variables that have a value."""
-    variables = {}
-    for name, cell in zip(func.__code__.co_freevars, func.__closure__ or (), strict=True):
+    variables: dict[str, Any] = {}
+    if func.__closure__ is None:
+        return variables
+    for name, cell in zip(func.__code__.co_freevars, func.__closure__, strict=True):
         try:
             variables[name] = cell.cell_contents
         except ValueError:  # an empty cell

@@ -51,7 +51,7 @@ _DATACLASS_OPTIONS = operator.attrgetter("init", "repr", "eq", "order", "unsafe_
 
 
 def is_dunder(name: Any) -> bool:
-    return type(name) is str and name.startswith("__") and name.endswith("__")
+    return type(name) is str and name[:2] == "__" == name[-2:]
 
 
 def is_behaviour(value: Any) -> bool:
@@ -61,6 +61,8 @@ def is_behaviour(value: Any) -> bool:
 
 def functions_in(value: Any) -> list[FunctionType]:
     """The Python functions behind a function or descriptor, and those that they wrap."""
+    if type(value) is FunctionType and "__wrapped__" not in value.__dict__:  # as most are
+        return [value]
     found: list[FunctionType] = []
     parts = [value]
     for part in parts:
@@ -75,6 +77,12 @@ def functions_in(value: Any) -> list[FunctionType]:
             continue
         parts += [new for new in inner if new is not None and all(new is not p for p in parts)]
     return found
+
+
+def defaults_of(func: FunctionType) -> tuple[Any, ...]:
+    """The default values of a function's parameters, with those of the keyword-only ones."""
+    positional = func.__defaults__ or ()
+    return (*positional, *func.__kwdefaults__.values()) if func.__kwdefaults__ else positional
 
 
 def definition(cls: type) -> bytes | None:
@@ -122,6 +130,14 @@ class Digest:
         self._is_unknown = False
         self._modules, self._has_globals = modules, has_globals
         self._seen: set[int] = set()
+        self._parts: dict[int, dict[str, Any]] = {}
+
+    def parts_of(self, cls: type) -> dict[str, Any]:
+        """`own_parts`, read once for all who describe the class along with this digest."""
+        parts = self._parts.get(id(cls))
+        if parts is None:
+            parts = self._parts[id(cls)] = own_parts(cls)
+        return parts
 
     def of_definition(self, cls: type) -> bytes | None:
         self.text = ascii(self.of_class(cls))
@@ -138,7 +154,7 @@ class Digest:
         self._seen.add(id(cls))
         attributes = vars(cls)
         members = attributes.get("_member_map_")
-        body = [(name, self.of_value(value)) for name, value in own_parts(cls).items()]
+        body = [(name, self.of_value(value)) for name, value in self.parts_of(cls).items()]
         if members:
             body += [(name, self.of_value(member._value_)) for name, member in members.items()]
         if "__dataclass_fields__" in attributes:
@@ -161,10 +177,10 @@ class Digest:
 
     def of_value(self, value: Any) -> Any:
         kind = type(value)
-        if is_constant(value):
-            return hex(value) if kind is int else value  # a huge int has no decimal form
         if kind is FunctionType:
             return self._of_function(value)
+        if is_constant(value):
+            return hex(value) if kind is int else value  # a huge int has no decimal form
         if kind in WRAPPED:
             return kind.__name__, [self.of_value(getattr(value, part)) for part in WRAPPED[kind]]
         if isinstance(value, type):
@@ -176,19 +192,17 @@ class Digest:
             return func.__qualname__
         self._seen.add(id(func))
         facts = facts_of(func.__code__)
-        used: list[Any] = []
-        if self._has_globals and func.__globals__.get("__name__") == "__main__":
-            used += [func.__globals__.get(name, Digest) for name in facts.global_names]
-        used += closure_variables(func).values()
+        used = [*closure_variables(func).values()] if func.__closure__ else []
+        if facts.global_names and self._has_globals:
+            variables = func.__globals__
+            if variables.get("__name__") == "__main__":
+                used[:0] = [variables.get(name, Digest) for name in facts.global_names]
         # Of the world outside the class, only constants and functions are part of its definition.
-        outside = [
-            self.of_value(value)
-            if type(value) is FunctionType or is_constant(value)
-            else type(value).__name__
-            for value in used
-        ]
-        defaults = [*(func.__defaults__ or ()), *(func.__kwdefaults__ or {}).values()]
-        return facts.behaviour, outside, [self.of_value(value) for value in defaults]
+        outside = []
+        for value in used:
+            is_part = type(value) is FunctionType or is_constant(value)
+            outside.append(self.of_value(value) if is_part else type(value).__name__)
+        return facts.behaviour, outside, [*map(self.of_value, defaults_of(func))]
 
     def of_data(self, value: Any) -> bytes:
         if type(value) in (set, frozenset) and all(map(is_constant, value)):

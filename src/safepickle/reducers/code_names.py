@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -32,38 +32,49 @@ def strings_in(values: Iterable[Any]) -> Iterator[str]:
 
 
 def methods(classes: Sequence[type], names: Collection[str]) -> list[FunctionType]:
-    bodies = [vars(cls) for cls in classes]
-    return [f for name in names for body in bodies for f in functions_in(body.get(name))]
+    return _functions_named(names, list(map(vars, classes)))
+
+
+def _functions_named(names: Collection[str], scopes: list[Mapping[str, Any]]) -> list[FunctionType]:
+    values = [scope.get(name) for name in names for scope in scopes if name in scope]
+    return [func for value in values for func in functions_in(value)]
 
 
 def with_helpers(functions: Iterable[FunctionType], cls: type) -> list[FunctionType]:
     """The functions, and the methods of `cls` and the global functions that they name."""
     found = dict.fromkeys(functions)
     level = list(found)
+    bodies: list[Mapping[str, Any]] = list(map(vars, cls.__mro__))
+    attributes = set[str]().union(*bodies)
     for _ in range(_DEPTH):
-        named = [helper for func in level for helper in _named_by(func, cls)]
+        named = [helper for func in level for helper in _named_by(func, bodies, attributes)]
         level = [helper for helper in dict.fromkeys(named) if helper not in found]
         found.update(dict.fromkeys(level))
     return list(found)
 
 
-def _named_by(func: FunctionType, cls: type) -> Iterator[FunctionType]:
-    names = [n for code in _codes([func]) for n in code.co_names if not is_dunder(n)]
-    yield from methods(cls.__mro__, names)
-    for value in map(func.__globals__.get, names):
-        yield from functions_in(value)
+def _named_by(
+    func: FunctionType, bodies: list[Mapping[str, Any]], attributes: set[str]
+) -> list[FunctionType]:
+    """`bodies` are those of a class and its bases, and `attributes` all the names in them."""
+    names = dict.fromkeys([n for code in nested_codes(func.__code__) for n in code.co_names])
+    variables = func.__globals__
+    found = _functions_named([n for n in names if n in attributes and not is_dunder(n)], bodies)
+    for value in [variables.get(n) for n in names if n in variables and not is_dunder(n)]:
         if type(value) is ModuleType:
-            yield from (f for name in names for f in functions_in(vars(value).get(name)))
+            offered = [n for n in names if n in vars(value) and not is_dunder(n)]
+            found += _functions_named(offered, [vars(value)])
+        else:
+            found += functions_in(value)
+    return found
 
 
 def mentioned(functions: Iterable[FunctionType]) -> frozenset[str]:
     """The names of attributes and globals, and the strings, in the functions' code."""
-    return frozenset(
-        name
-        for code in _codes(functions)
-        for name in (*code.co_names, *strings_in(code.co_consts))
-        if name.isidentifier()
-    )
+    names: set[str] = set()
+    for code in _codes(functions):
+        names.update(code.co_names, strings_in(code.co_consts))
+    return frozenset(filter(str.isidentifier, names))
 
 
 def assigned(functions: Iterable[FunctionType]) -> frozenset[str]:
@@ -106,5 +117,5 @@ def attributes_set_by(cls: type) -> frozenset[str]:
     return assigned(functions).union(described, declared, strings_in(listed))
 
 
-def _codes(functions: Iterable[FunctionType]) -> Iterator[CodeType]:
-    return (code for func in functions for code in nested_codes(func.__code__))
+def _codes(functions: Iterable[FunctionType]) -> list[CodeType]:
+    return [code for func in functions for code in nested_codes(func.__code__)]

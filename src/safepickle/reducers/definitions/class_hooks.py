@@ -43,9 +43,14 @@ def statement_of(
     outline = rebuild.OUTLINES.get(cls) or _outline_of(cls, hooks)
     own = vars(cls)
     late_steps(cls, context).clear()  # those of an earlier pass
-    unwrapping.note_added(cls, hooks, context)
+    unwrapper = unwrapping.Unwrapper(cls, hooks, context)
+    unwrapper.note_added()
     namespace = {k: v for k, v in body.items() if k in _ALWAYS or not is_constant(v)}
-    by_hooks = "__slots__" in code_names.mentioned(hooks) and "__slots__" not in outline.names
+    by_hooks = (
+        "__slots__" in body
+        and "__slots__" not in outline.names
+        and "__slots__" in code_names.mentioned(hooks)
+    )
     if by_hooks:
         namespace.pop("__slots__", None)
     elif "__slots__" in body:
@@ -61,7 +66,7 @@ def statement_of(
         elif name in outline.literals:  # a hook may have changed it
             namespace[name] = copy.deepcopy(outline.literals[name])
         elif name in own and not _is_slot(cls, own[name]):
-            value = unwrapping.as_stated(cls, name, hooks, context)
+            value = unwrapper.as_stated(name)
             namespace.update(early(cls, name, value, context))
     annotations = annotations_of(cls)
     if declared := [name for name in outline.annotated if name in annotations]:
@@ -157,6 +162,8 @@ def _outline_of(cls: type, hooks: list[FunctionType]) -> Outline:
     if statement is None:
         return _guess_outline(cls, hooks)
     outline, computed, is_current = statement
+    if is_current and not computed:  # every keyword is known, whichever the hooks read
+        return outline
     acting = [hook for hook in hooks if not _only_sets_attributes(hook)]
     wanted = {name for hook in acting for name in _keywords_of(hook)}
     if is_current:

@@ -7,7 +7,7 @@ or an earlier copy, in the same way, and so knows whether that one can stand for
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from safepickle.rebuild.bytecode import closure_variables, facts_of
 from safepickle.rebuild.constants import SCRIPT_NAMES, is_constant
 from safepickle.rebuild.definition import (
     Digest,
+    defaults_of,
     is_behaviour,
     own_parts,
 )
@@ -30,6 +31,8 @@ from safepickle.reducers.definitions.data_digests import (
 # Among the variables: all data that has no global's name, such as closures and mutable defaults.
 UNNAMED = "<unnamed>"
 Digests = dict[str, bytes]
+# What a definition uses, each with its name if it may be data that the program sets.
+Used = list[tuple[str, Any]]
 # Takes a variable's name and value, and tells whether it is part of the snapshot.
 Counts = Callable[[str, object], bool]
 
@@ -63,16 +66,17 @@ class Describer:
         self, cls: type, counts: Counts, by_value: Callable[[str], bool] | None = None
     ) -> Snapshot:
         """`by_value` tells, by its name, whether another module travels with the class."""
+        homes = _homes_of(cls)
+        code = Digest(homes)
         # A later run compares only the variables of the class's own module.
-        own = self.reach(cls, counts)
-        reach = own if by_value is None else self.reach(cls, counts, by_value)
-        code = Digest(_homes_of(cls))
+        own = self.reach(cls, counts, None, code.parts_of)
+        reach = own if by_value is None else self.reach(cls, counts, by_value, code.parts_of)
         definition = code.of_definition(cls)
         texts = [code.text, *map(name_of, reach.imports)]
         for other in reach.definitions:
-            home = home_of(other)
             if not code.has_seen(other) and not isinstance(other, ModuleType):
-                digest = code if home in _homes_of(cls) else Digest((home,))
+                home = home_of(other)
+                digest = code if home in homes else Digest((home,))
                 texts.append(ascii(digest.of_value(other)))
         whole = short_hash(ascii((texts, sorted(reach.variables.items()))).encode())
         if not reach.is_read:  # nothing is known to be the same
@@ -81,7 +85,11 @@ class Describer:
         return Snapshot(definition if is_named else None, whole, own.variables)
 
     def reach(
-        self, cls: type, counts: Counts, by_value: Callable[[str], bool] | None = None
+        self,
+        cls: type,
+        counts: Counts,
+        by_value: Callable[[str], bool] | None = None,
+        parts_of: Callable[[type], dict[str, Any]] = own_parts,
     ) -> Reach:
         homes, is_local = _homes_of(cls), "<locals>" in cls.__qualname__
         definitions: list[Any] = [cls]
@@ -89,7 +97,13 @@ class Describer:
         variables: Digests = {}
         seen, is_read = {id(cls)}, True
         for owner in definitions:
-            for name, value in _used_by(owner, is_local):
+            if type(owner) is FunctionType:
+                used = _used_by_function(owner, is_local)
+            elif isinstance(owner, ModuleType):
+                used = _attributes_of(owner)
+            else:
+                used = _used_by_class(owner, parts_of(owner))
+            for name, value in used:
                 inner = definitions_in(value)
                 if name and (inner is None or _is_chosen(name, value)) and counts(name, value):
                     digest, inner, is_whole = self.read(value)
@@ -123,34 +137,36 @@ def _is_chosen(name: str, value: Any) -> bool:
     return is_code and name != UNNAMED and name != value.__name__
 
 
-def _used_by(definition: Any, has_closures: bool) -> Iterator[tuple[str, Any]]:
-    """What a definition uses, each with its name if it may be data that the program sets."""
-    if type(definition) is FunctionType:
-        variables = definition.__globals__
-        for name in facts_of(definition.__code__).global_names:
-            if name in variables and not name.startswith("__"):
-                yield name, variables[name]
-        unnamed = [*(definition.__defaults__ or ()), *(definition.__kwdefaults__ or {}).values()]
-        for name, value in closure_variables(definition).items():
-            if has_closures and name != "__class__":
-                yield name, value
-            else:
-                unnamed.append(value)
-        yield from ((UNNAMED, value) for value in unnamed if not is_constant(value))
-        yield from _attributes_of(definition)
-    elif isinstance(definition, ModuleType):
-        yield from _attributes_of(definition)
-    else:
-        yield from (("", base) for base in (*definition.__bases__, type(definition)))
-        for name, value in own_parts(definition).items():
-            if is_behaviour(value):
-                is_open = type(value).__module__ in ("functools", definition.__module__)
-                yield (UNNAMED if is_open else ""), value
-            elif not is_constant(value):
-                yield f"{definition.__qualname__}.{name}", value
+def _used_by_function(func: FunctionType, names_closures: bool) -> Used:
+    used: Used = []
+    variables = func.__globals__
+    for name in facts_of(func.__code__).global_names:
+        if name in variables and not name.startswith("__"):
+            used.append((name, variables[name]))
+    unnamed = defaults_of(func)
+    for name, value in closure_variables(func).items() if func.__closure__ else ():
+        if names_closures and name != "__class__":
+            used.append((name, value))
+        else:
+            unnamed += (value,)
+    if unnamed:
+        used += [(UNNAMED, value) for value in unnamed if not is_constant(value)]
+    return used + _attributes_of(func) if func.__dict__ else used
 
 
-def _attributes_of(owner: Any) -> Iterator[tuple[str, Any]]:
-    for name, value in vars(owner).copy().items():
-        if not name.startswith("__"):
-            yield from ((UNNAMED, name), (UNNAMED, value))
+def _used_by_class(cls: type, parts: dict[str, Any]) -> Used:
+    used: Used = [("", base) for base in (*cls.__bases__, type(cls))]
+    for name, value in parts.items():
+        if type(value) is FunctionType:
+            used.append(("", value))
+        elif is_behaviour(value):
+            is_open = type(value).__module__ in ("functools", cls.__module__)
+            used.append((UNNAMED if is_open else "", value))
+        elif not is_constant(value):
+            used.append((f"{cls.__qualname__}.{name}", value))
+    return used
+
+
+def _attributes_of(owner: Any) -> Used:
+    attributes = [item for item in vars(owner).copy().items() if not item[0].startswith("__")]
+    return [(UNNAMED, part) for item in attributes for part in item]
