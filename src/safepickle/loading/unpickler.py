@@ -113,11 +113,11 @@ def loads(
 def _needs_our_finder(data: bytes) -> bool:
     """Whether a payload may be another library's, have CRLF line ends, or hold a class by value."""
     find = data.find
+    if find(b"rebuild.") >= 0 and (find(b"rebuild.classes") >= 0 or find(b"rebuild.enums") >= 0):
+        return True
     if find(b"joblib.") >= 0 or (data[0] != pickle.PROTO[0] and find(b"\r\n") >= 0):
         return True
-    if find(b"dill") >= 0 or find(b"c__builtin__\n") >= 0 or find(b"pandas.") >= 0:
-        return True
-    return find(b"rebuild.") >= 0 and (find(b"rebuild.classes") >= 0 or find(b"rebuild.enums") >= 0)
+    return find(b"dill") >= 0 or find(b"c__builtin__\n") >= 0 or find(b"pandas.") >= 0
 
 
 @public

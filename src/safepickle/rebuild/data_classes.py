@@ -20,10 +20,11 @@ GUARD = getattr(dataclasses, "_recursive_repr", None) or reprlib.recursive_repr(
 def fields(described: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Each description has a field's attributes, less those that are MISSING or empty."""
     made = {}
+    missing = dataclasses.MISSING
     for name, attributes in described.items():
         field = made[name] = object.__new__(dataclasses.Field)
         for slot in _library.Field.__slots__:
-            setattr(field, slot, attributes.get(slot, dataclasses.MISSING))
+            setattr(field, slot, attributes.get(slot, missing))
         field.metadata = attributes.get("metadata", _NO_METADATA)
         field._field_type = _KINDS[attributes["_field_type"]]  # type: ignore[attr-defined]
     return made
