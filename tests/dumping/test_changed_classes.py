@@ -4,10 +4,13 @@ import argparse
 import copyreg
 import gc
 import io
+import json
+import pickle
 import sys
 import types
 import weakref
 
+import cloudpickle
 import pytest
 
 import safepickle
@@ -255,3 +258,42 @@ def test_a_class_may_change_while_it_is_read(change):
     finally:
         sys.setprofile(None)
     assert safepickle.loads(data).extra == 2
+
+
+@pytest.mark.parametrize("name", ["JSONDecoder", "py_scanstring"])
+@pytest.mark.parametrize("change", ["replaced", "renamed", "moved", "unloaded", "by value"])
+def test_librarys_definition_loses_its_name(name, change, monkeypatch, request):
+    module = json.decoder
+    definition = getattr(module, name)
+    warm(definition)
+    by_name = pickle.dumps(definition, 5)
+    assert safepickle.dumps(definition) == by_name
+    with monkeypatch.context() as patch:
+        if change == "replaced":
+            patch.setattr(module, name, None)
+        elif change == "renamed":
+            request.addfinalizer(lambda: setattr(definition, "__qualname__", name))
+            definition.__qualname__ = "Other"
+        elif change == "moved":
+            patch.setattr(definition, "__module__", "__main__")
+        elif change == "unloaded":
+            patch.setitem(sys.modules, module.__name__, types.ModuleType(module.__name__))
+        else:
+            patch.setattr(cloudpickle.cloudpickle, "_PICKLE_BY_VALUE_MODULES", {"json"})
+        data = safepickle.dumps(definition)
+        assert data != by_name and safepickle.loads(data).__doc__ == definition.__doc__
+
+
+def test_librarys_class_gains_a_hook_that_no_base_had(monkeypatch):
+    obj = argparse.Namespace(value=1)
+    warm(obj)
+    asked = []
+
+    def state(self):
+        asked.append(self)
+        return (1,)
+
+    monkeypatch.setattr(argparse.Namespace, "__getnewargs__", state, raising=False)
+    with pytest.raises(safepickle.UnpicklableError):  # the later passes must not ask again
+        safepickle.dumps([obj, (n for n in ())])
+    assert len(asked) == 1

@@ -137,3 +137,34 @@ def test_random_keys_behind_containers():
             for _, unwrap in reversed(way):
                 links = unwrap(links)
             assert len(links) == len(keys) and all(key in links for key in copies), seed
+
+
+class Term:
+    """Made in one call, and hashed by what its arguments hold."""
+
+    def __init__(self, *arguments):
+        self.arguments = arguments
+
+    def __reduce__(self):
+        return Term, self.arguments
+
+    def __hash__(self):
+        return hash(self.name)
+
+    @property
+    def name(self):
+        part = self.arguments
+        while isinstance(part, (tuple, dict)):
+            part = part[0]
+        return part.name
+
+
+@pytest.mark.parametrize(
+    "box", [lambda x: x, lambda x: ((x,),), lambda x: {0: x}, lambda x: Term(Term(x))]
+)
+def test_key_made_in_one_call_from_an_unfinished_instance(box):
+    owner = Plain("a")
+    owner.links = {Term(box(owner))}
+    copy = safepickle.loads(safepickle.dumps([Term(1, "b"), owner]))[1]
+    [key] = copy.links
+    assert key in copy.links and key.name == "a"

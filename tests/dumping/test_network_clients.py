@@ -306,6 +306,17 @@ def test_a_file_system_that_its_arguments_do_not_describe_is_refused(change, cau
         safepickle.dumps(system)
 
 
+@pytest.mark.parametrize("name", ["cat_file", "key", "added"])
+def test_a_remote_file_system_with_a_replaced_part_is_refused(name):
+    s3fs = pytest.importorskip("s3fs")
+    options = {"key": "test", "secret": "test", "endpoint_url": "http://127.0.0.1:9"}
+    system = s3fs.S3FileSystem(**options, skip_instance_cache=True)
+    assert safepickle.copy(system).key == "test"
+    setattr(system, name, system.rm_file)
+    with pytest.raises(UnpicklableError, match=f"its {name} changed"):
+        safepickle.dumps(system)
+
+
 def test_used_remote_file_systems_are_copied(pem, url, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     s3fs, fsspec = pytest.importorskip("s3fs"), pytest.importorskip("fsspec")

@@ -12,6 +12,7 @@ import cloudpickle
 
 from safepickle.dumping.destination import ANYWHERE, Destination
 from safepickle.dumping.holdings import Holdings
+from safepickle.dumping.library_names import LibraryNames
 from safepickle.introspect import origins
 from safepickle.introspect.hooks import hooks_of, only_reads, setstate_reads
 from safepickle.rebuild import functions as rebuild
@@ -22,7 +23,7 @@ from safepickle.reducers.calls import Call, Reduction
 from safepickle.reducers.catalog import CLOUDPICKLE_TABLE
 from safepickle.reducers.class_cache import cached_for_libraries
 from safepickle.reducers.context import BuiltinReducer, Globals, Variables
-from safepickle.reducers.definitions.functions import module_identity
+from safepickle.reducers.definitions.functions import by_real_name, module_identity, reduce_function
 from safepickle.registry import Registry, default_registry, takes_context
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Plan:
     __slots__ = (
         "has_hooks",
         "hash_reads_state",
+        "is_definition",
         "is_recorded",
         "may_write",
         "reducer",
@@ -62,12 +64,14 @@ class Plan:
         self.hash_reads_state = hash_cycles.hash_reads_state(cls)
         self.setstate_reads = setstate_reads(cls)
         self.is_recorded = self.runs_foreign_code or self.hash_reads_state or self.setstate_reads
+        self.is_definition = not self.is_recorded and _reduces_definitions(cls, reducer)
 
     def with_reducer(self, reducer: BuiltinReducer | None) -> Plan:
         twin = object.__new__(Plan)
         twin.reducer, twin.has_hooks, twin.may_write = reducer, self.has_hooks, self.may_write
         twin.runs_foreign_code, twin.is_recorded = self.runs_foreign_code, self.is_recorded
         twin.hash_reads_state, twin.setstate_reads = self.hash_reads_state, self.setstate_reads
+        twin.is_definition = False
         return twin
 
 
@@ -112,6 +116,8 @@ class DumpContext:
         self.sends_modules = (
             bool(self._registered_by_value or self._chosen) or self.destination.sends_modules
         )
+        is_usual = is_default and not self.sends_modules  # other destinations bring a wrapper
+        self.library_names = self._defaults.library_names if is_usual else None
         self.references: dict[int, object] = {}  # what by-value code refers to
         # Parts that their owner can do without, and those of them that could not be copied.
         self.optional: dict[int, object] = {}
@@ -255,6 +261,7 @@ class _Defaults:
         self.plan_for = cached_for_libraries(self._make_plan)
         # The plans of types that cannot change. A dump without options starts with a copy.
         self.fixed_plans: dict[type, Plan] = {}
+        self.library_names: LibraryNames = {}
 
     def _make_plan(self, cls: type) -> Plan:
         plan = self._registered_plan(cls) or Plan(cls, catalog.reducer_for(cls), None)
@@ -284,6 +291,13 @@ def _current_defaults() -> _Defaults:
     if tables != _defaults.tables:
         _defaults = _Defaults(tables)
     return _defaults
+
+
+def _reduces_definitions(cls: type, reducer: BuiltinReducer | None) -> bool:
+    """Whether this is the usual reducer of classes, or of functions."""
+    if issubclass(cls, type):
+        return reducer is builtin_registry.lookup(type)  # which imports it only if it is needed
+    return reducer is reduce_function or reducer is by_real_name
 
 
 def _with_context(reducer: Callable[..., Reduction]) -> BuiltinReducer:

@@ -21,13 +21,14 @@ from safepickle.dumping.fast import Chunks as Chunks
 from safepickle.imports import lazy_module
 
 if TYPE_CHECKING:
-    from safepickle.dumping import buffers, hook_answers, recovery
+    from safepickle.dumping import buffers, hook_answers, library_names, recovery
     from safepickle.dumping.context import DumpContext, Plan
     from safepickle.reducers import instances
 else:
     buffers, recovery, hook_answers = (
         lazy_module(f"dumping.{name}") for name in ("buffers", "recovery", "hook_answers")
     )
+    library_names = lazy_module("dumping.library_names")
     instances = lazy_module("reducers.instances")
 
 DEFAULT_PROTOCOL = pickle.HIGHEST_PROTOCOL
@@ -96,8 +97,20 @@ class DefaultPickler(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         plan = self.plans.get(type(obj))
-        if plan is None or plan.is_recorded:
-            return (self.dump_answers or self.start()).reduce(obj)
+        if plan is None or plan.is_definition:
+            if self.dump_answers is None:
+                self.start()
+            names = self.context.library_names
+            if names and id(obj) in names and library_names.still_holds(names, obj):
+                return NotImplemented
+            plan = plan or self.context.plan_for(type(obj))
+            if plan.is_definition and names is not None:
+                answer = plan.reducer(obj, self.context)  # type: ignore[misc]
+                if answer is NotImplemented:
+                    library_names.note(names, obj)
+                return answer
+        if plan.is_recorded:
+            return self.dump_answers.reduce(obj)  # type: ignore[union-attr]
         reducer = plan.reducer
         if reducer is None:
             return NotImplemented

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from safepickle.dumping.buffers import Borrowed, BufferLog, memory_viewed
-from safepickle.dumping.context import DumpContext, Plan
+from safepickle.dumping.context import DumpContext
 from safepickle.dumping.fast import NeedsWalker, ran_out_of_stack
 from safepickle.dumping.reductions import checked_pairs, checked_parts
 from safepickle.introspect.hooks import is_plain_class, with_items
@@ -66,7 +66,8 @@ class HookAnswers:
         self._unchecked: list[int] = []  # answers that may hold a view of a buffer
         self._viewers: dict[int, tuple[object, set[int]]] = {}
 
-    def reduce(self, obj: object) -> Reduction:
+    def reduce(self, obj: Any) -> Reduction:
+        """Ask the reducer, then pickle's own way where that runs a hook. Keep a hook's answer."""
         context, cls = self.context, type(obj)
         plan = context.plans.get(cls) or context.plan_for(cls)
         if plan.hash_reads_state:
@@ -74,27 +75,23 @@ class HookAnswers:
             self.hashed_types.add(cls)
         if plan.setstate_reads:
             self.restored.append(obj)
-        if plan.runs_foreign_code or self._override is not None:
-            return self._record(obj, plan)
-        reducer = plan.reducer
-        return NotImplemented if reducer is None else reducer(obj, context)
-
-    def _record(self, obj: Any, plan: Plan) -> Reduction:
-        """Ask the reducer, then pickle's own way where that runs a hook, and keep the answer."""
-        context, override, reducer = self.context, self._override, plan.reducer
+        override, reducer = self._override, plan.reducer
+        if not plan.runs_foreign_code and override is None:
+            return NotImplemented if reducer is None else reducer(obj, context)
         may_write = plan.may_write or override is not None
         if may_write:
             self.borrowed.copy()
             self._unchecked.append(id(obj))
-        before = len(context.asked)
+        asked = context.asked
+        before = len(asked) if asked else 0
         answer: Any  # whatever a hook gives
         try:
             if override is not None:
                 answer = override(obj)
             else:
                 answer = NotImplemented if reducer is None else reducer(obj, context)
-            if answer is NotImplemented and (plan.has_hooks or type(obj) in _COPYREG_TABLE):
-                default = _COPYREG_TABLE.get(type(obj))
+            if answer is NotImplemented and (plan.has_hooks or cls in _COPYREG_TABLE):
+                default = _COPYREG_TABLE.get(cls)
                 answer = default(obj) if default else obj.__reduce_ex__(context.protocol)
                 if answer is NotImplemented:  # the pickler would take it for ours
                     answer = None
@@ -113,8 +110,8 @@ class HookAnswers:
         self._answers[id(obj)] = obj, kept
         if may_write and self.borrowed.log is not None:
             self.borrowed.log.note_views(kept)
-        if len(context.asked) != before:
-            for part in context.asked[before:]:
+        if asked:
+            for part in asked[before:]:
                 self._askers.setdefault(part, []).append(id(obj))
         return answer  # type: ignore[no-any-return]
 
@@ -170,8 +167,9 @@ class HookAnswers:
         self, among: list[object] | None = None, cleared: dict[int, object] | None = None
     ) -> bool:
         """Whether what the C pickler wrote might hash a key at the load before that is whole."""
-        hashed = self.hashed if among is None else among
-        return bool(hashed) and hash_cycles.may_hash_in_a_cycle(hashed, self._payload(), cleared)
+        if among is None and self.hashed:
+            among = hash_cycles.leading_elsewhere(self.hashed, self.hashed_types, self._payload())
+        return hash_cycles.may_hash_in_a_cycle(among, self._payload(), cleared) if among else False
 
     def may_set_state_in_a_cycle(self, among: list[object] | None = None) -> bool:
         """Whether what the C pickler wrote might show a `__setstate__` an empty plain instance."""
@@ -188,4 +186,6 @@ class HookAnswers:
 
     def may_load_too_early(self) -> bool:
         """Whether code might meet an unfinished object in what the C pickler wrote."""
-        return self.may_hash_in_a_cycle() or self.may_set_state_in_a_cycle()
+        return self.may_hash_in_a_cycle() or (
+            bool(self.restored) and self.may_set_state_in_a_cycle()
+        )

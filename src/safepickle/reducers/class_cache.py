@@ -7,6 +7,8 @@ be free to be collected, so it is never kept here. Callers keep its result for o
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,31 +23,54 @@ _HOOKS = (
     *("__new__", "__init__", "__getnewargs__", "__getnewargs_ex__", "__hash__"),
     *("__getattr__", "__getattribute__", "__setattr__"),
 )
+_lacks_all: Any = type({}.keys()).isdisjoint
 
 
 def cached_for_libraries(compute: Callable[[Any], T]) -> Callable[[type], T]:
     """Keep `compute(cls)` for a library's class, for as long as its token stays the same."""
     # Each entry holds its class, so that no other class can get its id.
-    entries: dict[int, tuple[type, object, T]] = {}
+    entries: dict[int, tuple[type, _Token | None, T]] = {}
 
     def cached(cls: type) -> T:
         entry = entries.get(id(cls))
-        if entry is None and not _belongs_to_library(cls):
-            return compute(cls)
-        token = _token(cls)
-        if entry is None or entry[1] != token:
-            entry = entries[id(cls)] = cls, token, compute(cls)
+        if entry is None:
+            if not _belongs_to_library(cls):
+                return compute(cls)
+        elif entry[1] is None or entry[1].fits(cls):
+            return entry[2]
+        token = None if cls.__flags__ & IMMUTABLE_TYPE else _Token(cls)
+        entry = entries[id(cls)] = cls, token, compute(cls)
         return entry[2]
 
     return cached
 
 
-def _token(cls: type) -> object:
-    if cls.__flags__ & IMMUTABLE_TYPE:
-        return None
-    hooks = [getattr(cls, name, None) for name in _HOOKS]
-    # An import may add a shared instance of the class, which then goes by name.
-    return cls.__mro__, imported().edition, hooks
+class _Token:
+    """A class's bases and hooks, and the imported modules, at one moment."""
+
+    __slots__ = ("_bodies", "_edition", "_hooks", "_lacked", "_mro", "_read_hooks")
+
+    def __init__(self, cls: type) -> None:
+        # An import may add a shared instance of the class, which then goes by name.
+        self._mro, self._edition = cls.__mro__, imported().edition
+        present = [name for name in _HOOKS if hasattr(cls, name)]
+        self._read_hooks = operator.attrgetter(*present)
+        self._hooks = self._read_hooks(cls)
+        # Asking a class for what it lacks raises an error, which is slow, so its bodies are asked.
+        self._lacked = itertools.repeat([name for name in _HOOKS if name not in present])
+        owners = (*cls.__mro__, *type(cls).__mro__)
+        self._bodies = [class_body(c).keys() for c in owners if not c.__flags__ & IMMUTABLE_TYPE]
+
+    def fits(self, cls: type) -> bool:
+        try:
+            return (
+                cls.__mro__ == self._mro
+                and self._read_hooks(cls) == self._hooks
+                and all(map(_lacks_all, self._bodies, self._lacked))
+                and imported().edition is self._edition
+            )
+        except AttributeError:  # it has lost a hook
+            return False
 
 
 def _belongs_to_library(cls: type) -> bool:

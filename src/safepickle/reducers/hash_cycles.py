@@ -20,6 +20,7 @@ ANY_NAME = "*"  # among the names that a method reads: it works them out as it r
 _BY_NAME = (enum.Enum, type)  # these are whole as soon as they are made
 _KEYED = (dict, set, frozenset)
 _DEEPEST_KEYS = 8  # sets within keys within sets; more levels are taken for a cycle
+_MOST_OPENED = 4  # tuples and dicts among one object's arguments; the full search takes more
 _READ_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "astuple", "asdict"})
 _METHOD_BY_BUILTIN = {"repr": "__repr__", "str": "__str__", "len": "__len__", "tuple": "__iter__"}
 
@@ -97,6 +98,37 @@ def may_hash_in_a_cycle(
             break
         count = len(keys)
     return True
+
+
+def leading_elsewhere(hashed: list[Any], kinds: set[type], payload: Payload) -> list[Any]:
+    """Those of a payload's hashed objects from which a search may find more than the others.
+
+    The rest are made in one call, from constants, imported names and each other, as the terms of a
+    formula are. `kinds` has the types of them all.
+    """
+    references, answers, _ = payload
+    ends = ATOMS | kinds
+    keyed = {cls for cls in kinds if issubclass(cls, _KEYED)}
+    leading = []
+    for obj in hashed:
+        answer = answers[id(obj)][1] if id(obj) in answers else None
+        if answer is None or type(obj) in keyed or not _is_made_whole(answer):
+            leading.append(obj)
+            continue
+        parts: list[Any] = [answer[0], *answer[1]]
+        opened = 0
+        for part in parts:
+            cls = type(part)
+            if cls in ends or (issubclass(cls, collector.OPAQUE) and id(part) not in references):
+                continue
+            opened += 1
+            if opened > _MOST_OPENED or not (
+                cls is tuple or (cls is dict and ATOMS.issuperset(map(type, part)))
+            ):
+                leading.append(obj)
+                break
+            parts += part if cls is tuple else part.values()
+    return leading
 
 
 def may_set_state_in_a_cycle(restored: list[Any], plain: set[type], payload: Payload) -> bool:

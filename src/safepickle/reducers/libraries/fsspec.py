@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from types import FunctionType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
@@ -50,12 +52,19 @@ def reduce_file_system(system: Any, context: Context) -> Reduction:
     expect(system, "storage_args", "storage_options", "_intrans")
     if system._intrans:
         raise UnpicklableError("its transaction is open; complete it first")
-    fresh = type(system)(*system.storage_args, **system.storage_options, skip_instance_cache=True)
+    fresh = _fresh_attributes(system)
+    wrapping = getattr(sys.modules.get("fsspec.asyn"), "__dict__", None)
     changed = [
         name
         for name, value in vars(system).items()
-        if not name.startswith("_") and name not in _FILLED_BY_USE
-        if not _is_same(value, vars(fresh).get(name, _ABSENT))
+        if name[:1] != "_" and name not in _FILLED_BY_USE
+        # fsspec gives each instance a blocking `cat` for its coroutine `_cat`, and so on.
+        if not (
+            type(value) is FunctionType
+            and value.__globals__ is wrapping
+            and value.__name__ == f"_{name}"
+        )
+        if not _is_same(value, fresh.get(name, _ABSENT))
     ]
     if changed:
         raise UnpicklableError(
@@ -65,7 +74,15 @@ def reduce_file_system(system: Any, context: Context) -> Reduction:
     return LEFT_TO_PICKLE
 
 
+def _fresh_attributes(system: Any) -> dict[str, Any]:
+    """The attributes that a copy will have, less the blocking methods, which are slow to make."""
+    cls, arguments = type(system), system.storage_args
+    options = sys.modules["fsspec.config"].apply_config(cls, system.storage_options)
+    fresh = type.__call__(cls, *arguments, **options)
+    return {**vars(fresh), "storage_args": arguments, "storage_options": options}
+
+
 def _is_same(value: Any, fresh: Any) -> bool:
-    if callable(value) and callable(fresh):  # each instance wraps its coroutines anew
+    if callable(value) and callable(fresh):  # a constructor may make its functions anew
         return bool(getattr(value, "__code__", value) == getattr(fresh, "__code__", fresh))
     return value is fresh or (type(value) is type(fresh) and bool(value == fresh))
