@@ -20,11 +20,11 @@ LibraryNames = dict[int, tuple[Any, str, str, ModuleType, object]]
 def note(names: LibraryNames, definition: Any) -> None:
     """Keep a class or function that a default dump has left to pickle, if it is a library's."""
     name = definition.__qualname__
-    home = getattr(definition, "__module__", None)
+    home: object = getattr(definition, "__module__", None)
     module = sys.modules.get(home) if type(home) is str else None
     if type(home) is not str or type(module) is not ModuleType:
         return
-    if not (is_known_library(home) or _is_compiled(definition)):
+    if not (is_known_library(home) or home.startswith("safepickle.") or _is_compiled(definition)):
         return
     variables = module.__dict__
     if getattr(module.__spec__, "name", None) != home:  # an alias, whose meaning may change
@@ -43,10 +43,10 @@ def _is_compiled(definition: Any) -> bool:
 
 def still_holds(names: LibraryNames, definition: Any) -> bool:
     """Whether a definition that `note` has kept is where it was."""
-    _, home, name, module, spec = names[id(definition)]
+    kept, home, name, module, spec = names[id(definition)]
     return (
         sys.modules.get(home) is module
-        and module.__dict__.get(name) is definition
+        and module.__dict__.get(name) is kept
         and module.__spec__ is spec
         and definition.__module__ == home
         and definition.__qualname__ == name
