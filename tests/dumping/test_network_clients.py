@@ -317,6 +317,23 @@ def test_a_remote_file_system_with_a_replaced_part_is_refused(name):
         safepickle.dumps(system)
 
 
+def test_a_file_system_whose_class_was_instrumented_is_copied(monkeypatch):
+    pytest.importorskip("aiohttp")
+    cls = pytest.importorskip("fsspec.implementations.http").HTTPFileSystem
+
+    async def traced(self, url, **options):
+        return b"traced"
+
+    earlier = cls(skip_instance_cache=True)
+    monkeypatch.setattr(cls, "_cat_file", traced)
+    later = cls(skip_instance_cache=True)
+    for system in earlier, later:
+        assert safepickle.dumps(system)
+    later.ls = earlier.ls
+    with pytest.raises(UnpicklableError, match="its ls changed"):
+        safepickle.dumps(later)
+
+
 def test_used_remote_file_systems_are_copied(pem, url, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     s3fs, fsspec = pytest.importorskip("s3fs"), pytest.importorskip("fsspec")

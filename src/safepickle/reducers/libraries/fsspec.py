@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from safepickle.errors import UnpicklableError
@@ -58,11 +58,10 @@ def reduce_file_system(system: Any, context: Context) -> Reduction:
         name
         for name, value in vars(system).items()
         if name[:1] != "_" and name not in _FILLED_BY_USE
-        # fsspec gives each instance a blocking `cat` for its coroutine `_cat`, and so on.
         if not (
             type(value) is FunctionType
             and value.__globals__ is wrapping
-            and value.__name__ == f"_{name}"
+            and _is_own_coroutine(value.__dict__.get("__wrapped__"), system, f"_{name}")
         )
         if not _is_same(value, fresh.get(name, _ABSENT))
     ]
@@ -72,6 +71,15 @@ def reduce_file_system(system: Any, context: Context) -> Reduction:
             "give its settings to the constructor"
         )
     return LEFT_TO_PICKLE
+
+
+def _is_own_coroutine(wrapped: Any, system: Any, name: str) -> bool:
+    """Whether `wrapped` is the `_cat` for which fsspec gave the instance a blocking `cat`, say."""
+    if wrapped == getattr(system, name, _ABSENT):
+        return True
+    # The class may have been given another coroutine since.
+    is_own = type(wrapped) is MethodType and wrapped.__self__ is system
+    return is_own and getattr(wrapped, "__name__", None) == name
 
 
 def _fresh_attributes(system: Any) -> dict[str, Any]:
