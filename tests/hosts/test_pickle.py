@@ -83,6 +83,7 @@ def test_bytes_are_kept_even_beside_a_registered_reducer():
         ways = pickle.dumps, by_dump, by_pickler
         return [file.getvalue(), *(way(obj, protocol) for way in ways for protocol in range(6))]
 
+    payloads()  # tblib, which dask installs, gives an error its `__dict__` at the first dump
     expected = payloads()
     safepickle.default_registry.register(Codec, lambda _: (int, ()))
     try:
