@@ -45,7 +45,7 @@ def plain(obj):
         {"pool_recycle": 5, "pool_pre_ping": True, "pool_reset_on_return": None},
         *({"poolclass": getattr(sa.pool, name)} for name in [*POOLS, "NullPool"]),
     ],
-    ids=str,
+    ids="-".join,
 )
 @pytest.mark.parametrize("is_used", [False, True])
 def test_a_copy_is_the_engine_after_dispose(options, is_used):

@@ -204,3 +204,16 @@ def test_a_global_that_is_slow_to_check_is_named_once(tmp_path):
     write_files(tmp_path, {"script.py": source})
     warning = "the global 'TABLE' has changed; pass sync_globals=False"
     assert run_python("script.py", cwd=tmp_path).stderr.count(warning) == 1
+
+
+def test_a_closed_database_beside_what_a_task_uses(tmp_path):
+    source = """
+        import sqlite3, safepickle
+
+        state = {"database": sqlite3.connect(":memory:"), "rate": 1}
+        state["database"].close()
+        with safepickle.Pool(1, context="fork") as pool:
+            state["rate"] = 2
+            print(pool.apply(lambda: state["rate"]))
+    """
+    assert run_script(source, tmp_path) == "2\n"

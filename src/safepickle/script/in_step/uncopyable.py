@@ -32,7 +32,10 @@ def mark_of(obj: Any, holds_data: bool) -> object:
         parts += collector.referents(*(part for part in parts if type(part) is FrameType))
         return [_mark_of_part(part) for part in parts if type(part) is not FrameType]
     if type(obj).__module__ == "sqlite3":  # one in memory is the data itself
-        return getattr(obj, "total_changes", None)
+        try:
+            return getattr(obj, "total_changes", None)
+        except sys.modules["sqlite3"].ProgrammingError:
+            return "closed"
     if type(obj).__module__ in ("_hashlib", "_blake2"):
         return obj.copy().digest() if obj.digest_size else None
     if not holds_data:
