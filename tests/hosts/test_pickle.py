@@ -179,8 +179,11 @@ def test_hashes_do_not_change(module, name):
         return found
 
     outcomes()  # dask's first token of a class differs from its later ones
-    expected = outcomes()
+    expected, again = outcomes(), outcomes()
+    steady = [at for at, outcome in enumerate(expected) if outcome == again[at]]
+    assert len(steady) >= 3  # an older dask gives an unknown instance a random token
     with safepickle.patch("pickle", "copy"):
-        assert outcomes() == expected
+        patched = outcomes()
+        assert [patched[at] for at in steady] == [expected[at] for at in steady]
         if name == "tokenize":
             assert function(threading.Lock()) != function(threading.Lock())
