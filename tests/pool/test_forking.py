@@ -258,3 +258,19 @@ def test_a_file_lock_gives_clean_workers_that_can_take_it(run):
     print(Pool(1).apply(lambda: lock.acquire() and lock.is_locked))
     """
     assert run(source) == "True\n"
+
+
+@pytest.mark.parametrize("closed", ["first", "last"])
+def test_a_descriptor_may_close_while_the_pool_looks(run, closed):
+    source = f"""
+        first, middle, last = (open(__file__) for _ in range(3))
+
+        def as_another_thread_might(event, arguments):
+            if event == "open" and arguments[0] == f"/proc/self/fdinfo/{{middle.fileno()}}":
+                {closed}.close()
+
+        sys.addaudithook(as_another_thread_might)
+        with Pool(1) as pool:
+            print({closed}.closed, pool.apply(lambda: middle.read(6)), middle.tell())
+    """
+    assert run(source) == "True import 0\n"

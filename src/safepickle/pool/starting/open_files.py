@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import functools
 import gc
 import io
@@ -12,7 +14,7 @@ import socket
 import stat
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from safepickle.introspect import collector
@@ -39,12 +41,14 @@ class OpenFiles:
 
     def __init__(self) -> None:
         self.obstacle: str | None = None
-        self._positions: dict[int, int] = {}  # of those that each worker opens again
+        # Those that each worker opens again, with their files and positions.
+        self._positions: dict[int, tuple[os.stat_result, int]] = {}
         self._seekers: list[weakref.ref[io.FileIO]] = []
         self._objects: list[Any] | None = None
         for fd, status in _descriptors().items():
-            if (what := self._consider(fd, status)) and not self.obstacle:
-                self.obstacle = f"descriptor {fd} is {what}"
+            with _unless_closed():
+                if (what := self._consider(fd, status)) and not self.obstacle:
+                    self.obstacle = f"descriptor {fd} is {what}"
         self._objects = None
         flush()  # or each worker would write the parent's pending bytes again
 
@@ -78,7 +82,7 @@ class OpenFiles:
             owners = [f for f in self._instances([io.FileIO]) if _descriptor_of(f) == fd]
         is_behind = access == os.O_RDWR and (appends or position < os.fstat(fd).st_size)
         if access == os.O_RDONLY or (is_behind and owners):
-            self._positions[fd] = position
+            self._positions[fd] = status, position
             if not os.access(f"{_FOLDER}/{fd}", os.R_OK, effective_ids=True):
                 return f"{path}, which cannot be opened again"
         elif not appends:
@@ -98,8 +102,10 @@ class OpenFiles:
 
     def adopt(self) -> None:
         """In a worker: read at a position of its own, and write where the parent does."""
-        for fd, position in self._positions.items():
-            _open_again(fd, position)
+        for fd, (status, position) in self._positions.items():
+            with _unless_closed():
+                if os.path.samestat(os.fstat(fd), status):  # or its number has been given again
+                    _open_again(fd, position)
         for file in filter(None, (reference() for reference in self._seekers)):
             vars(file)["seek"] = functools.partial(_seek_alone, weakref.proxy(file))
 
@@ -132,8 +138,21 @@ _KEPT_FLAGS = os.O_RDWR | os.O_WRONLY | os.O_APPEND
 def _descriptors() -> dict[int, os.stat_result]:
     """All but the standard streams and the pools' own. None where the system does not list them."""
     listed = set(map(int, os.listdir(_FOLDER))) if _IS_LISTED else set()
-    found = sorted(listed - {0, 1, 2} - descriptors.private_numbers())
-    return {fd: os.fstat(fd) for fd in found if os.path.lexists(f"{_FOLDER}/{fd}")}
+    found = {}
+    for fd in sorted(listed - {0, 1, 2} - descriptors.private_numbers()):
+        with _unless_closed():
+            found[fd] = os.fstat(fd)
+    return found
+
+
+@contextlib.contextmanager
+def _unless_closed() -> Iterator[None]:
+    """Another thread, or the collector, may close a descriptor at any moment."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EBADF, errno.ENOENT):
+            raise
 
 
 def _kept_by_multiprocessing() -> set[int | None]:
@@ -204,7 +223,11 @@ def note_writers() -> None:
     ]
     _examined.clear()
     _examined.update(modes)
-    fds = {fd for fd in news if os.lstat(f"{_FOLDER}/{fd}").st_mode & stat.S_IWUSR}
+    fds = set()
+    for fd in news:
+        with _unless_closed():
+            if os.lstat(f"{_FOLDER}/{fd}").st_mode & stat.S_IWUSR:
+                fds.add(fd)
     if fds := fds - set(map(_descriptor_of, _writers)):
         _writers.update(
             f for f in _find(BUFFERED, collector.all_objects()) if _descriptor_of(f) in fds
