@@ -76,6 +76,13 @@ def test_a_lock_in_the_wrong_place_names_the_fix(pool, library):
         pool.apply(id, (lock,))
 
 
+@LIBRARIES
+def test_a_value_without_a_lock_names_the_fix(pool, library):
+    for shared in library.Value("i", 0, lock=False), library.RawArray("d", 3):
+        with pytest.raises(UnpicklableError, match=r"args\[0\]\['total'\].*initargs"):
+            pool.apply(id, ({"total": shared},))
+
+
 def test_a_workers_end_does_not_unlink_the_parents_shared_memory(tmp_path):
     source = """
         from multiprocessing.shared_memory import SharedMemory

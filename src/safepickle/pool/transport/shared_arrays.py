@@ -22,11 +22,16 @@ def shared_owner(array: Any) -> Any:
     return owner if is_shared else None
 
 
+def is_for_ctypes(reducer: object) -> bool:
+    """Whether a ForkingPickler's reducer is that of a `RawValue` or `RawArray`."""
+    return str(getattr(reducer, "__module__", "")).endswith(".sharedctypes")
+
+
 def is_private(obj: Any, reducer: object) -> bool:
     """Given what is not shared, torch's reducers would share it, and that for ctypes refuse it."""
-    module = str(getattr(reducer, "__module__", ""))
-    if module.endswith(".sharedctypes"):
+    if is_for_ctypes(reducer):
         return not hasattr(obj, "_wrapper")
+    module = str(getattr(reducer, "__module__", ""))
     if not module.startswith("torch.") or not hasattr(obj, "is_shared"):
         return False
     if hasattr(obj, "layout") and str(obj.layout) != "torch.strided":

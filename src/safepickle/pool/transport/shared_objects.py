@@ -53,6 +53,10 @@ _duplicates: weakref.WeakKeyDictionary[io.FileIO, weakref.ref[Descriptor]]
 _duplicates = weakref.WeakKeyDictionary()
 
 
+def _is_starting_a_worker() -> bool:
+    return multiprocess.context.get_spawning_popen() is not None
+
+
 class Handles:
     """A wrapper that lets the ForkingPicklers' reducers win, and notes what a payload needs."""
 
@@ -89,7 +93,7 @@ class Handles:
         return inner(obj, context)
 
     def _reduce_inherited(self, inner: BuiltinReducer, obj: Any, context: Context) -> Reduction:
-        if multiprocess.context.get_spawning_popen() is None:
+        if not _is_starting_a_worker():
             raise UnpicklableError(_NOT_IN_TASKS)
         if hasattr(os, "fork") and hasattr(obj, "_semlock") and obj._semlock.name is None:
             self.needs_fork = True
@@ -151,6 +155,8 @@ class Handles:
             return inner(obj, context)
         if self._role == "global":
             raise UnpicklableError(_NOT_A_GLOBAL)
+        if shared_arrays.is_for_ctypes(reducer) and not _is_starting_a_worker():
+            raise UnpicklableError(_NOT_IN_TASKS)
         if sys.platform == "win32" and self._role == "start":
             # The libraries hand these over once there, and every worker loads this payload.
             if type(obj).__name__ == "PipeConnection":
