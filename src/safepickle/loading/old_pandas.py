@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pickle
 from collections.abc import Callable
@@ -15,9 +16,12 @@ _NOT_THE_USERS = {"safepickle", "pandas", "copyreg", "pickle"}
 
 def current_name(module: str, name: str) -> tuple[str, str]:
     """Where the installed pandas keeps what a payload names."""
-    moved = importlib.import_module(_READER)._class_locations_map
-    module, name = moved.get((module, name), (module, name))
-    return module, name
+    return _moved().get((module, name), (module, name))
+
+
+@functools.cache
+def _moved() -> dict[tuple[str, str], tuple[str, str]]:
+    return importlib.import_module(_READER)._class_locations_map  # type: ignore[no-any-return]
 
 
 def is_old_call(module: str, name: str) -> bool:
