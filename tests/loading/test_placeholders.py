@@ -222,6 +222,11 @@ def test_damage_is_no_placeholder():
             safepickle.loads(payload[:end], missing="placeholder")
 
 
+def test_text_is_called_no_pickle():
+    with pytest.raises(pickle.UnpicklingError, match=r"not a pickle.*b'3' is no opcode"):
+        safepickle.loads(b"3,4\n1,2\n", missing="placeholder")
+
+
 def test_the_option_is_named_only_where_it_is_taken():
     payload = b"cno_such_lab\nPlain\n."
     with pytest.raises(ModuleNotFoundError, match='missing="placeholder"'):

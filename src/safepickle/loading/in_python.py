@@ -121,10 +121,13 @@ class PythonLoader:
             return
         if isinstance(error, EOFError):
             raise LoadError("the pickle is truncated: it ends in the middle") from None
+        if module == "pickle" and function == "load" and type(error) is KeyError:
+            reason = f"{bytes(error.args)!r} is no opcode"
+            raise LoadError(f"this is not a pickle, or it is damaged: {reason}") from None
         if self._kind is not _Plain:
             if module in _OPCODE_RUNNERS:
                 raise error_messages.damaged(error) from None
-        elif module == "pickle" and function == "load":  # it met a byte that is no opcode
+        elif module == "pickle" and function == "load":
             raise error_messages.damaged(error) from None
         else:
             error_messages.advise_placeholders(error)
