@@ -79,6 +79,12 @@ def test_a_zip_from_macos():
     assert load(io.BytesIO(data)) == load(Stream(data)) == 7
 
 
+def test_a_zip_with_a_file_called_data_pkl_is_not_taken_for_torchs():
+    data = zipped({"run/data.pkl": pickle.dumps(7), "run/README": b"notes"})
+    with pytest.raises(UnpicklingError, match=r"2 files \(run/data.pkl, run/README\)"):
+        load(io.BytesIO(data))
+
+
 def test_a_damaged_zip_never_loads_wrongly():
     chance, value = random.Random(0), list(range(50))
     whole = zipped({"x.pkl": pickle.dumps(value)})

@@ -110,7 +110,9 @@ class _Reader:
 
     def _foreign(self) -> LoadError:
         names = list(self._entries)
-        if any(name.endswith("/data.pkl") for name in names):
+        folder = next(iter(names), "").partition("/")[0]  # torch goes by its first member's folder
+        has_version = any(f"{folder}/{name}" in names for name in ("version", ".data/version"))
+        if has_version and f"{folder}/data.pkl" in names:
             return OtherFormatError(TORCH)
         if names and all(name.endswith(".npy") for name in names):
             return OtherFormatError("this file was written by numpy.savez: read it with numpy.load")
