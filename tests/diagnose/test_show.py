@@ -143,6 +143,13 @@ def test_large_arrays_are_not_held(tmp_path):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_numpys_strings_are_text(protocol):
+    np = pytest.importorskip("numpy")
+    shown = lines(pickle.dumps({np.str_("café"): np.str_("a\x1b")}, protocol))
+    assert shown[-1] == "'café': numpy.str_ 'a\\x1b'"
+
+
 def test_frames():
     pd = pytest.importorskip("pandas")
     frame = pd.DataFrame({"a": [1, 1, 3], "b": 0.5, "c": 7, "d": True})

@@ -112,6 +112,17 @@ def number_of(value: Any) -> Any:
     return values[0] if values and isinstance(values[0], (int, float)) else None
 
 
+def text_of(value: Any) -> str | None:
+    """The text of a `numpy.str_`, as far as the sketch kept it, or None."""
+    if not is_made_by(value, "numpy", "scalar"):
+        return None
+    dtype = dtype_of(argument(value, 0))
+    if not dtype.name.startswith("U"):
+        return None
+    encoding = "utf-32-be" if dtype.byte_order == ">" else "utf-32-le"
+    return bytes_of(argument(value, 1)).decode(encoding, "replace")
+
+
 def _array(cls: Any, sizes: Any, dtype: Any, data: Any = None) -> Array | None:
     shape, name = _shape(sizes), str(cls) if type(cls) is Name else "numpy.ndarray"
     return None if shape is None else Array(name, shape, dtype_of(dtype), data)

@@ -78,6 +78,8 @@ def describe(value: Any) -> Description:
         return Description(
             f"numpy.{arrays.dtype_of(argument(value, 0)).name}", {"value": repr(number)}
         )
+    if (text := arrays.text_of(value)) is not None:
+        return Description("numpy.str_", {"value": _short(text)})
     if is_made_by(value, "numpy", "dtype"):
         return Description("numpy.dtype", {"value": cut(arrays.dtype_of(value).name)})
     if frame := frames.frame_of(value):
@@ -109,6 +111,8 @@ def _short(value: Any, levels: int = 1) -> str:
         return cut(repr(value[:_LONGEST_VALUE] if type(value) in (str, bytes) else value))
     if (number := arrays.number_of(value)) is not None:
         return repr(number)
+    if (text := arrays.text_of(value)) is not None:
+        return _short(text)
     if value.kind == "tuple" and levels:
         inner = ", ".join(_short(part, levels - 1) for part in value.items[:_LONGEST_VALUE])
         return cut(f"({inner},)" if value.count == 1 else f"({inner})")
