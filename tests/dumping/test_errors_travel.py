@@ -1,5 +1,6 @@
 """An error travels by every way, without the parts that cannot be copied."""
 
+import copyreg
 import io
 import pickle
 import sqlite3
@@ -93,7 +94,9 @@ WAYS = {
         *(lambda c=c: c(7, running()) for c in (Reduced, WithState, Wrapping)),
     ],
 )
-def test_an_attribute_is_left_out_with_a_note(way, make):
+def test_an_attribute_is_left_out_with_a_note(way, make, monkeypatch):
+    # With the reducer of tblib, which dask installs, cloudpickle needs no help: it skips the slot.
+    monkeypatch.delitem(copyreg.dispatch_table, Slotted, raising=False)
     error = make()
     (copy,) = WAYS[way]([error])
     assert (type(copy), str(copy), copy.code) == (type(error), "failed with 7", 7)
