@@ -55,14 +55,22 @@ class Recovery:
     def finish(self) -> Written:
         """The payload, or the error that names the culprits."""
         error, self._error = self._error, None
-        walker, is_deep = self._walker, False
+        walker, optional = self._walker, self._answers.context.optional
+        # Optional parts are often to blame, and are small beside the rest.
+        suspects = tuple(optional.values())
+        is_deep = False
         while error is not None:
             walker.errors_to_meet.append(error)
             is_deep = ran_out_of_stack(error)
-            if not (is_deep or self._settle_optional_parts() or walker.find_failures(self._root)):
+            if not (
+                is_deep
+                or (suspects and walker.find_failures(suspects))
+                or walker.find_failures(self._root)
+            ):
                 if walker.failures:
                     self._raise_any(walker.failures)
                 break
+            suspects = ()
             if not self._suits_c_pickler(is_deep):
                 break
             written, error = (
@@ -102,15 +110,6 @@ class Recovery:
         self._error = None  # its frames lead back here, and hold the dumped objects
         failures = self._walker.run(self._root)
         return self._walker.chunks, failures
-
-    def _settle_optional_parts(self) -> bool:
-        """Look at these first: they are often to blame, and small. Returns whether any was."""
-        context, found = self._answers.context, False
-        while parts := tuple(p for at, p in context.optional.items() if at not in context.dropped):
-            if not self._walker.find_failures(parts):
-                break
-            found = True
-        return found
 
     def _suits_c_pickler(self, flat: bool) -> bool:
         if self._log and self._log.out_of_band:  # it would hand these to the caller again
