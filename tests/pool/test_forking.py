@@ -274,3 +274,25 @@ def test_a_descriptor_may_close_while_the_pool_looks(run, closed):
             print({closed}.closed, pool.apply(lambda: middle.read(6)), middle.tell())
     """
     assert run(source) == "True import 0\n"
+
+
+def test_a_file_that_is_still_being_opened_fails_no_task(run):
+    source = """
+        import io
+
+        class Slow(io.TextIOWrapper):
+            def __init__(self, buffer):
+                super().__init__(buffer)
+                try:
+                    super().__init__(buffer, "no such encoding")  # leaves it half made
+                except LookupError:
+                    pass
+
+        def set_up():
+            global log
+            log = Slow(open("log", "wb"))
+
+        with Pool(1, set_up) as pool:
+            print(pool.map(abs, [-1, -2]))
+    """
+    assert run(source) == "[1, 2]\n"

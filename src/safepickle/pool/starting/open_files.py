@@ -147,11 +147,11 @@ def _descriptors() -> dict[int, os.stat_result]:
 
 @contextlib.contextmanager
 def _unless_closed() -> Iterator[None]:
-    """Another thread, or the collector, may close a descriptor at any moment."""
+    """Another thread, or the collector, may close a descriptor, and a pipe may get its number."""
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.EBADF, errno.ENOENT):
+        if error.errno not in (errno.EBADF, errno.ENOENT, errno.ESPIPE, errno.ENOTSOCK):
             raise
 
 
@@ -209,10 +209,13 @@ def _find(classes: tuple[type, ...], objects: list[Any]) -> list[Any]:
 
 def _descriptor_of(file: Any) -> int | None:
     """None unless it is open, and leads straight to a descriptor."""
-    for layer, inner in ((io.TextIOWrapper, "buffer"), (BUFFERED[1:], "raw")):
-        if issubclass(type(file), layer):
-            file = getattr(file, inner)
-    return file.fileno() if issubclass(type(file), io.FileIO) and not file.closed else None
+    try:
+        for layer, inner in ((io.TextIOWrapper, "buffer"), (BUFFERED[1:], "raw")):
+            if issubclass(type(file), layer):
+                file = getattr(file, inner)
+        return file.fileno() if issubclass(type(file), io.FileIO) else None
+    except ValueError:  # it is closed, or another thread is still opening it
+        return None
 
 
 def note_writers() -> None:
@@ -253,4 +256,5 @@ def flushed_later(make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
 def flush() -> None:
     for file in list(_writers) if _writers else ():
         if _descriptor_of(file) is not None:
-            file.flush()
+            with contextlib.suppress(ValueError):  # another thread is opening or closing it
+                file.flush()
