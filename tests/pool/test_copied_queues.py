@@ -1,12 +1,14 @@
 """Queues and events for threads, of which a worker gets only a copy."""
 
+import collections
 import logging
+import os
 import queue
 import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from logging.handlers import QueueHandler
+from logging.handlers import QueueHandler, QueueListener
 
 import pytest
 
@@ -38,6 +40,17 @@ def test_one_inside_an_object_warns(pool, kind):
         pool.apply(Holder(kind()).run)
 
 
+Job = collections.namedtuple("Job", "part")
+
+
+@pytest.mark.parametrize(
+    "hold", [Job, lambda part: collections.OrderedDict(a=part), lambda part: frozenset([part])]
+)
+def test_one_inside_a_container_warns(pool, hold):
+    with pytest.warns(RuntimeWarning, match="is a copy"):
+        pool.apply(id, (hold(threading.Event()),))
+
+
 def test_one_inside_initargs_warns():
     with pytest.warns(RuntimeWarning, match="is a copy"):
         Pool(1, id, (Holder(queue.Queue()),)).terminate()
@@ -55,12 +68,49 @@ def test_a_librarys_queue_and_one_left_behind_do_not_warn(pool):
         assert pool.apply(Holder(parts).run) == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-def test_an_inherited_queue_handler_with_a_filter_gets_its_records(monkeypatch):
+@pytest.fixture
+def queued(monkeypatch):
+    """A logger whose only handler feeds a queue."""
+    if sys.platform != "linux":
+        pytest.skip("needs fork")
     log, handler = logging.getLogger("queued"), QueueHandler(queue.Queue())
-    handler.addFilter(lambda record: record.msg == "kept")
     monkeypatch.setattr(log, "handlers", [handler])
     monkeypatch.setattr(log, "propagate", False)
+    return log, handler
+
+
+def test_an_inherited_queue_handler_filters_in_the_worker_and_feeds_the_parent(queued):
+    log, handler = queued
+
+    def tag(record):
+        record.filtered_by = os.getpid()
+        return record.msg != "dropped"
+
+    def set_up():
+        own = logging.getLogger("queued").handlers[0]
+        own.setFormatter(logging.Formatter("%(filtered_by)s %(message)s"))
+
+    handler.addFilter(tag)
+    with Pool(1, set_up, context="fork") as pool:
+        pool.map(log.warning, ["dropped", "first", "second"])
+        worker = pool.apply(os.getpid)
+        for text in "first", "second":
+            assert handler.queue.get(timeout=5).getMessage() == f"{worker} {text}"
+    assert handler.queue.empty()
+
+
+@pytest.mark.parametrize("filters", [[], [bool]])
+def test_a_listener_in_the_worker_gets_its_records(queued, filters, tmp_path):
+    _, handler = queued
+    handler.filters, path = filters, tmp_path / "log"
+
+    def work():
+        log = logging.getLogger("queued")
+        listener = QueueListener(log.handlers[0].queue, logging.FileHandler(path))
+        listener.start()
+        log.warning("heard")
+        listener.stop()
+
     with Pool(1, context="fork") as pool:
-        pool.map(log.warning, ["dropped", "kept"])
-        assert handler.queue.get(timeout=5).msg == "kept"
+        pool.apply(work)
+    assert path.read_text() == "heard\n" and handler.queue.empty()

@@ -7,12 +7,15 @@ record with their signatures. The parent then runs those of its handlers that ha
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 import os
 import pickle
 import queue
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from safepickle.dumping.copying import pickles
@@ -83,6 +86,7 @@ class Handled(NamedTuple):
     passed_over: tuple[int, ...] = ()  # the ids of inherited handlers that are not to see it
     top: str | None = None  # the logger beyond which it does not propagate
     is_filtered: bool = False
+    queued_by: int | None = None  # the id of an inherited handler, whose queue alone is to get it
 
 
 def _signature(owner: logging.Logger, handler: logging.Handler) -> tuple[Any, ...]:
@@ -119,7 +123,7 @@ class _Forwarder:
         known = self.inherited.get(id(handler))
         if known is None:
             return type(handler) is _Placeholder
-        return _feeds_thread(handler) or (known[1] is handler.formatter and not handler.filters)
+        return known[1] is handler.formatter and not (handler.filters or _has_listener(handler))
 
 
 def _feeds_thread(handler: logging.Handler) -> bool:
@@ -128,6 +132,30 @@ def _feeds_thread(handler: logging.Handler) -> bool:
     return isinstance(handler, kind) and isinstance(
         vars(handler).get("queue"), (queue.Queue, queue.SimpleQueue)
     )
+
+
+def _has_listener(handler: Any) -> bool:
+    """Whether a `QueueListener` in this process reads a handler's queue."""
+    if not _feeds_thread(handler):
+        return False
+    owners = (getattr(vars(t).get("_target"), "__self__", None) for t in threading.enumerate())
+    kind = sys.modules["logging.handlers"].QueueListener
+    return any(isinstance(owner, kind) and owner.queue is handler.queue for owner in owners)
+
+
+def _with_live_queue(handler: Any, log: logging.Logger) -> Any:
+    """The handler, or if nobody here reads its queue, a twin that feeds the parent's."""
+    forwarder = _own_forwarder()
+    is_inherited = forwarder is not None and id(handler) in forwarder.inherited
+    if forwarder is None or not (is_inherited and _feeds_thread(handler)) or _has_listener(handler):
+        return handler
+
+    def put(record: logging.LogRecord, *_: object, **__: object) -> None:
+        _send(forwarder, log, record, Handled(queued_by=id(handler)))
+
+    twin = copy.copy(handler)
+    twin.queue = SimpleNamespace(put=put, put_nowait=put)
+    return twin
 
 
 _forwarder: _Forwarder | None = None
@@ -143,9 +171,14 @@ def forward(send: Callable[[bytes], None], forked: bool, has_placeholder: bool) 
         logging.root.addHandler(_Placeholder())
 
 
+def _own_forwarder() -> _Forwarder | None:
+    """None in the script, and in a process that a worker has forked by itself."""
+    return _forwarder if _forwarder and _forwarder.pid == os.getpid() else None
+
+
 def _call_handlers_in_worker(self: logging.Logger, record: logging.LogRecord) -> None:
     is_known = self is logging.root or self.manager.loggerDict.get(self.name) is self
-    if is_known and _forwarder and _forwarder.pid == os.getpid():
+    if is_known and _own_forwarder():
         _dispatch(self, record, Handled(is_filtered=bool(self.filters)))
     else:
         _call_handlers(self, record)
@@ -162,12 +195,16 @@ def receive(payload: Any) -> None:
 def _handle(name: str, attributes: dict[str, Any], handled: Handled) -> None:
     record = logging.makeLogRecord(attributes)
     log = logging.getLogger(name)
-    if not log.disabled and (verdict := handled.is_filtered or log.filter(record)):
+    if handled.queued_by is not None:
+        handlers = {id(h): h for owner in _loggers() for h in owner.handlers}
+        if handler := handlers.get(handled.queued_by):
+            _with_live_queue(handler, log).queue.put_nowait(record)
+    elif not log.disabled and (verdict := handled.is_filtered or log.filter(record)):
         _dispatch(log, verdict if isinstance(verdict, logging.LogRecord) else record, handled)
 
 
 def _dispatch(log: logging.Logger, record: logging.LogRecord, handled: Handled) -> None:
-    forwarder = _forwarder if _forwarder and _forwarder.pid == os.getpid() else None
+    forwarder = _own_forwarder()
     chain = list(_chain(log, handled.top))
     signatures, left_to_parent, is_relayed = list(handled.signatures), set(), False
     for owner in chain:
@@ -180,7 +217,7 @@ def _dispatch(log: logging.Logger, record: logging.LogRecord, handled: Handled) 
                 signatures.append(signature)
                 is_relayed = is_relayed or _relays(handler)
                 if record.levelno >= handler.level:
-                    handler.handle(record)
+                    _with_live_queue(handler, log).handle(record)
     if forwarder is None:
         last_resort = logging.lastResort
         if not signatures and last_resort and record.levelno >= last_resort.level:

@@ -25,7 +25,9 @@ _CONTAINERS = (tuple, list, dict, functools.partial)
 _HOLDERS = (
     *_CONTAINERS,
     set,
+    frozenset,
     collections.deque,
+    collections.OrderedDict,
     collections.defaultdict,
     SimpleNamespace,
     MethodType,
@@ -55,7 +57,7 @@ def _parts(obj: object, context: DumpContext | None) -> Iterator[object]:
     """The arguments, then what the user's objects among them hold. A library's queue is its own."""
 
     def is_entered(cls: type) -> bool:
-        if cls in _HOLDERS:
+        if cls in _HOLDERS or (issubclass(cls, tuple) and is_users(cls)):
             return True
         if context is None:
             return _holds_for_user(cls) and not hooks_of(cls)
