@@ -40,6 +40,10 @@ class UnpicklableError(pickle.PicklingError, TypeError):
         return type(self), (str(self), [Culprit(*culprit) for culprit in self.culprits], self.root)
 
 
+class FinalRefusal(UnpicklableError):
+    """From a reducer: the loader's own object at the same place in a module would not do either."""
+
+
 class CulpritsNote(str):
     """The note that a failed dump adds to the error of an object's own hook.
 

@@ -141,3 +141,27 @@ def test_a_note_that_cannot_be_copied_is_left_out():
     error.__notes__ = ["first", running()]
     first, last = safepickle.copy(error).__notes__
     assert first == "first" and last.endswith("__notes__[1]")
+
+
+def test_a_part_is_found_through_the_modules_object_that_holds_the_error(tmp_path, monkeypatch):
+    source = "import types\nclient = types.SimpleNamespace(error=None, link=(n for n in ()))"
+    (tmp_path / "errors_client.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    client = __import__("errors_client").client
+    client.error = ValueError("failed")
+    client.error.details = {"query": "q", "link": client.link}
+    assert safepickle.copy(client).error.details == client.error.details
+
+
+def test_a_reducer_that_offers_a_new_part_each_time_is_refused():
+    class Job:
+        pass
+
+    def reduce(job, context):
+        part = [running()]
+        return list, (part,) if context.mark_optional(part) else ()
+
+    registry = safepickle.Registry()
+    registry.register(Job, reduce)
+    with pytest.raises(safepickle.UnpicklableError, match=r"\['job'\].*generator"):
+        safepickle.dumps({"job": Job()}, registry=registry)

@@ -83,6 +83,17 @@ def test_a_value_without_a_lock_names_the_fix(pool, library):
             pool.apply(id, ({"total": shared},))
 
 
+def test_a_modules_shared_value_is_not_swapped_for_a_clean_workers_own(tmp_path, monkeypatch):
+    source = "import multiprocessing as mp\nraw, locked = mp.RawValue('i'), mp.Value('i')"
+    write_files(tmp_path, {"shared_counters.py": source})
+    monkeypatch.syspath_prepend(tmp_path)
+    counters = __import__("shared_counters")
+    with Pool(1, context="spawn") as pool:
+        for shared in counters.raw, counters.locked:
+            with pytest.raises(UnpicklableError, match=r"args\[0\].*initargs"):
+                pool.apply(id, (shared,))
+
+
 def test_a_workers_end_does_not_unlink_the_parents_shared_memory(tmp_path):
     source = """
         from multiprocessing.shared_memory import SharedMemory

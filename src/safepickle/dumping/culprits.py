@@ -22,7 +22,14 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from safepickle.errors import Culprit, UnpicklableError, add_culprits_note, tabulate, type_name
+from safepickle.errors import (
+    Culprit,
+    FinalRefusal,
+    UnpicklableError,
+    add_culprits_note,
+    tabulate,
+    type_name,
+)
 from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.instructions import is_at_raise
 from safepickle.introspect.origins import package_of
@@ -207,7 +214,7 @@ def error_for(failures: Sequence[Failure], root: str, action: str = "pickle") ->
             add_culprits_note(error, refusal)
             return error
     first = failures[0].error
-    if type(first) is not UnpicklableError and type(first) is not RecursionError:
+    if type(first) not in (UnpicklableError, FinalRefusal, RecursionError):
         refusal.__cause__ = first
     return refusal
 
@@ -224,7 +231,7 @@ def is_refusal(error: Exception) -> bool:
     if cls is ValueError:  # from C, as for a ctypes pointer
         return not _foreign_calls(error)
     if cls is not TypeError:
-        return cls in (UnpicklableError, pickle.PicklingError, RecursionError)
+        return cls in (UnpicklableError, FinalRefusal, pickle.PicklingError, RecursionError)
     calls = _foreign_calls(error)
     if not calls:
         return not _WRONG_SIGNATURE.search(str(error))

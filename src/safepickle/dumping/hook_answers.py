@@ -18,6 +18,7 @@ from safepickle.reducers import hash_cycles
 from safepickle.reducers.calls import Reduction
 
 _COPYREG_TABLE = copyreg.dispatch_table
+_MOST_RETRIES = 32
 
 
 class _Raised(NamedTuple):
@@ -33,6 +34,7 @@ class HookAnswers:
         "_answers",
         "_askers",
         "_override",
+        "_retries",
         "_unchecked",
         "_viewers",
         "borrowed",
@@ -63,6 +65,7 @@ class HookAnswers:
         self._answers: dict[int, tuple[object, Any]] = {}  # a reduction, or `_Raised`
         context.answers = self._answers
         self._askers: dict[int, list[int]] = {}  # by optional part, the answers that rest on it
+        self._retries: dict[int, int] = {}  # how often a drop has discarded an object's answer
         self._unchecked: list[int] = []  # answers that may hold a view of a buffer
         self._viewers: dict[int, tuple[object, set[int]]] = {}
 
@@ -145,11 +148,19 @@ class HookAnswers:
 
         return replay
 
-    def drop(self, part: object) -> None:
-        """Do without an optional part. The reducers that asked for it will be asked again."""
+    def drop(self, part: object) -> bool:
+        """Do without an optional part. The reducers that asked for it will be asked again.
+
+        False if one keeps answering with new parts that fail, which would never end.
+        """
+        askers = self._askers.get(id(part), ())
+        if any(self._retries.get(address, 0) >= _MOST_RETRIES for address in askers):
+            return False
         self.context.dropped.add(id(part))
         for address in self._askers.pop(id(part), ()):
-            self._answers.pop(address, None)
+            if self._answers.pop(address, None):
+                self._retries[address] = self._retries.get(address, 0) + 1
+        return True
 
     def _forget_shared_memory(self) -> None:
         """Hooks that answer with views of one buffer may each fill it, so they must run again."""

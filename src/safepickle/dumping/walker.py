@@ -23,7 +23,7 @@ from safepickle.dumping.fast import Memo, truncate
 from safepickle.dumping.hook_answers import HookAnswers
 from safepickle.dumping.late_states import RAW_SETTERS, LateStates, only_holds
 from safepickle.dumping.reductions import checked_pairs, checked_parts
-from safepickle.errors import raised_by_signal_handler
+from safepickle.errors import FinalRefusal, raised_by_signal_handler
 from safepickle.introspect.collector import OPAQUE
 from safepickle.introspect.hooks import hooks_of, is_plain_class
 from safepickle.rebuild import cycles
@@ -189,7 +189,7 @@ class Walker:
                     raise
                 self.failures.append(Failure(step, error))
                 self.errors_met.add(type(error))
-                refused = is_refusal(error) and type(error) is not RecursionError
+                refused = is_refusal(error) and type(error) not in (RecursionError, FinalRefusal)
                 step.failed |= _REFUSED if refused else _RAISED
                 self._leave(step)
 
@@ -298,7 +298,8 @@ class Walker:
         """Arrange for the next pass to do without an object that failed, if it can."""
         context, obj, address = self.context, step.obj, id(step.obj)
         if address in context.optional and address not in self._dropped_earlier:
-            self.answers.drop(obj)
+            if not self.answers.drop(obj):
+                return False
         elif address in self._replaced:
             return False
         elif stand_in := context.destination.stand_in_for(obj):

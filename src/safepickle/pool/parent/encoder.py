@@ -34,6 +34,7 @@ class PoolEncoder:
     """What the jobs of one pool have in common."""
 
     def __init__(self, forked: bool, policy: Policy, has_initializer: bool) -> None:
+        self._is_forked = forked
         self.dropped: collections.deque[int] = collections.deque()
         self.share = share = functools.partial(SharedPayload, self.dropped)
 
@@ -47,7 +48,7 @@ class PoolEncoder:
         self._latest: tuple[object, TaskHeader | None] = None, None
 
     def packer(self, role: Role = "argument") -> Packer:
-        return Packer(ToWorker(self.publisher.owners), Handles(role))
+        return Packer(ToWorker(self.publisher.owners), Handles(role, not self._is_forked))
 
     def for_job(self, mode: int, func: Any) -> JobEncoder:
         return JobEncoder(self, mode, func)

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from safepickle.errors import UnpicklableError
+from safepickle.errors import FinalRefusal, UnpicklableError
 from safepickle.pool.backends import LIBRARIES, multiprocess
 from safepickle.pool.starting import open_files
 from safepickle.pool.transport import shared_arrays
@@ -60,8 +60,10 @@ def _is_starting_a_worker() -> bool:
 class Handles:
     """A wrapper that lets the ForkingPicklers' reducers win, and notes what a payload needs."""
 
-    def __init__(self, role: Role = "other") -> None:
+    def __init__(self, role: Role = "other", is_for_clean_worker: bool = False) -> None:
         self._role = role
+        # Such a worker's import makes a lock or value of its own, which it shares with nobody.
+        self._refusal = FinalRefusal if is_for_clean_worker else UnpicklableError
         self.is_single_use = False  # it hands something over, so it can be loaded only once
         self.needs_fork = False
         self.proxies: tuple[object, ...] = ()  # their referents last only while these do
@@ -94,7 +96,7 @@ class Handles:
 
     def _reduce_inherited(self, inner: BuiltinReducer, obj: Any, context: Context) -> Reduction:
         if not _is_starting_a_worker():
-            raise UnpicklableError(_NOT_IN_TASKS)
+            raise self._refusal(_NOT_IN_TASKS)
         if hasattr(os, "fork") and hasattr(obj, "_semlock") and obj._semlock.name is None:
             self.needs_fork = True
             raise UnpicklableError(f"it was made for fork; {_FORK}, or use get_context('spawn')")
@@ -156,7 +158,7 @@ class Handles:
         if self._role == "global":
             raise UnpicklableError(_NOT_A_GLOBAL)
         if shared_arrays.is_for_ctypes(reducer) and not _is_starting_a_worker():
-            raise UnpicklableError(_NOT_IN_TASKS)
+            raise self._refusal(_NOT_IN_TASKS)
         if sys.platform == "win32" and self._role == "start":
             # The libraries hand these over once there, and every worker loads this payload.
             if type(obj).__name__ == "PipeConnection":
