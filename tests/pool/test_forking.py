@@ -280,17 +280,17 @@ def test_a_file_that_is_still_being_opened_fails_no_task(run):
     source = """
         import io
 
-        class Slow(io.TextIOWrapper):
-            def __init__(self, buffer):
-                super().__init__(buffer)
-                try:
-                    super().__init__(buffer, "no such encoding")  # leaves it half made
-                except LookupError:
-                    pass
-
         def set_up():
-            global log
-            log = Slow(open("log", "wb"))
+            asked = threading.Event()
+
+            class Slow(io.BufferedWriter):
+                def seekable(self):  # a TextIOWrapper asks this last, as it is made
+                    asked.set()
+                    time.sleep(60)
+
+            buffer = Slow(io.FileIO("log", "w"))
+            threading.Thread(target=io.TextIOWrapper, args=[buffer], daemon=True).start()
+            asked.wait()
 
         with Pool(1, set_up) as pool:
             print(pool.map(abs, [-1, -2]))
