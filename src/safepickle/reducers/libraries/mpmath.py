@@ -12,7 +12,8 @@ from safepickle.reducers.calls import Call, Reduction, two_phase
 from safepickle.reducers.context import Context
 from safepickle.reducers.instances import attributes_of, expect
 
-builtin = Family(Holds.VALUE)
+# Taken whole under `patch()` too. Part by part, a copy of the context would go along, and not load.
+builtin = Family(Holds.RESOURCE)
 
 
 @builtin("mpmath.matrices.matrices._matrix")
