@@ -10,6 +10,7 @@ import logging
 import os
 import pathlib
 import queue
+import random
 import re
 import signal
 import socket
@@ -284,3 +285,15 @@ def test_a_statement_is_compared_by_its_sql_and_parameters():
     values = 1, Forgetful(lost=1)
     parts = [sa.select(table).where(table.c.id == sa.bindparam("id", v)) for v in values]
     assert list(reasons(verify(parts))) == ["parts[1].<params>['id'].lost"]
+
+
+def test_a_dispatchers_cache_a_borrowed_repr_and_a_global_generator_are_no_differences():
+    @functools.singledispatch
+    def show(value):
+        return "other"
+
+    class Borrower:
+        __repr__ = dataclasses.make_dataclass("Lender", ["a"]).__repr__
+
+    show(1)
+    assert reasons(verify([show, Borrower, random._inst])) == {}

@@ -42,8 +42,10 @@ from safepickle.hashing.graph import Graph
 from safepickle.hashing.nodes import Form, Node, attributes, record
 from safepickle.introspect.classes import DISPATCHER_CODE, is_native
 from safepickle.introspect.hooks import CONTENT_HOOKS
+from safepickle.rebuild import names
 from safepickle.rebuild.instances import native_base
 from safepickle.reducers.builtin import builtin_registry
+from safepickle.reducers.by_name import settings
 from safepickle.reducers.calls import Call
 from safepickle.registry import Registry
 
@@ -140,7 +142,7 @@ class StateGraph(Graph):
         if self.context.by_name(func):
             return self.named(func.__module__, func.__qualname__)
         if func.__code__ is DISPATCHER_CODE:
-            return self._rebuilt(func)
+            return record(REBUILT, self._reduced(func))  # its attributes lead to a cache
         parts = dict(children(func))
         used = {label: parts.pop(label) for label in list(parts) if label.startswith(".<globals>")}
         variables = record("globals", used)
@@ -198,6 +200,8 @@ class StateGraph(Graph):
     def _rebuilt(self, obj: object) -> Node:
         """A lock or a queue is made afresh, so its private attributes do not count."""
         parts = self._reduced(obj)
+        if parts.get(".<maker>") is names.placed and settings.named(obj):
+            return Node(ANYTHING, [])  # a global generator: code gets the loader's, and data a copy
         if library_state.has_users_hook(type(obj)):
             parts.update(real_attributes(obj))
         else:

@@ -87,7 +87,7 @@ def _essence(name: str, value: Any) -> Any:
     """What counts of an attribute that a library wrote."""
     if name == "__dataclass_fields__" and type(value) is dict:
         return tuple(value.items())
-    if name == "__repr__" and type(value) is FunctionType and value.__code__ is _REPR_GUARD:
+    if name == "__repr__" and type(value) is FunctionType and value.__code__ == _REPR_GUARD:
         return vars(value).get("__wrapped__", value)
     # attrs writes methods from the fields, which count anyway, and salts its `__hash__`.
     if type(value) is FunctionType and value.__code__.co_filename.startswith("<attrs generated"):
