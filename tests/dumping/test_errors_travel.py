@@ -144,13 +144,16 @@ def test_a_note_that_cannot_be_copied_is_left_out():
 
 
 def test_a_part_is_found_through_the_modules_object_that_holds_the_error(tmp_path, monkeypatch):
-    source = "import types\nclient = types.SimpleNamespace(error=None, link=(n for n in ()))"
+    source = "import sqlite3, types\n"
+    source += "client = types.SimpleNamespace(error=None, link=sqlite3.connect(':memory:'))"
     (tmp_path / "errors_client.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     client = __import__("errors_client").client
     client.error = ValueError("failed")
     client.error.details = {"query": "q", "link": client.link}
-    assert safepickle.copy(client).error.details == client.error.details
+    copy = safepickle.copy(client)
+    client.link.close()
+    assert copy.error.details == client.error.details
 
 
 def test_a_reducer_that_offers_a_new_part_each_time_is_refused():
