@@ -59,9 +59,8 @@ def may_be_tar(head: bytes) -> bool:
 def expanded_head_of(file: IO[bytes], codec: compression.Codec) -> tuple[bytes, IO[bytes]]:
     """The first bytes of a compressed file's content, and a file that reads all of it."""
     head, inner = head_of(io.BufferedReader(compression.Expanding(file, codec), 1 << 16))
-    if starts_like_zip(head) or may_be_tar(
-        head
-    ):  # each seek would expand it again, so it is to be copied out
+    # Each seek would expand it again, so it is to be copied out.
+    if starts_like_zip(head) or may_be_tar(head):
         return head, cast("IO[bytes]", streams.Rejoined(b"", inner))
     return head, inner
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import logging
 import os
@@ -58,5 +57,4 @@ def _store(text: str, file: Path) -> None:
         draft.write_text(text, encoding="ascii")
         draft.replace(file)
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            draft.unlink()
+        draft.unlink(missing_ok=True)

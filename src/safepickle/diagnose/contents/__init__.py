@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import io
 import os
-import pickle
 import sys
 from typing import IO, Any
 
@@ -92,9 +91,7 @@ class _Reader:
         return sketcher.result
 
     def _stream(self, head: bytes, file: IO[bytes]) -> None:
-        # With CRLF line ends the opcodes may be sound, but each string and name has gained a CR.
-        if not head.startswith(pickle.PROTO) and (described := other_formats.described(head)):
-            raise other_formats.OtherFormatError(described)
+        other_formats.refuse(head)
         found = self._found
         found.value = self._pickle(file)
         if (
