@@ -63,3 +63,13 @@ def other_python(version):
         return sys.executable
     variable = "SAFEPICKLE_PYTHON_" + version.replace(".", "_")
     return shutil.which(os.environ.get(variable, "")) or pytest.skip(f"{variable} is not set")
+
+
+class Calls:
+    """An object that loads as the result of a call."""
+
+    def __init__(self, function, *arguments):
+        self.reduction = function, arguments
+
+    def __reduce__(self):
+        return self.reduction

@@ -13,6 +13,7 @@ import tarfile
 import zipfile
 
 import pytest
+from support import Calls
 
 import safepickle
 from safepickle import Unpickler, UnpicklingError, load, loads
@@ -24,14 +25,6 @@ class Stream:
     def __init__(self, data):
         file = io.BytesIO(data)
         self.read, self.readline = file.read, file.readline
-
-
-class Calls:
-    def __init__(self, function, *arguments):
-        self.call = function, arguments
-
-    def __reduce__(self):
-        return self.call
 
 
 def zipped(members):
@@ -233,7 +226,7 @@ def test_another_scikit_learn(compress):
 def test_a_state_that_scikit_learn_rejects_in_a_file_of_joblib(tmp_path, compress):
     joblib, np, trees = map(pytest.importorskip, ["joblib", "numpy", "sklearn.tree._tree"])
     tree = Calls(trees.Tree, 1, np.ones(1, np.intp), 1)
-    tree.call += ({"max_depth": 1, "node_count": 1},)
+    tree.reduction += ({"max_depth": 1, "node_count": 1},)
     joblib.dump({"tree_": tree, "_sklearn_version": "1.2.2"}, tmp_path / "m", compress)
     with pytest.raises(ValueError, match=r"scikit-learn 1\.2\.2 wrote this"):
         load(tmp_path / "m")

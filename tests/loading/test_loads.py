@@ -13,7 +13,7 @@ import sys
 
 import cloudpickle
 import pytest
-from support import run_script
+from support import Calls, run_script
 
 import safepickle
 from safepickle import Unpickler, UnpicklingError, load, loads
@@ -44,14 +44,6 @@ READERS = {
 @pytest.fixture(params=READERS)
 def read(request):
     return READERS[request.param]
-
-
-class Calls:
-    def __init__(self, function, *arguments):
-        self.reduction = function, arguments
-
-    def __reduce__(self):
-        return self.reduction
 
 
 def fail(error):
