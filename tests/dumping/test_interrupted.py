@@ -7,9 +7,9 @@ import random
 import signal
 import socket
 import sys
-import time
 import tracemalloc
 import types
+from unittest import mock
 
 import pytest
 
@@ -142,29 +142,53 @@ def test_a_load_raises_a_signals_error(hook, error, monkeypatch):
         safepickle.loads(payload)
 
 
+def steps_of(work, signal_at):
+    """Count the calls in `work`, which is where Python runs handlers, and signal at one of them.
+
+    A timer would not do: it fires on the kernel's tick, and the work may fit between two.
+    """
+    steps = 0
+
+    def step(frame, event, arg):
+        nonlocal steps
+        if event in ("call", "c_return"):
+            steps += 1
+            if steps == signal_at:
+                signal.raise_signal(signal.SIGPROF)
+
+    sys.setprofile(step)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return steps
+
+
+def interrupt_a_stream(make, error, signal_at=None):
+    """Check what the stream holds afterwards. Gives its steps, or None if `error` came out."""
+    file, keys, dropped = io.BytesIO(), [Key(n) for n in range(4)], []
+    pickler = make(file)
+    pickler.dump(keys[:2])
+    # Python itself drops what a finalizer raises.
+    with raising(error) as fired, mock.patch.object(sys, "unraisablehook", dropped.append):
+        try:
+            steps = steps_of(lambda: [pickler.dump([key]) for key in keys[1:3]], signal_at)
+            assert dropped or not fired, f"swallowed at step {signal_at}"
+        except error:
+            steps = None
+    pickler.dump([keys, keys])
+    first, *_, (last, again) = records(file)
+    assert last is again and last[:2] == first
+    assert [key.name for key in last] == [key.name for key in keys]
+    assert all(key in key.peers for key in last)
+    return steps
+
+
 @needs_timer
 @every_pickler
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_seeded_interrupts_of_a_stream(make):
-    rng, hits = random.Random(0), 0
-    for _ in range(25):
-        file, keys = io.BytesIO(), [Key(n) for n in range(20)]
-        pickler = make(file)
-        began = time.process_time()
-        pickler.dump(keys[:10])
-        span, error = time.process_time() - began, rng.choice([KeyboardInterrupt, TimeoutError])
-        with raising(error) as fired:
-            try:
-                signal.setitimer(signal.ITIMER_PROF, 1e-5 + rng.random() * span)
-                for key in keys:
-                    pickler.dump([key])
-                fired.append(None)
-            except error:
-                hits += 1
-            signal.setitimer(signal.ITIMER_PROF, 0)
-        pickler.dump([keys, keys])
-        first, *_, (last, again) = records(file)
-        assert last is again and last[:10] == first
-        assert [key.name for key in last] == [key.name for key in keys]
-        assert all(key in key.peers for key in last)
-    assert hits
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_stream_is_right_wherever_a_signal_arrives(make, error):
+    steps = min(interrupt_a_stream(make, error) for _ in range(2))  # the first fills caches
+    moments = random.Random(0).sample(range(1, steps), 100)
+    outcomes = [interrupt_a_stream(make, error, moment) for moment in moments]
+    assert outcomes.count(None) > len(moments) // 2
