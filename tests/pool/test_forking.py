@@ -276,6 +276,36 @@ def test_a_descriptor_may_close_while_the_pool_looks(run, closed):
     assert run(source) == "True import 0\n"
 
 
+REOPENED = """
+    for name in ("old", "new"):
+        with open(name, "w") as file: file.write(name + " rows")
+    fd, parent = os.open("old", os.O_RDONLY), os.getpid()
+
+    def reopen():
+        os.close(fd)
+        assert os.open({name!r}, os.{access}) == fd
+
+    def in_another_thread():
+        if os.getpid() == parent:
+            (thread := threading.Thread(target=reopen)).start(), thread.join()
+
+    os.register_at_fork(before=in_another_thread)
+    with Pool(1, context="fork") as pool:
+        print(pool.apply(lambda: {task}), os.lseek(fd, 0, os.SEEK_CUR))
+"""
+
+
+@pytest.mark.parametrize("name", ["old", "new"])
+def test_a_file_reopened_just_before_the_fork_is_read_at_the_workers_own_position(run, name):
+    source = REOPENED.format(name=name, access="O_RDONLY", task="os.read(fd, 3).decode()")
+    assert run(source) == f"{name} 0\n"
+
+
+def test_a_file_reopened_for_writing_just_before_the_fork_shares_its_position(run):
+    source = REOPENED.format(name="old", access="O_WRONLY", task="os.write(fd, b'row')")
+    assert run(source) == "3 3\n"
+
+
 def test_a_file_that_is_still_being_opened_fails_no_task(run):
     source = """
         import io

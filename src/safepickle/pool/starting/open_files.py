@@ -41,8 +41,8 @@ class OpenFiles:
 
     def __init__(self) -> None:
         self.obstacle: str | None = None
-        # Those that each worker opens again, with their files and positions.
-        self._positions: dict[int, tuple[os.stat_result, int]] = {}
+        # Where each worker opens a file again, by descriptor, device, inode and access mode.
+        self._positions: dict[tuple[int, int, int, int], int] = {}
         self._seekers: list[weakref.ref[io.FileIO]] = []
         self._objects: list[Any] | None = None
         for fd, status in _descriptors().items():
@@ -54,7 +54,7 @@ class OpenFiles:
 
     def _consider(self, fd: int, status: os.stat_result) -> str | None:
         mode, path = status.st_mode, os.readlink(f"{_FOLDER}/{fd}")
-        if stat.S_ISREG(mode) and not path.startswith("anon_inode"):
+        if _is_file(fd, status):
             return self._consider_file(fd, status, path)
         if stat.S_ISCHR(mode) or stat.S_ISDIR(mode):
             is_harmless = stat.S_ISDIR(mode) or path.startswith(_HARMLESS_DEVICES)
@@ -82,7 +82,7 @@ class OpenFiles:
             owners = [f for f in self._instances([io.FileIO]) if _descriptor_of(f) == fd]
         is_behind = access == os.O_RDWR and (appends or position < os.fstat(fd).st_size)
         if access == os.O_RDONLY or (is_behind and owners):
-            self._positions[fd] = status, position
+            self._positions[fd, status.st_dev, status.st_ino, access] = position
             if not os.access(f"{_FOLDER}/{fd}", os.R_OK, effective_ids=True):
                 return f"{path}, which cannot be opened again"
         elif not appends:
@@ -102,12 +102,23 @@ class OpenFiles:
 
     def adopt(self) -> None:
         """In a worker: read at a position of its own, and write where the parent does."""
-        for fd, (status, position) in self._positions.items():
+        import fcntl
+
+        for fd, status in _descriptors().items():  # another thread may have opened some since
             with _unless_closed():
-                if os.path.samestat(os.fstat(fd), status):  # or its number has been given again
-                    _open_again(fd, position)
+                access = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+                key = fd, status.st_dev, status.st_ino, access
+                if key in self._positions:
+                    _open_again(fd, self._positions[key])
+                elif access == os.O_RDONLY and _is_file(fd, status):
+                    _open_again(fd, os.lseek(fd, 0, os.SEEK_CUR))
         for file in filter(None, (reference() for reference in self._seekers)):
             vars(file)["seek"] = functools.partial(_seek_alone, weakref.proxy(file))
+
+
+def _is_file(fd: int, status: os.stat_result) -> bool:
+    path = os.readlink(f"{_FOLDER}/{fd}")
+    return stat.S_ISREG(status.st_mode) and not path.startswith("anon_inode")
 
 
 def _seek_alone(file: io.FileIO, offset: int, whence: int = os.SEEK_SET, /) -> int:
