@@ -222,7 +222,7 @@ def test_another_scikit_learn(compress):
         load(io.BytesIO(compress(data + b"t.")))
 
 
-@pytest.mark.parametrize("compress", [0, 3, "gzip"])
+@pytest.mark.parametrize("compress", [0, 3, "gzip", "lzma"])
 def test_a_state_that_scikit_learn_rejects_in_a_file_of_joblib(tmp_path, compress):
     joblib, np, trees = map(pytest.importorskip, ["joblib", "numpy", "sklearn.tree._tree"])
     tree = Calls(trees.Tree, 1, np.ones(1, np.intp), 1)
@@ -235,6 +235,16 @@ def test_a_state_that_scikit_learn_rejects_in_a_file_of_joblib(tmp_path, compres
 def joblibs(value, compress=0):
     pytest.importorskip("joblib").dump(value, file := io.BytesIO(), compress)
     return file.getvalue()
+
+
+@pytest.mark.parametrize("compress", ["zlib", "gzip", "bz2", "lzma", "xz"])
+def test_a_compressed_file_of_joblib_that_is_cut_short(compress):
+    np = pytest.importorskip("numpy")
+    data = joblibs(np.arange(3000), compress)
+    assert load(io.BytesIO(data)).tolist() == list(range(3000))
+    for kept in len(data) // 2, len(data) - 2:
+        with pytest.raises(UnpicklingError, match="truncated"):
+            load(io.BytesIO(data[:kept]))
 
 
 @pytest.mark.parametrize("options", [{}, {"allow": []}, {"missing": "placeholder"}])

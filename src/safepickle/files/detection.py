@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import io
 import pickle
-import zlib
-from collections.abc import Iterator
 from typing import IO, Any, cast
 
 from safepickle.errors import LoadError
@@ -63,16 +61,6 @@ def expanded_head_of(file: IO[bytes], codec: compression.Codec) -> tuple[bytes, 
     if starts_like_zip(head) or may_be_tar(head):
         return head, cast("IO[bytes]", streams.Rejoined(b"", inner))
     return head, inner
-
-
-def content_from(file: IO[bytes], start: int) -> Iterator[bytes]:
-    """The pieces of a file from `start`, expanded if it is compressed, as joblib's may be."""
-    file.seek(start)
-    head, file = head_of(file)
-    if codec := compression.by_content(head):
-        file = expanded_head_of(file, codec)[1]
-    pieces = iter(lambda: file.read(1 << 14), b"")
-    yield from map(zlib.decompressobj().decompress, pieces) if head[:1] == b"x" else pieces
 
 
 def _head_of(file: Any) -> tuple[bytes, IO[bytes]]:

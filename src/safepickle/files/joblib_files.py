@@ -8,20 +8,18 @@ from __future__ import annotations
 
 import copy
 import inspect
-import io
 import os
 import pickle
 import types
-import zlib
 from typing import IO, Any
 
 from safepickle.errors import LoadError, add_note, reraise_if_signalled
-from safepickle.files import detection
+from safepickle.files import detection, joblib_codecs, streams
 from safepickle.loading import other_formats
 from safepickle.loading.unpickler import Unpickler
 
 try:
-    from joblib import compressor, numpy_pickle, numpy_pickle_compat
+    from joblib import numpy_pickle, numpy_pickle_compat
 except ModuleNotFoundError as error:
     add_note(error, "this file was written by joblib.dump: pip install joblib")
     raise
@@ -37,20 +35,12 @@ def load(file: IO[bytes], mmap_mode: str | None, options: dict[str, Any]) -> Any
         raise LoadError(other_formats.JOBLIB)
     name = getattr(file, "name", None)
     path = os.fsdecode(name) if isinstance(name, (str, bytes, os.PathLike)) else None
-    try:
-        return _JoblibUnpickler(_expanded(file), path, mmap_mode, options).load()
-    except zlib.error as error:
-        raise LoadError(f"this compressed file is damaged: {error}") from error
-
-
-def _expanded(file: IO[bytes]) -> IO[bytes]:
     head, file = detection.head_of(file)
-    if head.startswith(compressor._ZFILE_PREFIX):  # the form from before joblib 0.10
-        return io.BytesIO(numpy_pickle_compat.read_zfile(io.BytesIO(file.read())))
-    for codec in compressor._COMPRESSORS.values():
-        if head.startswith(codec.prefix):
-            return io.BufferedReader(codec.decompressor_file(file), 1 << 20)
-    return file
+    _, content = joblib_codecs.expanded(head, file)
+    loaded = _JoblibUnpickler(content, path, mmap_mode, options).load()
+    if content is not file:  # the checksum comes after the pickle's end
+        streams.drain(content)
+    return loaded
 
 
 class _JoblibUnpickler(Unpickler):

@@ -19,10 +19,11 @@ from safepickle.loading.unpickler import LoadOptions, Unpickler
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from safepickle.files import containers, joblib_files, versions
+    from safepickle.files import containers, joblib_codecs, joblib_files, versions
     from safepickle.files.archive import reader
 else:
     containers = lazy_module("files.containers")
+    joblib_codecs = lazy_module("files.joblib_codecs")
     joblib_files = lazy_module("files.joblib_files")
     reader, versions = lazy_module("files.archive.reader"), lazy_module("files.versions")
 
@@ -134,7 +135,8 @@ class _Loader:
             if start is not None and error_messages.is_from_sklearn(error):  # in joblib's reader
                 place = file.tell()
                 # If the rest cannot be read, the load's own error is still the one to report.
-                attempt(error_messages.name_sklearn, error, detection.content_from(file, start))
+                pieces = joblib_codecs.content_from(file, start)
+                attempt(error_messages.name_sklearn, error, pieces)
                 file.seek(place)
             raise
 

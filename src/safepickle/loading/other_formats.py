@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
+from collections.abc import Collection
 
 from safepickle.errors import LoadError
 
@@ -78,6 +79,14 @@ def is_joblibs_wrapper(module: str, name: str) -> bool:
     """Whether a name is that of a class that stands for an array in joblib's files."""
     module = module.removeprefix("sklearn.externals.")  # scikit-learn once had its own joblib
     return module.startswith("joblib.numpy_pickle") and name.endswith("ArrayWrapper")
+
+
+def torch_pickle_among(members: Collection[str]) -> str | None:
+    """The name of the pickle among a zip's members, if they are those of `torch.save`."""
+    folder = next(iter(members), "").partition("/")[0]  # torch goes by its first member's folder
+    has_version = any(f"{folder}/{name}" in members for name in ("version", ".data/version"))
+    name = f"{folder}/data.pkl"
+    return name if has_version and name in members else None
 
 
 def is_safetensors(head: bytes) -> bool:

@@ -10,10 +10,10 @@ import os
 import sys
 from typing import IO, Any
 
-from safepickle.diagnose.contents import arrays, joblib_codecs
+from safepickle.diagnose.contents import arrays
 from safepickle.diagnose.contents.sketch import Node, Sketcher, entry, maker_of, state_of
 from safepickle.errors import LoadError
-from safepickle.files import containers, detection, streams
+from safepickle.files import containers, detection, joblib_codecs, streams
 from safepickle.files.archive import layout, members, reader
 from safepickle.loading import opcodes, other_formats
 from safepickle.loading.cautious import limits
@@ -136,9 +136,8 @@ class _Reader:
     def _zip(self, file: IO[bytes]) -> None:
         found, start = self._found, file.tell()
         entries = reader.directory(file)[0]
-        first = next(iter(entries), "")
-        name = f"{first.partition('/')[0]}/data.pkl"  # torch goes by its first member's folder
-        if layout.MANIFEST in entries or name not in entries:
+        name = other_formats.torch_pickle_among(entries)
+        if layout.MANIFEST in entries or name is None:
             file.seek(start)
             return self._archive(file)
         found.format = "torch file"

@@ -19,6 +19,7 @@ from safepickle.diagnose.contents.sketch import (
     search,
     state_of,
 )
+from safepickle.loading import other_formats
 from safepickle.loading.opcodes import Name
 
 _KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
@@ -69,8 +70,8 @@ class Array(NamedTuple):
 
 
 def is_joblib_wrapper(name: Name) -> bool:
-    """Whether joblib writes an array's bytes after this class. scikit-learn had its own copy."""
-    return name.qualname == "NumpyArrayWrapper" and name.module.endswith("joblib.numpy_pickle")
+    """Whether joblib writes an array's bytes after this class, and not in another file."""
+    return name.qualname == "NumpyArrayWrapper" and other_formats.is_joblibs_wrapper(*name)
 
 
 def array_of(value: Any) -> Array | None:

@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 from safepickle.errors import LoadError, printable, reraise_if_signalled, warn_of_load
 from safepickle.files import streams
 from safepickle.files.archive import layout, members
-from safepickle.loading.other_formats import TORCH, OtherFormatError
+from safepickle.loading.other_formats import TORCH, OtherFormatError, torch_pickle_among
 
 _LARGEST_MANIFEST = 1 << 27
 _STREAMED_PICKLE = 1 << 22  # a larger one is summed, then read again, so that it is not held twice
@@ -110,9 +110,7 @@ class _Reader:
 
     def _foreign(self) -> LoadError:
         names = list(self._entries)
-        folder = next(iter(names), "").partition("/")[0]  # torch goes by its first member's folder
-        has_version = any(f"{folder}/{name}" in names for name in ("version", ".data/version"))
-        if has_version and f"{folder}/data.pkl" in names:
+        if torch_pickle_among(names):
             return OtherFormatError(TORCH)
         if names and all(name.endswith(".npy") for name in names):
             return OtherFormatError("this file was written by numpy.savez: read it with numpy.load")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import zlib
+from collections.abc import Iterator
 from typing import IO, Any
 
 from safepickle.errors import LoadError
@@ -27,7 +28,14 @@ def expanded(head: bytes, file: IO[bytes]) -> tuple[bytes, IO[bytes]]:
             raise LoadError("this file is compressed with LZ4: pip install lz4") from None
     # The oldest releases put one more space after the header.
     start = file.read(_OLD_HEADER + 1)[_OLD_HEADER:].lstrip(b" ") if head[:1] == b"Z" else b""
-    return detection.head_of(io.BufferedReader(_Zlib(start, file)))
+    return detection.head_of(io.BufferedReader(_Zlib(start, file), 1 << 20))
+
+
+def content_from(file: IO[bytes], start: int) -> Iterator[bytes]:
+    """The pieces of a file's content, read again from `start`."""
+    file.seek(start)
+    _, content = expanded(*detection.head_of(file))
+    yield from iter(lambda: content.read(1 << 14), b"")
 
 
 def _damaged(how: object) -> LoadError:
