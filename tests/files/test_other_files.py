@@ -247,6 +247,16 @@ def test_a_compressed_file_of_joblib_that_is_cut_short(compress):
             load(io.BytesIO(data[:kept]))
 
 
+@pytest.mark.parametrize("compress", ["zlib", "gzip", "bz2", "lzma", "xz"])
+def test_a_second_compressed_dump_of_joblibs_is_not_lost(tmp_path, compress):
+    np = pytest.importorskip("numpy")
+    data = joblibs(np.ones(2), compress) + joblibs(np.zeros(2), compress)
+    with pytest.raises(UnpicklingError, match="more than one"):
+        load(io.BytesIO(data))
+    (tmp_path / "two").write_bytes(data)
+    assert load(tmp_path / "two").tolist() == [1, 1]  # a path stands for the first, as in joblib
+
+
 @pytest.mark.parametrize("options", [{}, {"allow": []}, {"missing": "placeholder"}])
 def test_loads_refuses_crlf_and_joblibs_files(options):
     for value, protocol in (["a"], 0), (datetime.date(2020, 1, 1), 2):

@@ -82,3 +82,11 @@ def test_joblibs_forms_with_arrays_beside_the_file(tmp_path, package, is_compres
     assert list(safepickle.load(tmp_path / "m")) == [1, 2]
     with pytest.raises(safepickle.LoadError, match="by its path"):
         safepickle.load(io.BytesIO(data))
+
+
+def test_a_damaged_array_beside_a_file_of_joblibs(tmp_path):
+    wrapper = joblib.numpy_pickle.ZNDArrayWrapper("m_01.npy.z", (np.ndarray, (0,), b"b"), ())
+    (tmp_path / "m").write_bytes(pickle.dumps(wrapper, 2))
+    (tmp_path / "m_01.npy.z").write_bytes(b"ZF" + b"0x8".ljust(19) + zlib.compress(bytes(8))[:-5])
+    with pytest.raises(safepickle.LoadError, match="cannot be read"):
+        safepickle.load(tmp_path / "m")

@@ -12,7 +12,8 @@ from types import ModuleType
 from typing import IO, NamedTuple, cast
 
 from safepickle.errors import LoadError, add_note
-from safepickle.files.streams import can_seek
+from safepickle.files.streams import can_seek, drain
+from safepickle.loading.other_formats import OtherFormatError
 
 Compress = bool | int | str | tuple[str, int] | None
 
@@ -34,6 +35,7 @@ BZ2 = Codec("bz2", (".bz2",), b"BZh", 12, range(1, 10), 9)
 XZ = Codec("lzma", (".xz",), b"\xfd7zXZ\0", 14, range(10), 6)
 ZSTD = Codec(_ZSTD_PACKAGE, (".zst", ".zstd"), b"\x28\xb5\x2f\xfd", 93, range(-7, 23), 3)
 CODECS = GZIP, BZ2, XZ, ZSTD
+LZMA_MAGIC = b"]\0"  # of the format before xz, which the same module reads and joblib writes
 _BY_FIRST_BYTE = {codec.magic[:1]: codec for codec in CODECS}
 # A zstd file may start with a frame for readers to skip, as all of pzstd's do.
 SKIPPABLE_MAGICS = tuple(bytes([first]) + b"*M\x18" for first in range(0x50, 0x60))
@@ -118,7 +120,7 @@ class _XzStreams:
         data = self._expander.unused_data.lstrip(b"\0")
         while len(data) < len(XZ.magic) and (more := self._file.read(io.DEFAULT_BUFFER_SIZE)):
             data = (data + more).lstrip(b"\0")
-        if data and XZ.magic.startswith(data[: len(XZ.magic)]):
+        if data.startswith(LZMA_MAGIC) or (data and XZ.magic.startswith(data[: len(XZ.magic)])):
             self._begin(data)
         return not self._expander.eof
 
@@ -150,6 +152,17 @@ class _XzStreams:
         while self.read(min(goal - self._at, 1 << 20)):
             pass
         return self._at
+
+
+@contextlib.contextmanager
+def damage_first(content: IO[bytes]) -> Iterator[None]:
+    """If a load from an expanding file fails and the file is damaged, report the damage."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, (DamagedError, OtherFormatError)):
+            drain(content)
+        raise
 
 
 class Expanding(io.RawIOBase):

@@ -11,8 +11,9 @@ from safepickle.files import compression, streams
 from safepickle.files.archive.layout import ZIP_MAGIC, starts_like_zip
 
 _HEAD = 512  # the header of a tar
-# zlib at each level, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.
-JOBLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0", b"\x04\x22\x4d\x18", b"ZF0x"
+ZLIB_MAGICS = b"x\x01", b"x^", b"x\x9c", b"x\xda"  # at each level
+# zlib, LZMA, LZ4 and joblib's oldest format. No pickle starts like these.
+JOBLIB_MAGICS = *ZLIB_MAGICS, compression.LZMA_MAGIC, b"\x04\x22\x4d\x18", b"ZF0x"
 _MAGICS = ZIP_MAGIC, *JOBLIB_MAGICS, *(codec.magic for codec in compression.CODECS)
 _MAGICS += compression.SKIPPABLE_MAGICS
 _UNDECIDED = frozenset(magic[:size] for magic in _MAGICS for size in range(len(magic)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from safepickle.errors import LoadError
-from safepickle.files import compression, detection
+from safepickle.files import compression, detection, streams
 
 _LZ4 = compression.Codec("lz4.frame", (), b"\x04\x22\x4d\x18", 0, range(0), 0)
 _OLD_HEADER = 21  # "ZF", and the length in hexadecimal
@@ -16,7 +16,9 @@ _OLD_HEADER = 21  # "ZF", and the length in hexadecimal
 
 def expanded(head: bytes, file: IO[bytes]) -> tuple[bytes, IO[bytes]]:
     """The first bytes of a file's content, and a file that reads it, compressed or not."""
-    codec = compression.XZ if head.startswith(b"]\0") else compression.by_content(head)
+    codec = (
+        compression.XZ if head.startswith(compression.LZMA_MAGIC) else compression.by_content(head)
+    )
     if codec:
         return detection.expanded_head_of(file, codec)
     if not head.startswith(detection.JOBLIB_MAGICS):
@@ -53,7 +55,7 @@ class _Lz4(compression.Expanding):
 
 
 class _Zlib(io.RawIOBase):
-    """What a zlib stream holds. The standard library has no file class for one."""
+    """What zlib streams in a row hold. The standard library has no file class for them."""
 
     def __init__(self, start: bytes, file: IO[bytes]) -> None:
         self._waiting, self._file, self._expander = start, file, zlib.decompressobj()
@@ -69,9 +71,18 @@ class _Zlib(io.RawIOBase):
             except zlib.error as error:
                 raise _damaged(error) from error
             self._waiting = self._expander.unconsumed_tail
+            if self._expander.eof:
+                self._start_next_stream()
             if piece:
                 target[: len(piece)] = piece
                 return len(piece)
             if not data and not self._expander.eof:
                 raise _damaged("it ends before its checksum")
         return 0
+
+    def _start_next_stream(self) -> None:
+        rest = self._expander.unused_data
+        if streams.can_seek(self._file):  # a read from a pipe may wait for ever
+            rest += self._file.read(2)
+        if rest.startswith(detection.ZLIB_MAGICS):
+            self._waiting, self._expander = rest, zlib.decompressobj()

@@ -11,10 +11,11 @@ import inspect
 import os
 import pickle
 import types
+import zlib
 from typing import IO, Any
 
 from safepickle.errors import LoadError, add_note, reraise_if_signalled
-from safepickle.files import detection, joblib_codecs, streams
+from safepickle.files import compression, detection, joblib_codecs, streams
 from safepickle.loading import other_formats
 from safepickle.loading.unpickler import Unpickler
 
@@ -29,7 +30,9 @@ _WRAPPERS = (numpy_pickle.NumpyArrayWrapper, numpy_pickle_compat.NDArrayWrapper)
 _ASKS_BYTE_ORDER = len(inspect.signature(numpy_pickle.NumpyArrayWrapper.read).parameters) > 2
 
 
-def load(file: IO[bytes], mmap_mode: str | None, options: dict[str, Any]) -> Any:
+def load(
+    file: IO[bytes], is_whole_file: bool, mmap_mode: str | None, options: dict[str, Any]
+) -> Any:
     """The next object in a file of joblib's. Only an uncompressed file may have a `mmap_mode`."""
     if options.get("allow") is not None:
         raise LoadError(other_formats.JOBLIB)
@@ -37,9 +40,16 @@ def load(file: IO[bytes], mmap_mode: str | None, options: dict[str, Any]) -> Any
     path = os.fsdecode(name) if isinstance(name, (str, bytes, os.PathLike)) else None
     head, file = detection.head_of(file)
     _, content = joblib_codecs.expanded(head, file)
-    loaded = _JoblibUnpickler(content, path, mmap_mode, options).load()
-    if content is not file:  # the checksum comes after the pickle's end
-        streams.drain(content)
+    unpickler = _JoblibUnpickler(content, path, mmap_mode, options)
+    if content is file:
+        return unpickler.load()
+    with compression.damage_first(content):
+        loaded = unpickler.load()
+    if streams.drain(content) and not is_whole_file:  # the checksum comes last
+        raise LoadError(
+            "this compressed file holds more than one of joblib's dumps, and the rest would be "
+            "lost: expand it first, and load from that"
+        )
     return loaded
 
 
@@ -89,7 +99,7 @@ class _JoblibUnpickler(Unpickler):
             if is_inline and _ASKS_BYTE_ORDER:
                 return wrapper.read(reader, self._mmap_mode is None)
             return wrapper.read(reader)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, zlib.error) as error:
             reraise_if_signalled(error)
             raise LoadError(f"an array of this joblib file cannot be read: {error}") from error
 

@@ -151,7 +151,7 @@ class _Loader:
         if is_whole_file and layout.ZIP_MAGIC.startswith(head):
             raise _EmptyFileError("Ran out of input: the file is empty or truncated")
         if head.startswith(detection.JOBLIB_MAGICS):
-            return self._joblib(file)
+            return self._joblib(file, is_whole_file)
         start = file.tell() if streams.can_seek(file) else None
         codec = compression.by_content(head)
         try:
@@ -166,10 +166,8 @@ class _Loader:
                 "open it anew, and load io.BytesIO(stream.read())"
             )
         file.seek(start)
-        if codec:  # joblib stops short of the checksum at the end
-            streams.drain(detection.expanded_head_of(file, codec)[1])
-            file.seek(start)
-        return self._joblib(file, is_mappable=is_whole_file and not (codec or self.is_unpacked))
+        is_mappable = is_whole_file and not (codec or self.is_unpacked)
+        return self._joblib(file, is_whole_file, is_mappable)
 
     def _container(self, head: bytes, file: IO[bytes]) -> Any:
         is_tar = not layout.starts_like_zip(head)
@@ -231,20 +229,17 @@ class _Loader:
     def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
         head, inner = detection.expanded_head_of(file, codec)
         try:
-            if _is_container(head):
-                return self._container(head, inner)
-            if other_formats.is_safetensors(head):
-                raise OtherFormatError(other_formats.described(head))
-            if compression.by_content(head):
-                raise OtherFormatError("this file was compressed twice")
-            loaded = self._pickle(head, inner)
+            with compression.damage_first(inner):
+                if _is_container(head):
+                    return self._container(head, inner)
+                if other_formats.is_safetensors(head):
+                    raise OtherFormatError(other_formats.described(head))
+                if compression.by_content(head):
+                    raise OtherFormatError("this file was compressed twice")
+                loaded = self._pickle(head, inner)
         except OtherFormatError as error:
             advice = f"It is compressed: expand it first, as {codec.module}.open does"
             raise OtherFormatError(f"{error}. {advice}") from None
-        except Exception as error:
-            if not isinstance(error, compression.DamagedError):
-                streams.drain(inner)  # if the file is damaged, that is the error to report
-            raise
         if streams.drain(inner) and not is_whole_file:  # the checksum comes last
             raise LoadError(
                 "this compressed file holds more than one pickle, and the rest would be lost: "
@@ -252,7 +247,8 @@ class _Loader:
             )
         return loaded
 
-    def _joblib(self, file: IO[bytes], is_mappable: bool = False) -> Any:
+    def _joblib(self, file: IO[bytes], is_whole_file: bool, is_mappable: bool = False) -> Any:
         if self.mmap_mode and not is_mappable:
             reader.warn_not_mapped()
-        return joblib_files.load(file, self.mmap_mode if is_mappable else None, self.options)
+        mmap_mode = self.mmap_mode if is_mappable else None
+        return joblib_files.load(file, is_whole_file, mmap_mode, self.options)
