@@ -306,6 +306,41 @@ def test_a_file_reopened_for_writing_just_before_the_fork_shares_its_position(ru
     assert run(source) == "3 3\n"
 
 
+def test_a_lock_that_a_fork_hook_takes_in_the_worker_stays_held(run):
+    source = """
+        import fcntl
+
+        def lock():
+            global held
+            held = open(str(os.getpid()), opener=lambda name, flags: os.open(name, os.O_CREAT))
+            fcntl.flock(held, fcntl.LOCK_SH)
+
+        def is_locked():
+            with open(str(os.getpid())) as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return True
+
+        os.register_at_fork(after_in_child=lock)
+        with Pool(1, context="fork") as pool:
+            print(pool.apply(is_locked))
+    """
+    assert run(source) == "True\n"
+
+
+def test_an_open_file_of_a_process_that_has_ended_fails_no_task(run):
+    source = """
+        import subprocess
+
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+            fd = os.open(f"/proc/{child.pid}/maps", os.O_RDONLY)
+        with Pool(1, context="fork") as pool:
+            print(pool.apply(abs, (-1,)))
+    """
+    assert run(source) == "1\n"
+
+
 def test_a_file_that_is_still_being_opened_fails_no_task(run):
     source = """
         import io

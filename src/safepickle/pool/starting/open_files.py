@@ -70,8 +70,7 @@ class OpenFiles:
         return "an open pipe" if stat.S_ISFIFO(mode) else "an open socket"
 
     def _consider_file(self, fd: int, status: os.stat_result, path: str) -> str | None:
-        with open(f"/proc/self/fdinfo/{fd}", "rb") as file:
-            details = dict(line.split(b":", 1) for line in file)
+        details = _details(fd)
         flags, position = int(details[b"flags"], 8), int(details[b"pos"])
         access, appends = flags & os.O_ACCMODE, flags & os.O_APPEND
         owners = []
@@ -111,7 +110,9 @@ class OpenFiles:
                 if key in self._positions:
                     _open_again(fd, self._positions[key])
                 elif access == os.O_RDONLY and _is_file(fd, status):
-                    _open_again(fd, os.lseek(fd, 0, os.SEEK_CUR))
+                    details = _details(fd)
+                    if b"lock" not in details:  # a fork hook's, which closing would release
+                        _open_again(fd, int(details[b"pos"]))
         for file in filter(None, (reference() for reference in self._seekers)):
             vars(file)["seek"] = functools.partial(_seek_alone, weakref.proxy(file))
 
@@ -119,6 +120,11 @@ class OpenFiles:
 def _is_file(fd: int, status: os.stat_result) -> bool:
     path = os.readlink(f"{_FOLDER}/{fd}")
     return stat.S_ISREG(status.st_mode) and not path.startswith("anon_inode")
+
+
+def _details(fd: int) -> dict[bytes, bytes]:
+    with open(f"/proc/self/fdinfo/{fd}", "rb") as file:
+        return dict(line.split(b":", 1) for line in file)
 
 
 def _seek_alone(file: io.FileIO, offset: int, whence: int = os.SEEK_SET, /) -> int:
@@ -136,6 +142,8 @@ def _open_again(fd: int, position: int) -> None:
     try:
         own = os.open(f"{_FOLDER}/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & _KEPT_FLAGS)
     except PermissionError:  # only where the user has asked for a fork in spite of it
+        return
+    except ProcessLookupError:  # a file under /proc, whose process has ended
         return
     if position:
         os.lseek(own, position, os.SEEK_SET)
