@@ -71,13 +71,16 @@ def test_callbacks_run_before_the_result_is_ready(any_pool):
     assert not failed.successful()
 
 
-def test_waiting_can_time_out(any_pool):
-    result, results = any_pool.apply_async(square, (2, 0.2)), any_pool.imap(time.sleep, [0.2])
+def test_waiting_can_time_out(any_pool, tmp_path):
+    is_released = (tmp_path / "go").exists
+    result = any_pool.apply_async(wait_for, (is_released,))
+    results = any_pool.imap(wait_for, [is_released])
     for wait in (result.get, results.next):
         for library in (multiprocess, multiprocessing):
             with pytest.raises(library.TimeoutError):
                 wait(0.001)
-    assert (result.get(), list(results)) == (4, [None])
+    (tmp_path / "go").touch()
+    assert (result.get(), list(results)) == (True, [True])
 
 
 @pytest.mark.parametrize("chunksize", [1, 3])

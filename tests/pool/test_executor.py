@@ -30,7 +30,7 @@ def test_submit_and_map(context):
 
 
 def test_a_fault_fails_only_its_own_future():
-    with ProcessPoolExecutor(2, task_timeout=1) as executor:
+    with ProcessPoolExecutor(2, initializer=square, initargs=(0,), task_timeout=1) as executor:
         faults = {
             WorkerDiedError: executor.submit(chores.die),
             TaskTimeoutError: executor.submit(time.sleep, 60),

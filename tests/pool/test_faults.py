@@ -297,7 +297,7 @@ def test_time_in_the_queue_or_the_initializer_does_not_count():
 
 @posix_only
 def test_a_timeout_ends_a_worker_that_is_stopped():
-    with Pool(1, task_timeout=0.3) as pool:
+    with Pool(1, square, (0,), task_timeout=1) as pool:
         with pytest.raises(TaskTimeoutError, match="no stacks"):
             pool.apply(chores.die, (signal.SIGSTOP,))
         assert pool.apply(square, (3,)) == 9
