@@ -24,6 +24,11 @@ def read_toml(path):
     return tomllib.loads(Path(path).read_text(encoding="utf-8"))
 
 
+def warnings_of(category, caught):
+    """Only these, since the collector may warn at any time of what an earlier test left open."""
+    return [warning for warning in caught if issubclass(warning.category, category)]
+
+
 def read_program(test_file, name):
     """The source of a program in the folder `programs` beside a test file."""
     return (Path(test_file).parent / "programs" / f"{name}.py").read_text(encoding="utf-8")

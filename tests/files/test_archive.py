@@ -12,6 +12,7 @@ import zipfile
 
 import pytest
 from files.archives import RAN, Noted, rewritten
+from support import warnings_of
 
 import safepickle
 from safepickle import LoadWarning, UnpicklingError, load, save
@@ -254,8 +255,9 @@ def test_other_versions_are_warned_of_and_shown_by_a_failure(path):
     older = rewritten(path, python="3.0.1", distributions={"numpy": "0.9", "gone": "1.2"})
     with pytest.warns(LoadWarning, match=r"Python 3\.0\.1 \(here 3") as caught:
         load(older)
-    assert f"numpy 0.9 (here {np.__version__})" in str(caught[0].message)
-    assert caught[0].filename == __file__
+    (warning,) = warnings_of(LoadWarning, caught)
+    assert f"numpy 0.9 (here {np.__version__})" in str(warning.message)
+    assert warning.filename == __file__
     older.seek(0)
     with pytest.warns(LoadWarning), pytest.raises(ModuleNotFoundError) as failure:
         load(older, rename={"numpy": "gone"})
@@ -287,7 +289,7 @@ def test_the_sum_covers_every_piece_of_a_large_buffer(path, piece):
         load(path)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("dtype", ["M8[ns]", "m8[s]", "f8", "U5"])
 def test_dates_and_arrays_with_gaps_are_mapped(tmp_path, dtype):
     grid = np.arange(20_000).astype(dtype).reshape(100, 200)

@@ -279,7 +279,8 @@ def test_dump_module_skips_the_variables_that_hold_one(tmp_path):
     module, path = module_of(source, key=SECRET), tmp_path / "saved"
     with pytest.warns(RuntimeWarning, match=r"config\['b'\]") as warned:
         report = safepickle.dump_module(path, module)
-    assert report.skipped.keys() == {"key", "config"} and SECRET not in str(warned[0].message)
+    assert report.skipped.keys() == {"key", "config"}
+    assert not any(SECRET in str(warning.message) for warning in warned)
     assert SECRET.encode() not in path.read_bytes()
     loaded = safepickle.load_module(path)
     assert loaded.after is loaded.shared and loaded.f and not hasattr(loaded, "key")

@@ -20,7 +20,7 @@ def tensors():
     return {"base": base, "view": base.T[3:], "weight": weight, "small": torch.ones(2)}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("mode", [None, "r", "c"])
 def test_tensors_keep_their_values_views_and_gradients(tmp_path, tensors, mode):
     safepickle.save(tensors, tmp_path / "t")

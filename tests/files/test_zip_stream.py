@@ -32,7 +32,7 @@ def streamed(data):
         yield member
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("options", [{}, {"compress": 1}, {"key": "secret"}])
 @pytest.mark.parametrize("mode", [None, "wb", "ab"])
 def test_members_can_be_streamed(tmp_path, mode, options):

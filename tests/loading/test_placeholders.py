@@ -9,6 +9,7 @@ import sys
 import types
 
 import pytest
+from support import warnings_of
 
 import safepickle
 from safepickle import LoadWarning, Placeholder
@@ -66,7 +67,7 @@ def without_lab():
 def rescued(data, load=safepickle.loads, **options):
     with pytest.warns(LoadWarning, match="placeholders stand for") as caught:
         loaded = load(data, missing="placeholder", **options)
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [warning.filename for warning in warnings_of(LoadWarning, caught)] == [__file__]
     return loaded
 
 
