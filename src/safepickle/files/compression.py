@@ -155,14 +155,19 @@ class _XzStreams:
 
 
 @contextlib.contextmanager
-def damage_first(content: IO[bytes]) -> Iterator[None]:
-    """If a load from an expanding file fails and the file is damaged, report the damage."""
+def one_load(content: IO[bytes], is_whole_file: bool, advice: str) -> Iterator[None]:
+    """Around a load from an expanding file, whose checksum comes after the pickle's end."""
     try:
         yield
     except Exception as error:
         if not isinstance(error, (DamagedError, OtherFormatError)):
-            drain(content)
+            drain(content)  # if the file is damaged, that is the error to report
         raise
+    if drain(content) and not is_whole_file:
+        raise LoadError(
+            "this compressed file holds more than one pickle, and the rest would be lost: "
+            f"{advice}, and load from that"
+        )
 
 
 class Expanding(io.RawIOBase):

@@ -15,7 +15,7 @@ import zlib
 from typing import IO, Any
 
 from safepickle.errors import LoadError, add_note, reraise_if_signalled
-from safepickle.files import compression, detection, joblib_codecs, streams
+from safepickle.files import compression, detection, joblib_codecs
 from safepickle.loading import other_formats
 from safepickle.loading.unpickler import Unpickler
 
@@ -43,14 +43,8 @@ def load(
     unpickler = _JoblibUnpickler(content, path, mmap_mode, options)
     if content is file:
         return unpickler.load()
-    with compression.damage_first(content):
-        loaded = unpickler.load()
-    if streams.drain(content) and not is_whole_file:  # the checksum comes last
-        raise LoadError(
-            "this compressed file holds more than one of joblib's dumps, and the rest would be "
-            "lost: expand it first, and load from that"
-        )
-    return loaded
+    with compression.one_load(content, is_whole_file, "expand it first"):
+        return unpickler.load()
 
 
 class _JoblibUnpickler(Unpickler):

@@ -229,23 +229,17 @@ class _Loader:
     def _compressed(self, file: IO[bytes], codec: compression.Codec, is_whole_file: bool) -> Any:
         head, inner = detection.expanded_head_of(file, codec)
         try:
-            with compression.damage_first(inner):
+            with compression.one_load(inner, is_whole_file, f"open it with {codec.module}.open"):
                 if _is_container(head):
                     return self._container(head, inner)
                 if other_formats.is_safetensors(head):
                     raise OtherFormatError(other_formats.described(head))
                 if compression.by_content(head):
                     raise OtherFormatError("this file was compressed twice")
-                loaded = self._pickle(head, inner)
+                return self._pickle(head, inner)
         except OtherFormatError as error:
             advice = f"It is compressed: expand it first, as {codec.module}.open does"
             raise OtherFormatError(f"{error}. {advice}") from None
-        if streams.drain(inner) and not is_whole_file:  # the checksum comes last
-            raise LoadError(
-                "this compressed file holds more than one pickle, and the rest would be lost: "
-                f"open it with {codec.module}.open, and load from that"
-            )
-        return loaded
 
     def _joblib(self, file: IO[bytes], is_whole_file: bool, is_mappable: bool = False) -> Any:
         if self.mmap_mode and not is_mappable:

@@ -54,7 +54,7 @@ class OpenFiles:
 
     def _consider(self, fd: int, status: os.stat_result) -> str | None:
         mode, path = status.st_mode, os.readlink(f"{_FOLDER}/{fd}")
-        if _is_file(fd, status):
+        if _is_file(status, path):
             return self._consider_file(fd, status, path)
         if stat.S_ISCHR(mode) or stat.S_ISDIR(mode):
             is_harmless = stat.S_ISDIR(mode) or path.startswith(_HARMLESS_DEVICES)
@@ -109,7 +109,7 @@ class OpenFiles:
                 key = fd, status.st_dev, status.st_ino, access
                 if key in self._positions:
                     _open_again(fd, self._positions[key])
-                elif access == os.O_RDONLY and _is_file(fd, status):
+                elif access == os.O_RDONLY and _is_file(status, os.readlink(f"{_FOLDER}/{fd}")):
                     details = _details(fd)
                     if b"lock" not in details:  # a fork hook's, which closing would release
                         _open_again(fd, int(details[b"pos"]))
@@ -117,8 +117,7 @@ class OpenFiles:
             vars(file)["seek"] = functools.partial(_seek_alone, weakref.proxy(file))
 
 
-def _is_file(fd: int, status: os.stat_result) -> bool:
-    path = os.readlink(f"{_FOLDER}/{fd}")
+def _is_file(status: os.stat_result, path: str) -> bool:
     return stat.S_ISREG(status.st_mode) and not path.startswith("anon_inode")
 
 
