@@ -257,6 +257,12 @@ def test_a_second_compressed_dump_of_joblibs_is_not_lost(tmp_path, compress):
     assert load(tmp_path / "two").tolist() == [1, 1]  # a path stands for the first, as in joblib
 
 
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_pickle_after_a_zlib_dump_of_joblibs_is_the_next_load(size):
+    file = io.BytesIO(joblibs([1], "zlib") + pickle.dumps(bytes(size)))
+    assert [load(file), load(file)] == [[1], bytes(size)]
+
+
 @pytest.mark.parametrize("options", [{}, {"allow": []}, {"missing": "placeholder"}])
 def test_loads_refuses_crlf_and_joblibs_files(options):
     for value, protocol in (["a"], 0), (datetime.date(2020, 1, 1), 2):

@@ -86,3 +86,5 @@ class _Zlib(io.RawIOBase):
             rest += self._file.read(2)
         if rest.startswith(detection.ZLIB_MAGICS):
             self._waiting, self._expander = rest, zlib.decompressobj()
+        elif rest and streams.can_seek(self._file):  # it is for the next load
+            self._file.seek(self._file.tell() - len(rest))
