@@ -24,9 +24,9 @@ def read_toml(path):
     return tomllib.loads(Path(path).read_text(encoding="utf-8"))
 
 
-def warnings_of(category, caught):
-    """Only these, since the collector may warn at any time of what an earlier test left open."""
-    return [warning for warning in caught if issubclass(warning.category, category)]
+def own_warnings(caught):
+    """The collector may warn at any time of what an earlier test left open."""
+    return [warning for warning in caught if warning.category is not ResourceWarning]
 
 
 def read_program(test_file, name):

@@ -12,7 +12,7 @@ import zipfile
 
 import pytest
 from files.archives import RAN, Noted, rewritten
-from support import warnings_of
+from support import own_warnings
 
 import safepickle
 from safepickle import LoadWarning, UnpicklingError, load, save
@@ -255,7 +255,7 @@ def test_other_versions_are_warned_of_and_shown_by_a_failure(path):
     older = rewritten(path, python="3.0.1", distributions={"numpy": "0.9", "gone": "1.2"})
     with pytest.warns(LoadWarning, match=r"Python 3\.0\.1 \(here 3") as caught:
         load(older)
-    (warning,) = warnings_of(LoadWarning, caught)
+    (warning,) = own_warnings(caught)
     assert f"numpy 0.9 (here {np.__version__})" in str(warning.message)
     assert warning.filename == __file__
     older.seek(0)

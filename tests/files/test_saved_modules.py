@@ -17,7 +17,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import needs_dill, other_python, read_program, run_script, warnings_of, write_files
+from support import needs_dill, other_python, own_warnings, read_program, run_script, write_files
 
 import safepickle
 from safepickle import LoadError, UnpicklableError, dump_module, load_module
@@ -149,7 +149,7 @@ def test_what_cannot_be_carried_is_skipped_and_named():
         "same_job": "same_job['link']",
         "odd": "odd[0]",
     }
-    (warning,) = warnings_of(RuntimeWarning, caught)
+    (warning,) = own_warnings(caught)
     assert warning.filename == __file__
     assert all(reason in str(warning.message) for reason in report.skipped.values())
     assert "RuntimeError: not me" in report.skipped["odd"]
@@ -188,7 +188,7 @@ def test_each_save_warns_again():
         warnings.simplefilter("default")
         for _ in range(2):
             saved(module)
-    assert len(warnings_of(RuntimeWarning, caught)) == 2
+    assert len(own_warnings(caught)) == 2
 
 
 def test_strict_raises_and_keeps_the_old_file(tmp_path):

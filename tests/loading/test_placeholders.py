@@ -9,7 +9,7 @@ import sys
 import types
 
 import pytest
-from support import warnings_of
+from support import own_warnings
 
 import safepickle
 from safepickle import LoadWarning, Placeholder
@@ -67,7 +67,7 @@ def without_lab():
 def rescued(data, load=safepickle.loads, **options):
     with pytest.warns(LoadWarning, match="placeholders stand for") as caught:
         loaded = load(data, missing="placeholder", **options)
-    assert [warning.filename for warning in warnings_of(LoadWarning, caught)] == [__file__]
+    assert [warning.filename for warning in own_warnings(caught)] == [__file__]
     return loaded
 
 
